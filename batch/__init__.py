@@ -1,0 +1,1 @@
+"""Files in and out: readers, the dataset folder and its report."""

@@ -1,0 +1,1 @@
+"""The `pairsift` command: parse, wire together, print."""

@@ -1,0 +1,1 @@
+"""Looking at a pair: image decoding, the scorer, language and text checks."""

@@ -1,0 +1,1 @@
+"""Records, their Avro schemas, the policy and `decide`."""

@@ -1,0 +1,62 @@
+"""Records to and from Avro's single-object encoding: C3 01, the schema's CRC-64, then the body."""
+
+import io
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import fastavro
+from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
+from pydantic import TypeAdapter, ValidationError
+
+from schemas.errors import Unreadable
+from schemas.records import AppliedPolicy, Pair, Proposal, Reason, Routed, Verdict
+
+AVRO_DIR = Path(__file__).parent / "avro"
+MAGIC = b"\xc3\x01"
+
+T = TypeVar("T")
+
+
+class Codec(Generic[T]):
+    def __init__(self, record: type[T]) -> None:
+        self._name = f"pairsift.{record.__name__}"
+        self._schema = load_schema(str(AVRO_DIR / f"{self._name}.avsc"))
+        self._header = MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(self._schema), "CRC-64-AVRO"))
+        self._adapter = TypeAdapter(record)
+
+    def encode(self, record: T) -> bytes:
+        out = io.BytesIO()
+        out.write(self._header)
+        fastavro.schemaless_writer(out, self._schema, self._adapter.dump_python(record))
+        return out.getvalue()
+
+    def decode(self, data: bytes | None) -> T:
+        """Raises `Unreadable`, whatever is wrong with the bytes."""
+        if not data:
+            raise Unreadable(Reason.NOT_AVRO, "the record has no value")
+        if not data.startswith(MAGIC):
+            hint = " (a zero byte starts Confluent's registry framing)" if data[0] == 0 else ""
+            raise Unreadable(Reason.NOT_AVRO, f"the record starts with {data[:2].hex(' ')}, not with c3 01{hint}")
+        stream = io.BytesIO(data)
+        if (header := stream.read(len(self._header))) != self._header:
+            detail = f"the schema {header[2:].hex()} is not {self._name} ({self._header[2:].hex()})"
+            raise Unreadable(Reason.UNKNOWN_SCHEMA, detail)
+        try:
+            record = self._adapter.validate_python(fastavro.schemaless_reader(stream, self._schema, None))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            field = ".".join(map(str, problem["loc"]))
+            raise Unreadable(Reason.BROKEN_RECORD, f"{field}: {problem['msg']}") from error
+        except (EOFError, IndexError, OverflowError, TypeError, ValueError) as error:
+            detail = f"the body is not a {self._name} ({type(error).__name__}: {error})"
+            raise Unreadable(Reason.BROKEN_RECORD, detail) from error
+        if extra := len(data) - stream.tell():  # fastavro would ignore them.
+            raise Unreadable(Reason.BROKEN_RECORD, f"{extra:,} bytes follow the end of the record")
+        return record
+
+
+PAIR = Codec(Pair)
+PROPOSAL = Codec(Proposal)
+VERDICT = Codec(Verdict)
+ROUTED = Codec(Routed)
+APPLIED_POLICY = Codec(AppliedPolicy)

@@ -1,0 +1,71 @@
+"""The rule that pairsift exists for. Nothing else picks a route."""
+
+from dataclasses import dataclass
+
+from schemas.limits import TEXT_CHARS, clip
+from schemas.policy import Policy
+from schemas.records import ImageFacts, Measurements, Proposal, Reason, Route, TextFlag, Verdict
+
+TRACKING_PIXEL_SIDE = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    route: Route
+    reason: Reason
+    detail: str | None = None
+
+
+def decide(m: Measurements, policy: Policy) -> Decision:
+    if m.fingerprint != policy.fingerprint:
+        raise ValueError(f"a policy for {policy.fingerprint} cannot judge a score from {m.fingerprint}")
+    if m.image.side <= TRACKING_PIXEL_SIDE or m.image.blankness > policy.image.max_blankness:
+        return Decision(Route.DROP, Reason.JUNK_IMAGE)
+    if m.image.side < policy.image.min_side:
+        return Decision(Route.DROP, Reason.SMALL_IMAGE)
+
+    rejected = Route.RECAPTION if worth_recaptioning(m.image, policy) else Route.DROP
+    if m.text_flag or m.phrase in policy.placeholders:
+        return Decision(rejected, Reason.JUNK_TEXT, m.text_flag or TextFlag.PLACEHOLDER)
+    if m.lang in policy.unreadable:
+        return Decision(rejected, Reason.UNREADABLE_LANGUAGE)
+
+    band = policy.band_for(m.lang, m.domain)
+    if band.low <= m.score <= band.high:
+        return Decision(Route.ACCEPT, Reason.IN_BAND)
+    if policy.recaption_below is not None and m.score >= policy.recaption_below:
+        rejected = Route.DROP
+    return Decision(rejected, Reason.BELOW_BAND if m.score < band.low else Reason.ABOVE_BAND)
+
+
+def worth_recaptioning(image: ImageFacts, policy: Policy) -> bool:
+    rules = policy.recaption
+    return (
+        image.side >= rules.min_side
+        and image.aspect <= rules.max_aspect
+        and image.sharpness >= rules.min_sharpness
+        and image.blankness <= rules.max_blankness
+    )
+
+
+def verdict_on(proposal: Proposal, policy: Policy | None, policy_version: int, revision: int = 1) -> Verdict:
+    """The verdict for a proposal. Only a dead one can do without a policy."""
+    if proposal.fault:
+        decision = Decision(Route.DEAD, proposal.fault.reason, proposal.fault.detail)
+    else:
+        assert proposal.measurements and policy
+        decision = decide(proposal.measurements, policy)
+    pair = proposal.pair
+    return Verdict(
+        id=proposal.id,
+        revision=revision,
+        route=decision.route,
+        reason=decision.reason,
+        detail=clip(decision.detail),
+        policy_version=policy_version,
+        key=clip(pair.key),
+        source=clip(pair.source),
+        text=pair.text[:TEXT_CHARS],
+        original_text=None,
+        measurements=proposal.measurements,
+    )

@@ -1,0 +1,15 @@
+"""The two kinds of failure: one stops the command, the other affects a single pair."""
+
+from schemas.records import Fault, Reason
+
+
+class PairsiftError(Exception):
+    """A failure that the user can act on. The message says what was wrong, where, and what to do."""
+
+
+class Unreadable(Exception):
+    """One record cannot be read. It goes to `dead`, and the work goes on."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(f"{reason}: {detail}")
+        self.fault = Fault(reason, detail)

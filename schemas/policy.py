@@ -1,0 +1,88 @@
+"""The policy: which scores to accept, and which images are worth a new caption."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from schemas.words import PHRASE_CHARS, UNDETERMINED, language_code, phrase
+
+
+def _language(tag: str) -> str:
+    if code := language_code(tag):
+        return code
+    if tag.lower() == UNDETERMINED:
+        raise ValueError("text of no known language always gets the default band")
+    raise ValueError(f"{tag!r} is not a language code such as en or zh")
+
+
+def _placeholder(text: str) -> str:
+    if words := phrase(text):
+        return words
+    raise ValueError(f"a placeholder needs a letter, and at most {PHRASE_CHARS} characters")
+
+
+def _domain(name: str) -> str:
+    return name.strip().casefold()
+
+
+Score = Annotated[float, Field(ge=-1, le=1, strict=True)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Pixels = Annotated[int, Field(ge=1, strict=True)]
+Language = Annotated[str, AfterValidator(_language)]
+Domain = Annotated[str, AfterValidator(_domain)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Band(Section):
+    """The scores to accept, both ends included."""
+
+    low: Score
+    high: Score
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.low > self.high:
+            raise ValueError(f"low ({self.low}) is over high ({self.high})")
+        return self
+
+
+class LanguageBand(Band):
+    domains: dict[Domain, Band] = {}
+
+
+class ImageRules(Section):
+    min_side: Pixels = 32
+    max_blankness: Share = 0.999
+
+
+class RecaptionRules(Section):
+    """The defaults pass a sound photo of 224 px, upright, wide or padded to a square."""
+
+    min_side: Pixels = 112
+    max_aspect: Annotated[float, Field(ge=1, strict=True)] = 4.0
+    min_sharpness: Annotated[float, Field(ge=0, strict=True)] = 15.0
+    max_blankness: Share = 0.95
+
+
+class Policy(Section):
+    fingerprint: str
+    model: str | None = None  # Only names the fingerprint in messages.
+    default: Band
+    languages: dict[Language, LanguageBand] = {}
+    domains: dict[Domain, Band] = {}
+    unreadable: frozenset[Language] = frozenset()
+    placeholders: frozenset[Annotated[str, AfterValidator(_placeholder)]] = frozenset()
+    recaption_below: Score | None = None
+    image: ImageRules = ImageRules()
+    recaption: RecaptionRules = RecaptionRules()
+
+    def band_for(self, lang: str, domain: str | None = None) -> Band:
+        """The most specific band: language and domain, then domain, then language, then the default."""
+        language = self.languages.get(lang)
+        name = _domain(domain or "")
+        if language and name in language.domains:
+            return language.domains[name]
+        return self.domains.get(name) or language or self.default

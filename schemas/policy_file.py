@@ -1,0 +1,141 @@
+"""Policy files: the shipped ones, the user's own, and errors that name the line."""
+
+import difflib
+import tomllib
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from schemas.errors import PairsiftError
+from schemas.limits import MIB
+from schemas.policy import Policy, Section
+from schemas.words import language_code
+
+SHIPPED_DIR = Path(__file__).parent / "policies"
+SHIPPED = sorted(path.stem for path in SHIPPED_DIR.glob("*.toml"))
+CLASSIC = "classic"  # Every other shipped policy is the default of the model that it is named for.
+MAX_DEPTH = 5  # languages.zh.domains.medical.low
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyFile:
+    name: str
+    toml: str
+    policy: Policy
+
+    def require(self, fingerprint: str, model: str) -> None:
+        """Refuses scores that the bands do not hold for."""
+        if fingerprint != self.policy.fingerprint:
+            remedy = f"pass --model {self.policy.model}, or " if self.policy.model else ""
+            raise PairsiftError(
+                f"The policy {self.name} is for the fingerprint {self.policy.fingerprint}, but {model} has "
+                f"{fingerprint}. Scores of different models do not compare: {remedy}use a policy for {model}."
+            )
+
+
+def load_policy(name: str) -> PolicyFile:
+    """A shipped policy by its name, or a file by its path."""
+    path = SHIPPED_DIR / f"{name}.toml" if name in SHIPPED else Path(name)
+    if not path.is_file():
+        raise PairsiftError(f"The policy {name} is neither a file nor one of {', '.join(SHIPPED)}.")
+    if path.stat().st_size > MIB // 2:
+        raise PairsiftError(f"The policy {name} is over the limit of 512 KiB.")
+    try:
+        return parse_policy(path.read_text(encoding="utf-8-sig"), name)
+    except UnicodeDecodeError as error:
+        raise PairsiftError(f"The policy {name} is not UTF-8, which TOML requires. Save it as UTF-8.") from error
+
+
+def default_policy(fingerprint: str, model: str) -> PolicyFile:
+    for name in SHIPPED:
+        if name != CLASSIC and (shipped := load_policy(name)).policy.fingerprint == fingerprint:
+            return shipped
+    raise PairsiftError(
+        f"No policy is shipped for {model}, and another model's bands would not hold for it. To make one, copy "
+        f'{SHIPPED_DIR / "clip-b32.toml"}, set fingerprint = "{fingerprint}" and bands that suit its scores, '
+        "and pass the file as --policy."
+    )
+
+
+def parse_policy(toml: str, name: str) -> PolicyFile:
+    try:
+        policy = Policy.model_validate(_fold_keys(tomllib.loads(toml)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise PairsiftError(f"The policy {name} is not valid TOML: {error}") from error
+    except _Repeated as error:
+        line = _line_of(toml, error.path, exact=True)
+        raise PairsiftError(f"{name}, line {line}: {'.'.join(error.path)} repeats an earlier key.") from error
+    except ValidationError as error:
+        # A mistyped key also makes its namesake missing; the typo is the cause, so it comes first.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
+        raise PairsiftError("\n".join(_describe(problem, toml, name) for problem in problems[:5])) from error
+    return PolicyFile(name, toml, policy)
+
+
+class _Repeated(Exception):
+    def __init__(self, path: tuple[str, ...]) -> None:
+        self.path = path
+
+
+def _fold_keys(table: dict[str, Any], path: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Lowers the keys. Two that mean the same (`zh`, `zh-TW`) would overwrite each other, so they are refused."""
+    folded, seen = {}, set()
+    for key, value in table.items():
+        meaning = key.strip().casefold()
+        if [part.lower() for part in path] == ["languages"]:
+            meaning = language_code(key) or meaning
+        if meaning in seen:
+            raise _Repeated((*path, key))
+        seen.add(meaning)
+        nested = isinstance(value, dict) and len(path) < MAX_DEPTH
+        folded[key.lower()] = _fold_keys(value, (*path, key)) if nested else value
+    return folded
+
+
+def _describe(problem: ErrorDetails, toml: str, name: str) -> str:
+    path = [part for part in problem["loc"] if isinstance(part, str) and part != "[key]"]
+    message = problem["msg"].removeprefix("Value error, ")
+    where = path
+    if problem["type"] == "missing":
+        message, where = "is missing", path[:-1]
+    elif problem["type"] == "extra_forbidden":
+        guess = difflib.get_close_matches(path[-1], _keys(Section), n=1)
+        if guess == path[-1:]:
+            message = "does not belong in this table"
+        else:
+            message = "unknown key" + (f" (did you mean {guess[0]}?)" if guess else "")
+    elif message.startswith("low ("):
+        where = [*path, "low"]
+    return f"{name}, line {_line_of(toml, where)}: {'.'.join(path)}: {message}"
+
+
+def _keys(section: type[Section]) -> set[str]:
+    return set(section.model_fields).union(*map(_keys, section.__subclasses__()))
+
+
+def _line_of(toml: str, path: Sequence[str], exact: bool = False) -> int:
+    """The line that defines a key. tomllib keeps no positions, so this bisects over the file's whole statements."""
+    lines = toml.split("\n")
+
+    def defined_by(count: int) -> bool:
+        while True:  # Inside a value that spans lines, go on to its end.
+            try:
+                table = tomllib.loads("\n".join(lines[:count]) + "\n")
+                break
+            except tomllib.TOMLDecodeError:
+                count += 1
+                while count < len(lines) and not any(mark in lines[count - 1] for mark in ("]", "}", '"""', "'''")):
+                    count += 1
+        for part in path:
+            found = [key for key in table if (key if exact else key.lower()) == part]
+            if not found:
+                return False
+            table = table[found[0]]
+        return True
+
+    return bisect_left(range(1, len(lines)), True, key=defined_by) + 1

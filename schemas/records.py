@@ -1,0 +1,145 @@
+"""The records that flow through pairsift. `avro/` has their wire form, with a note on every field."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Route(StrEnum):
+    ACCEPT = "accept"
+    RECAPTION = "recaption"
+    DROP = "drop"
+    DEAD = "dead"
+
+
+class Reason(StrEnum):
+    IN_BAND = "in_band"
+    BELOW_BAND = "below_band"
+    ABOVE_BAND = "above_band"
+    JUNK_TEXT = "junk_text"
+    UNREADABLE_LANGUAGE = "unreadable_language"
+    JUNK_IMAGE = "junk_image"
+    SMALL_IMAGE = "small_image"
+    # The causes of a dead record.
+    NOT_AVRO = "not_avro"
+    UNKNOWN_SCHEMA = "unknown_schema"
+    BROKEN_RECORD = "broken_record"
+    BAD_ROW = "bad_row"
+    TRUNCATED_FILE = "truncated_file"
+    NO_IMAGE = "no_image"
+    MISSING_IMAGE = "missing_image"
+    DOWNLOAD_FAILED = "download_failed"
+    NOT_AN_IMAGE = "not_an_image"
+    BROKEN_IMAGE = "broken_image"
+    IMAGE_TOO_LARGE = "image_too_large"
+    TEXT_TOO_LONG = "text_too_long"
+    METADATA_TOO_LARGE = "metadata_too_large"
+
+
+class TextFlag(StrEnum):
+    """The kinds of junk text."""
+
+    EMPTY = "empty"
+    FILE_NAME = "file_name"
+    URL = "url"
+    PLACEHOLDER = "placeholder"
+    KEYWORDS = "keywords"
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    reason: Reason
+    detail: str
+    data: bytes | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    image: bytes | None = None
+    text: str = ""
+    key: str | None = None
+    url: str | None = None
+    source: str | None = None
+    lang: str | None = None
+    domain: str | None = None
+    metadata: str | None = None
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFacts:
+    sha256: str
+    format: str
+    width: int
+    height: int
+    sharpness: float
+    blankness: float
+
+    @property
+    def side(self) -> int:
+        return min(self.width, self.height)
+
+    @property
+    def aspect(self) -> float:
+        return max(self.width, self.height) / self.side
+
+
+@dataclass(frozen=True, slots=True)
+class Measurements:
+    fingerprint: str
+    score: float
+    lang: str
+    domain: str | None
+    text_flag: TextFlag | None
+    phrase: str | None
+    image: ImageFacts
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """A pair with its measurements, or with the fault that prevented them."""
+
+    id: str
+    pair: Pair
+    measurements: Measurements | None = None
+    fault: Fault | None = None
+    revision: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    id: str
+    revision: int
+    route: Route
+    reason: Reason
+    detail: str | None
+    policy_version: int
+    key: str | None
+    source: str | None
+    text: str
+    original_text: str | None
+    measurements: Measurements | None
+    duplicates: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Routed:
+    """What `accepted`, `recaption`, `dropped` and `dead` hold."""
+
+    pair: Pair
+    verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class AppliedPolicy:
+    version: int
+    toml: str
+
+
+def pair_id(image: bytes, text: str) -> str:
+    return hashlib.sha256(b"pair" + hashlib.sha256(image).digest() + text.encode()).hexdigest()[:32]
+
+
+def record_id(record: bytes) -> str:
+    """The id of a record that holds no image."""
+    return hashlib.sha256(b"record" + record).hexdigest()[:32]

@@ -1,0 +1,29 @@
+"""One spelling for the words that policies and measurements must agree on."""
+
+import unicodedata
+from functools import lru_cache
+
+import langcodes
+import regex
+
+UNDETERMINED = "und"
+PHRASE_CHARS = 200
+
+_NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}]+")
+
+
+@lru_cache(maxsize=1024)
+def language_code(tag: str) -> str | None:
+    """`zh-CN`, `ZH`, `zho` and `cmn` all give `zh`. None when the tag names no language."""
+    try:
+        code = langcodes.Language.get(tag.strip()).prefer_macrolanguage().language
+    except ValueError:
+        return None
+    return code if code and code not in ("mul", "mis", "zxx", "unk") and langcodes.tag_is_valid(code) else None
+
+
+def phrase(text: str) -> str | None:
+    """A short text as lower-case words, so that `[Photo #2]` matches `photo`. None for a long one."""
+    if len(text) > PHRASE_CHARS:
+        return None
+    return _NOT_LETTERS.sub(" ", unicodedata.normalize("NFKC", text).casefold()).strip()
