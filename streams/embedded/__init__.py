@@ -1,0 +1,1 @@
+"""Apache Kafka itself, as one node on loopback."""
