@@ -1,6 +1,7 @@
 """Records to and from Avro's single-object encoding: C3 01, the schema's CRC-64, then the body."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -9,7 +10,8 @@ from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
 from pydantic import TypeAdapter, ValidationError
 
 from schemas.errors import Unreadable
-from schemas.records import AppliedPolicy, Pair, Proposal, Reason, Routed, Verdict
+from schemas.limits import RAW_BYTES
+from schemas.records import AppliedPolicy, Fault, Pair, Proposal, Reason, Routed, Verdict
 
 AVRO_DIR = Path(__file__).parent / "avro"
 MAGIC = b"\xc3\x01"
@@ -53,6 +55,14 @@ class Codec(Generic[T]):
         if extra := len(data) - stream.tell():  # fastavro would ignore them.
             raise Unreadable(Reason.BROKEN_RECORD, f"{extra:,} bytes follow the end of the record")
         return record
+
+
+def salvage(data: bytes | None, fault: Fault) -> Pair:
+    """A pair that takes bytes which could not be read to `dead`."""
+    data = data or b""
+    if len(data) > RAW_BYTES:
+        fault = replace(fault, detail=f"{fault.detail}; kept are the first {RAW_BYTES:,} of its {len(data):,} bytes")
+    return Pair(fault=replace(fault, data=data[:RAW_BYTES]))
 
 
 PAIR = Codec(Pair)

@@ -12,6 +12,7 @@ LABEL_CHARS = 2_000  # Each of key, source, lang and domain, and a fault's detai
 METADATA_BYTES = MIB  # With the url.
 RAW_BYTES = 22 * MIB  # A pair at every limit above.
 MESSAGE_BYTES = 24 * MIB  # Any record of `raw`, with its verdict.
+BATCH_BYTES = 64 * MIB  # A batch closes at this size, however few pairs it has.
 
 
 def excess(pair: Pair) -> Fault | None:
@@ -24,7 +25,9 @@ def excess(pair: Pair) -> Fault | None:
         if (size := len(getattr(pair, name) or "")) > LABEL_CHARS:
             return Fault(Reason.METADATA_TOO_LARGE, f"`{name}` has {size:,} characters; the limit is {LABEL_CHARS:,}")
     if (size := len(f"{pair.url or ''}{pair.metadata or ''}".encode())) > METADATA_BYTES:
-        return Fault(Reason.METADATA_TOO_LARGE, f"url and metadata have {size:,} bytes; the limit is {METADATA_BYTES:,}")
+        return Fault(
+            Reason.METADATA_TOO_LARGE, f"url and metadata have {size:,} bytes; the limit is {METADATA_BYTES:,}"
+        )
     return None
 
 
@@ -38,12 +41,14 @@ def clip(label: str | None) -> str | None:
 
 def sendable(pair: Pair) -> Pair:
     """The pair itself or, when it is over a limit, as much of it as fits in a message, with the fault."""
-    fault = excess(pair)
+    fault = pair.fault or excess(pair)
     if fault is None:
         return pair
+    image = pair.image if len(pair.image or b"") <= IMAGE_BYTES else None
+    data = fault.data and fault.data[: IMAGE_BYTES - len(image or b"")]
     return replace(
         pair,
-        image=None if fault.reason is Reason.IMAGE_TOO_LARGE else pair.image,
+        image=image,
         text=pair.text[:TEXT_CHARS],
         key=clip(pair.key),
         url=clip(pair.url),
@@ -51,5 +56,5 @@ def sendable(pair: Pair) -> Pair:
         lang=clip(pair.lang),
         domain=clip(pair.domain),
         metadata=pair.metadata if len((pair.metadata or "").encode()) <= METADATA_BYTES else None,
-        fault=pair.fault or fault,
+        fault=Fault(fault.reason, fault.detail[:LABEL_CHARS], data),
     )

@@ -1,0 +1,119 @@
+"""An image file as a browser shows it, and how good a picture it is."""
+
+import hashlib
+import io
+import warnings
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from schemas.errors import Unreadable
+from schemas.limits import IMAGE_PIXELS
+from schemas.records import ImageFacts, Reason
+
+# Pillow knows many more, and some of them start outside programs (EPS runs Ghostscript).
+SUFFIXES = {
+    "JPEG": "jpg",
+    "PNG": "png",
+    "WEBP": "webp",
+    "GIF": "gif",
+    "AVIF": "avif",
+    "BMP": "bmp",
+    "TIFF": "tiff",
+    "PPM": "ppm",
+    "ICO": "ico",
+}
+QUALITY_SIDE = 256  # Quality is taken at about the size that a model sees, so it does not depend on resolution.
+SAME_COLOUR = 8  # Levels of 255. Leaves room for JPEG's noise on a flat area.
+
+# Pillow raises at twice this figure, also for a frame or an icon nested in the file, and warns in between.
+Image.MAX_IMAGE_PIXELS = IMAGE_PIXELS // 2
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # Remarks on strangers' broken metadata.
+
+
+def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
+    """The first frame in RGB, upright and on white. Raises `Unreadable`."""
+    try:
+        image = Image.open(io.BytesIO(data), formats=list(SUFFIXES))
+        suffix = SUFFIXES.get(image.format or "", "jpg")  # The JPEG reader also yields MPO.
+        image.load()
+        shown = _on_white(_eight_bit(_upright(image)))
+    except UnidentifiedImageError as error:
+        raise _not_decodable(data) from error
+    except Image.DecompressionBombError as error:
+        raise Unreadable(Reason.IMAGE_TOO_LARGE, f"the image has over {IMAGE_PIXELS:,} pixels") from error
+    except MemoryError:
+        raise  # The machine's fault, not the pair's.
+    except Exception as error:  # Pillow's decoders raise nearly every type on damaged files.
+        raise Unreadable(Reason.BROKEN_IMAGE, f"the image is damaged: {error}") from error
+    sharpness, blankness = _quality(shown)
+    return shown, ImageFacts(hashlib.sha256(data).hexdigest(), suffix, shown.width, shown.height, sharpness, blankness)
+
+
+def _not_decodable(data: bytes) -> Unreadable:
+    head = data[:1024].lower()
+    if data.startswith((b"\xff\xd8", b"\x89PNG", b"GIF8")):
+        return Unreadable(Reason.BROKEN_IMAGE, "the image's header is damaged or cut short")
+    if b"<html" in head or b"<!doctype html" in head:
+        return Unreadable(Reason.NOT_AN_IMAGE, "the bytes are an HTML page")
+    if b"<svg" in head:
+        return Unreadable(Reason.NOT_AN_IMAGE, "the bytes are SVG, which is not decoded")
+    return Unreadable(Reason.NOT_AN_IMAGE, f"the bytes are none of {', '.join(SUFFIXES)}")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except MemoryError:
+        raise
+    except Exception:  # Browsers show a picture whose EXIF block is damaged.
+        pass
+    return image
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Scales deep greys down. Pillow's own conversion clips them at 255, which leaves a white sheet."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    levels = np.asarray(image)
+    if image.mode == "F":
+        grey = np.nan_to_num(levels) * (255 if np.nanmax(levels) <= 1 else 1)
+    else:
+        bits = getattr(image, "tag_v2", {}).get(258, (16,))[0]  # TIFF's BitsPerSample: 12 arrives unscaled.
+        grey = levels >> (min(max(bits, 8), 16) - 8)
+    grey = grey.clip(0, 255).astype(np.uint8)
+    if (transparent := image.info.get("transparency")) is not None:
+        grey[levels == transparent] = 255
+    return Image.fromarray(grey)
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    front = image if image.mode == "RGBA" else image.convert("RGBA")
+    sheet = Image.new("RGB", image.size, "white")
+    sheet.paste(front, mask=front)
+    return sheet
+
+
+def shrink(image: Image.Image, side: int) -> Image.Image:
+    """The image with its longer side at most `side`."""
+    scale = side / max(image.size)
+    if scale >= 1:
+        return image
+    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    return image.resize(size, Image.Resampling.HAMMING, reducing_gap=2)
+
+
+def _quality(image: Image.Image) -> tuple[float, float]:
+    small = shrink(image, QUALITY_SIDE)
+    grey = np.asarray(small.convert("L"), dtype=np.float32)
+    laplacian = grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:] - 4 * grey[1:-1, 1:-1]
+    sharpness = float(laplacian.var()) if laplacian.size else 0.0
+
+    histograms = np.reshape(small.histogram(), (3, 256))
+    medians = (histograms.cumsum(axis=1) * 2 >= grey.size).argmax(axis=1)
+    differs = np.abs(np.arange(256) - medians[:, None]) > SAME_COLOUR
+    marked = np.asarray(small.point((differs * 255).ravel().tolist()).convert("L"))
+    return sharpness, 1 - np.count_nonzero(marked) / grey.size

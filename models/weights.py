@@ -1,0 +1,89 @@
+"""From a `--model` name to open_clip's model, tokenizer and preprocessing, and their fingerprint."""
+
+import hashlib
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import open_clip
+from huggingface_hub import hf_hub_download
+
+from models.preprocess import Preprocess
+from models.presets import PRESETS
+from schemas.errors import PairsiftError
+
+RECIPE = 1  # Part of every fingerprint. Raise it when a change in this package moves scores.
+TOKENIZER_FILES = ("open_clip_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+
+
+@dataclass(frozen=True, slots=True)
+class Weights:
+    model: Any
+    tokenizer: Any
+    preprocess: Preprocess
+    fingerprint: str
+
+
+def load_weights(name: str) -> Weights:
+    """`name` is a preset, ARCHITECTURE/TAG, hf-hub:ORG/REPO or a folder in open_clip's layout."""
+    source, tag = _source(PRESETS[name].open_clip_name if name in PRESETS else name)
+    # Without its activation, open_clip only warns about OpenAI's weights, and the scores shift.
+    quick_gelu = bool(tag and open_clip.get_pretrained_cfg(source, tag).get("quick_gelu"))
+    try:
+        model = open_clip.create_model(source, tag, force_quick_gelu=quick_gelu, require_pretrained=True).eval()
+        tokenizer = open_clip.get_tokenizer(_tokenizer_source(source), context_length=model.context_length)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise PairsiftError(f"Could not load the model {name}: {error}") from error
+    preprocess = Preprocess.from_open_clip(open_clip.get_model_preprocess_cfg(model))
+    return Weights(model, tokenizer, preprocess, _fingerprint(model, tokenizer, preprocess))
+
+
+def _source(name: str) -> tuple[str, str | None]:
+    if name.startswith(("hf-hub:", "local-dir:")):
+        return name, None
+    if Path(name).is_dir():
+        return f"local-dir:{name}", None
+    architecture, *tag = re.split("[/:]", name, maxsplit=1)
+    tags = open_clip.list_pretrained_tags_by_model(architecture)
+    if not tags:
+        raise PairsiftError(
+            f"Unknown model {name}. Use {', '.join(PRESETS)}, an open_clip name such as ViT-B-32/laion2b_s34b_b79k, "
+            "hf-hub:ORG/REPO, or a folder that holds open_clip_config.json and the weights."
+        )
+    if not tag and len(tags) == 1:
+        tag = tags
+    if not tag or tag[0] not in tags:
+        raise PairsiftError(f"Name the weights of {architecture} as {architecture}/TAG, one of: {', '.join(tags)}.")
+    return architecture, tag[0]
+
+
+def _tokenizer_source(source: str) -> str:
+    """timm's repositories lack the config.json that transformers asks the hub for. From a folder it does without."""
+    if source.startswith("local-dir:"):
+        return source
+    if source.startswith("hf-hub:"):
+        repository = source.removeprefix("hf-hub:")
+    else:
+        repository = open_clip.get_model_config(source).get("text_cfg", {}).get("hf_tokenizer_name", "")
+    if repository.startswith("timm/") and "siglip" in repository.lower():
+        paths = [Path(hf_hub_download(repository, name)) for name in TOKENIZER_FILES]
+        return f"local-dir:{paths[0].parent}"
+    return source
+
+
+def _fingerprint(model: Any, tokenizer: Any, preprocess: Preprocess) -> str:
+    """From the loaded values, not from names or files, so that a folder with the same model gets the same one."""
+    with ThreadPoolExecutor() as pool:
+        tensors = (parameter.detach().contiguous().numpy() for parameter in model.parameters())
+        weights = sorted(pool.map(lambda tensor: hashlib.sha256(tensor).hexdigest(), tensors))
+    layers = list(model.modules())
+    architecture = {
+        "quick_gelu": any(type(layer).__name__ == "QuickGELU" for layer in layers),
+        "heads": sorted({layer.num_heads for layer in layers if hasattr(layer, "num_heads")}),
+    }
+    tokens = tokenizer(["A dog's Ball, 2 Äpfel & 一只狗."]).tolist()  # Shows vocabulary, cleaning and context length.
+    parts = [RECIPE, weights, architecture, tokens, preprocess.settings()]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
