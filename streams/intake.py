@@ -1,0 +1,142 @@
+"""The consuming half of the transaction loop: group membership, micro-batches and positions."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from schemas.errors import PairsiftError
+from schemas.limits import BATCH_BYTES
+from streams.cluster import TIMEOUT_S, Cluster, Topic
+from streams.reading import Reader, offset_of, partition_of
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+SESSION_TIMEOUT_S = 20
+MAX_BATCH_S = 600
+
+
+@dataclass(slots=True)
+class Batch:
+    records: list[Message] = field(default_factory=list)
+    positions: dict[int, int] = field(default_factory=dict)  # The next offset of each partition, after this batch.
+    group: Any = None
+
+
+class Intake:
+    def __init__(
+        self,
+        cluster: Cluster,
+        source: Topic,
+        group: str,
+        name: str | None,
+        skip_expired: bool,
+        on_revoke: Callable[[], None],
+    ) -> None:
+        self._source, self._topic = source, cluster.name(source)
+        self._skip_expired, self._on_revoke = skip_expired, on_revoke
+        self._batch = Batch()
+        self._next: dict[int, int] = {}
+        self._must_rewind = False
+        self._reader = Reader(cluster)
+        settings = {
+            # An eager assignor: a rebalance takes every partition away, so no batch outlives its generation.
+            "partition.assignment.strategy": "range",
+            "session.timeout.ms": SESSION_TIMEOUT_S * 1000,
+            "heartbeat.interval.ms": 1000,
+            "max.poll.interval.ms": MAX_BATCH_S * 1000,
+        }
+        self._consumer = cluster.consumer(group, settings | ({"group.instance.id": name} if name else {}))
+        self._consumer.subscribe([self._topic], on_assign=self._assigned, on_revoke=self._revoked)
+
+    def close(self) -> None:
+        self._consumer.close()
+        self._reader.close()
+
+    def take(self, size: int, patience_s: float, wait_s: float) -> Batch | None:
+        """Waits `patience_s` for a first record, and then `wait_s` for the batch to fill."""
+        if self._must_rewind:
+            for position in self._committed(self._consumer.assignment()):
+                self._consumer.seek(position)
+            self._must_rewind = False
+        self._batch, weight = Batch(), 0
+        deadline = time.monotonic() + patience_s
+        while len(self._batch.records) < size and weight < BATCH_BYTES:
+            # One message a poll: `consume` can return records from before and after a rebalance together.
+            message = self._consumer.poll(max(0, deadline - time.monotonic()))
+            if message is None:
+                break
+            if self._add(message):
+                weight += len(message)
+                if len(self._batch.records) == 1:
+                    deadline = time.monotonic() + wait_s
+        self._batch.group = self._consumer.consumer_group_metadata()
+        return self._batch if self._batch.positions else None
+
+    def rewind(self) -> None:
+        """The next batch starts from what the group has committed."""
+        self._must_rewind = True
+
+    def caught_up(self) -> bool:
+        """Whether the whole group has committed everything on its topic."""
+        partitions = [TopicPartition(self._topic, number) for number in self._reader.partitions(self._source)]
+        return all(
+            max(position.offset, 0) >= self._reader.end(self._source, position.partition)
+            for position in self._consumer.committed(partitions, TIMEOUT_S)
+        )
+
+    def _add(self, message: Message) -> bool:
+        error = message.error()
+        if error is None:
+            self._batch.records.append(message)
+            self._advance(partition_of(message), offset_of(message) + 1)
+        elif error.code() == KafkaError._PARTITION_EOF:
+            # Past the commit markers. Unless that position is committed, an idle group shows a lag for ever.
+            self._advance(partition_of(message), offset_of(message))
+        elif error.code() == KafkaError._FATAL or error.fatal():
+            raise PairsiftError(f"The consumer of {self._topic} has stopped: {error.str()}")
+        else:  # The rewind that follows also finds out whether records have expired.
+            raise KafkaException(error)
+        return error is None
+
+    def _advance(self, partition: int, offset: int) -> None:
+        if offset > self._next.get(partition, offset):
+            self._next[partition] = self._batch.positions[partition] = offset
+
+    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self._must_rewind = True  # Stays set if the next line fails.
+        consumer.assign(self._committed(partitions))
+        self._must_rewind = False
+
+    def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self._batch = Batch()
+        self._next.clear()
+        self._on_revoke()
+
+    def _committed(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
+        """Where to go on. The broker answers only once earlier owners' transactions have ended."""
+        positions = []
+        for position in self._consumer.committed(partitions, TIMEOUT_S) if partitions else []:
+            if position.error:
+                raise KafkaException(position.error)
+            number, offset = position.partition, max(position.offset, 0)
+            first, end = self._reader.bounds(self._source, number)
+            self._next[number] = offset
+            if not first <= offset <= end:
+                self._report_loss(number, offset, first, end)
+                offset, self._next[number] = first, -1
+            positions.append(TopicPartition(self._topic, number, offset))
+        return positions
+
+    def _report_loss(self, partition: int, offset: int, first: int, end: int) -> None:
+        where = f"{self._topic} [{partition}]"
+        if offset < first:
+            loss = f"Offsets {offset} to {first - 1} of {where} expired before any worker had seen them"
+        else:
+            loss = f"{where} ends at offset {end}, before this group's position {offset}: the log has been cut"
+        if not self._skip_expired:
+            raise PairsiftError(f"{loss}. Submit those pairs again if you can, and pass --skip-expired to go on.")
+        log.error("%s. Going on from offset %d.", loss, first)

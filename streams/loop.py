@@ -1,0 +1,162 @@
+"""The transaction loop that every worker shares: consume, work, produce, commit offsets."""
+
+import logging
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from schemas.errors import PairsiftError
+from streams.cluster import TIMEOUT_S, Topic
+from streams.intake import Batch, Intake
+from streams.reading import offset_of
+from streams.topics import PARTITIONS_HEADER, Layout
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+MAX_FAILURES = 20  # In a row. Then the cause is no passing one.
+IDLE_CHECK_S = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    topic: Topic
+    partition: int
+    key: str | None
+    value: bytes | None
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    outputs: Sequence[Output]
+    committed: Callable[[list[int]], None] | None = None  # Gets the offset of each output, after the commit.
+
+
+class NotReady(Exception):
+    """The stage needs more time before it can take this batch. The loop polls, and offers it again."""
+
+
+class Stage:
+    """A worker: a function from a batch of records to the records to publish."""
+
+    role: str  # Names the consumer group.
+    source: Topic
+    batch_size: int
+    looks_ahead = False  # Whether `start` does work in the background, which the batch before can overlap.
+
+    def start(self, records: list[Message]) -> Callable[[], Outcome]:
+        """The result is called outside any transaction, in the order of the batches, or never."""
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Partitions have moved, or a transaction has failed and may or may not have been committed."""
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass(frozen=True, slots=True)
+class LoopSettings:
+    name: str | None = None  # With a name, a restarted worker takes over from its former self at once.
+    batch_wait_s: float = 0.1
+    skip_expired: bool = False
+    stop: threading.Event = field(default_factory=threading.Event)
+    fed: threading.Event | None = None  # Once this is set, no more is coming: the loop ends when it has caught up.
+
+
+class TransactionLoop:
+    def __init__(self, layout: Layout, stage: Stage, settings: LoopSettings) -> None:
+        self._layout, self._stage, self._settings = layout, stage, settings
+        self._transactional_id = f"{stage.role}-{settings.name or uuid.uuid4().hex}"
+        self._held: deque[tuple[Batch, Callable[[], Outcome]]] = deque()
+        self._producer: Producer | None = None
+        self._failures = 0
+
+    def run(self) -> None:
+        stage, settings = self._stage, self._settings
+        with ExitStack() as stack:
+            stack.callback(stage.close)
+            self._producer = self._layout.cluster.producer(self._transactional_id)
+            intake = Intake(
+                self._layout.cluster, stage.source, stage.role, settings.name, settings.skip_expired, self._drop_work
+            )
+            stack.callback(intake.close)
+            while not settings.stop.is_set():
+                fed = settings.fed is not None and settings.fed.is_set()
+                try:
+                    if not self._step(intake) and fed and intake.caught_up():
+                        return
+                except NotReady:
+                    self._held.clear()
+                    intake.rewind()
+                except KafkaException as error:
+                    self._recover(error.args[0], intake)
+
+    def _step(self, intake: Intake) -> bool:
+        """Starts the next batch and finishes the oldest. False when there was nothing to do."""
+        patience = 0 if self._held else IDLE_CHECK_S
+        batch = intake.take(self._stage.batch_size, patience, self._settings.batch_wait_s)
+        if batch:
+            finish = self._stage.start(batch.records) if batch.records else lambda: Outcome([])
+            self._held.append((batch, finish))
+            if self._stage.looks_ahead and len(self._held) == 1 and len(batch.records) == self._stage.batch_size:
+                return True
+        if not self._held:
+            return False
+        batch, finish = self._held.popleft()
+        self._commit(batch, finish())
+        return True
+
+    def _commit(self, batch: Batch, outcome: Outcome) -> None:
+        if self._producer is None:
+            self._producer = self._layout.cluster.producer(self._transactional_id)
+        producer, offsets = self._producer, [-1] * len(outcome.outputs)
+
+        def note_offset(index: int) -> Callable[[KafkaError | None, Message], None]:
+            return lambda error, message: offsets.__setitem__(index, -1 if error else offset_of(message))
+
+        producer.begin_transaction()
+        for index, output in enumerate(outcome.outputs):
+            producer.produce(
+                self._layout.cluster.name(output.topic),
+                key=output.key,
+                value=output.value,
+                partition=output.partition,
+                headers={PARTITIONS_HEADER: str(self._layout.partitions)},
+                on_delivery=note_offset(index),
+            )
+        # The group metadata dates from when the batch was read, so the broker refuses a worker that has since
+        # lost its partitions.
+        source = self._layout.cluster.name(self._stage.source)
+        positions = [TopicPartition(source, partition, offset) for partition, offset in batch.positions.items()]
+        producer.send_offsets_to_transaction(positions, batch.group, TIMEOUT_S)
+        producer.commit_transaction(TIMEOUT_S)
+        self._failures = 0
+        if outcome.committed:
+            outcome.committed(offsets)
+
+    def _recover(self, error: KafkaError, intake: Intake) -> None:
+        self._failures += 1
+        if error.code() == KafkaError.FENCED_INSTANCE_ID:
+            raise PairsiftError(f"Another {self._stage.role} worker has taken the name {self._settings.name}.")
+        if self._failures >= MAX_FAILURES:
+            raise PairsiftError(f"The {self._stage.role} worker failed {MAX_FAILURES} times in a row: {error.str()}")
+        log.warning("The %s worker will do its batch again: %s", self._stage.role, error.str())
+        self._drop_work()
+        intake.rewind()
+        # A new producer settles the old one's transaction, whatever state a failed commit has left it in.
+        self._producer = None
+        try:
+            self._producer = self._layout.cluster.producer(self._transactional_id)
+        except KafkaException as again:
+            log.warning("Kafka is not ready yet: %s", again.args[0].str())
+        time.sleep(min(0.05 * 2**self._failures, 5))
+
+    def _drop_work(self) -> None:
+        self._held.clear()
+        self._stage.reset()

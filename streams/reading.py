@@ -1,0 +1,101 @@
+"""Bounded reads of a partition, outside any consumer group."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Self
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from schemas.errors import PairsiftError
+from streams.cluster import TIMEOUT_S, Cluster, Topic
+
+STALL_S = 120
+
+
+def offset_of(message: Message) -> int:
+    offset = message.offset()
+    assert offset is not None
+    return offset
+
+
+def partition_of(message: Message) -> int:
+    partition = message.partition()
+    assert partition is not None
+    return partition
+
+
+class Reader:
+    """Reads one partition at a time: finish or drop a read before starting the next."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._admin = cluster.admin()
+        # A fetch that waits at the end of one partition holds up the read of the next.
+        self._consumer = cluster.consumer("reader", {"fetch.wait.max.ms": 10})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def partitions(self, topic: Topic) -> range:
+        name = self._cluster.name(topic)
+        return range(len(self._admin.list_topics(name, TIMEOUT_S).topics[name].partitions))
+
+    def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
+        """The first offset and the end. The end counts open transactions, so a read up to it waits them out."""
+        return self._offset(topic, partition, OffsetSpec.earliest()), self.end(topic, partition)
+
+    def end(self, topic: Topic, partition: int) -> int:
+        return self._offset(topic, partition, OffsetSpec.latest())
+
+    def read(self, topic: Topic, partition: int, start: int = OFFSET_BEGINNING) -> Generator[Message, None, None]:
+        """The committed records from `start` to what is now the end."""
+        first, end = self.bounds(topic, partition)
+        if max(start, first) >= end:
+            return
+        name = self._cluster.name(topic)
+        self._consumer.assign([TopicPartition(name, partition, max(start, first))])
+        try:
+            yield from self._until(end, f"{name} [{partition}]")
+        finally:
+            self._consumer.unassign()
+
+    def first(self, topic: Topic, partition: int, start: int = OFFSET_BEGINNING) -> Message | None:
+        with closing(self.read(topic, partition, start)) as messages:
+            return next(messages, None)
+
+    def _until(self, end: int, where: str) -> Iterator[Message]:
+        deadline = time.monotonic() + STALL_S
+        while time.monotonic() < deadline:
+            if (message := self._consumer.poll(0.5)) is None:
+                continue
+            if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
+                raise KafkaException(error)
+            # Commit markers take offsets, so the last record may stand well before the end.
+            if offset_of(message) >= end:
+                return
+            if not error:
+                yield message
+                deadline = time.monotonic() + STALL_S
+        raise PairsiftError(
+            f"Reading {where} made no progress for {STALL_S} s: a broker is down, or a transaction open."
+        )
+
+    def _offset(self, topic: Topic, partition: int, spec: OffsetSpec) -> int:
+        request = {TopicPartition(self._cluster.name(topic), partition): spec}
+        deadline = time.monotonic() + TIMEOUT_S
+        while True:
+            try:
+                (answer,) = self._admin.list_offsets(request, request_timeout=TIMEOUT_S).values()
+                return int(answer.result().offset)
+            except KafkaException:  # The admin client does not wait for a partition to get its leader.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)

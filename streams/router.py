@@ -1,0 +1,156 @@
+"""The router: the one writer of every id in its partitions of `scored`."""
+
+import itertools
+import logging
+import sqlite3
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from confluent_kafka import Message
+from filelock import FileLock, Timeout
+
+from schemas.codec import PAIR, PROPOSAL, ROUTED, VERDICT, salvage
+from schemas.decide import verdict_on
+from schemas.errors import Unreadable
+from schemas.records import Proposal, Reason, Route, Routed, Verdict, record_id
+from streams.cluster import PLACES, Topic
+from streams.loop import NotReady, Outcome, Output, Stage
+from streams.reading import Reader, partition_of
+from streams.router_policy import PolicyWish, RouterPolicy
+from streams.state import StateCache, is_damage
+from streams.topics import Layout
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+RESTORE_SLICE_S = 10  # Between slices the loop polls, so a long restore does not cost the router its partitions.
+
+
+class RouteStage(Stage):
+    role = "route"
+    source = Topic.SCORED
+    batch_size = 500
+
+    def __init__(
+        self,
+        layout: Layout,
+        wish: PolicyWish,
+        state_dir: Path,
+        on_routed: Callable[[int], None] = lambda count: None,
+    ) -> None:
+        self._on_routed = on_routed
+        self._reader = Reader(layout.cluster)
+        self._policy = RouterPolicy(layout, self._reader, wish)
+        self._folder, self._lock = _private_folder(state_dir / f"{layout.cluster_id}-{layout.cluster.name('state')}")
+        self._caches: dict[int, StateCache] = {}
+        self._current: set[int] = set()
+
+    def start(self, records: list[Message]) -> Callable[[], Outcome]:
+        return lambda: self._route(records)
+
+    def reset(self) -> None:
+        for cache in self._caches.values():
+            cache.close()
+        self._caches.clear()
+        self._current.clear()
+
+    def close(self) -> None:
+        self.reset()
+        self._reader.close()
+        self._lock.release()
+
+    def _route(self, records: list[Message]) -> Outcome:
+        proposals = [(partition_of(record), _proposal(record.value())) for record in records]
+        self._policy.settle([p.measurements.fingerprint for _, p in proposals if p.measurements])
+        latest: dict[tuple[int, str], Verdict] = {}
+        outputs: list[Output] = []
+        for partition, proposal in proposals:
+            if not self._policy.can_judge(proposal):
+                outputs.append(Output(Topic.RAW, -1, proposal.id, PAIR.encode(proposal.pair)))
+                continue
+            known = latest.get((partition, proposal.id)) or self._lookup(partition, proposal.id)
+            if verdict := self._judge(proposal, known):
+                latest[partition, proposal.id] = verdict
+                outputs += _publish(partition, proposal, known, verdict)
+        return Outcome(outputs, lambda offsets: self._committed(outputs, offsets, len(records)))
+
+    def _judge(self, proposal: Proposal, known: Verdict | None) -> Verdict | None:
+        """The id's next state, or None when the proposal is stale."""
+        if proposal.revision is not None:
+            if known is None or proposal.revision != known.revision:
+                return None
+        elif known and not (known.route is Route.DEAD and proposal.measurements):  # A dead pair may come again, sound.
+            return replace(known, duplicates=known.duplicates + 1)
+        verdict = verdict_on(proposal, self._policy.policy, self._policy.version, known.revision + 1 if known else 1)
+        return replace(verdict, duplicates=known.duplicates + (proposal.revision is None)) if known else verdict
+
+    def _lookup(self, partition: int, id_: str) -> Verdict | None:
+        # A record of this partition has arrived, so its former owner's last transaction has ended.
+        if partition not in self._caches:
+            self._caches[partition] = StateCache(self._folder / f"{partition}.sqlite", partition)
+        cache = self._caches[partition]
+        try:
+            if partition not in self._current and not cache.catch_up(self._reader, RESTORE_SLICE_S):
+                raise NotReady
+            self._current.add(partition)
+            return cache.get(id_)
+        except sqlite3.DatabaseError as error:
+            self._rebuild(partition, error)
+            raise NotReady from error
+
+    def _committed(self, outputs: list[Output], offsets: list[int], count: int) -> None:
+        for partition in {output.partition for output in outputs if output.topic is Topic.STATE}:
+            written = [
+                (output, offset)
+                for output, offset in zip(outputs, offsets, strict=True)
+                if (output.topic, output.partition) == (Topic.STATE, partition)
+            ]
+            try:
+                self._caches[partition].apply([(str(out.key), out.value) for out, _ in written], written[-1][1])
+            except sqlite3.DatabaseError as error:
+                self._rebuild(partition, error)
+        if returned := Counter(output.topic for output in outputs)[Topic.RAW]:
+            log.warning("%d pairs had scores from another model than the policy's, and went back to raw", returned)
+        self._on_routed(count - returned)
+
+    def _rebuild(self, partition: int, error: sqlite3.DatabaseError) -> None:
+        if not is_damage(error):
+            raise error
+        self._current.discard(partition)
+        self._caches[partition].discard(str(error))
+
+
+def _proposal(value: bytes | None) -> Proposal:
+    try:
+        proposal = PROPOSAL.decode(value)
+        if not (proposal.measurements or proposal.fault):
+            raise Unreadable(Reason.BROKEN_RECORD, "the proposal has neither measurements nor a fault")
+    except Unreadable as error:
+        return Proposal(record_id(value or b""), salvage(value, error.fault), fault=error.fault)
+    return proposal
+
+
+def _publish(partition: int, proposal: Proposal, known: Verdict | None, verdict: Verdict) -> list[Output]:
+    encoded = VERDICT.encode(verdict)
+    values: dict[Topic, bytes | None] = {Topic.STATE: encoded}
+    if known is None or known.revision != verdict.revision:  # A duplicate moves only its counter.
+        if known:
+            values[PLACES[known.route]] = None  # A tombstone, unless the next line puts the pair there again.
+        values[PLACES[verdict.route]] = ROUTED.encode(Routed(proposal.pair, verdict))
+        values[Topic.VERDICTS] = encoded
+    return [Output(topic, partition, verdict.id, value) for topic, value in values.items()]
+
+
+def _private_folder(parent: Path) -> tuple[Path, FileLock]:
+    """Routers on one machine must not share a cache: one that has lost a partition may still write to it."""
+    numbers = itertools.count()
+    while True:
+        folder = parent / str(next(numbers))
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / "lock", timeout=0, thread_local=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            continue
+        return folder, lock

@@ -1,0 +1,104 @@
+"""A partition of the `state` topic, cached on disk so that memory does not grow with the number of ids."""
+
+import hashlib
+import itertools
+import logging
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from schemas.codec import VERDICT
+from schemas.errors import PairsiftError, Unreadable
+from schemas.records import Verdict
+from streams.cluster import Topic
+from streams.reading import Reader, offset_of
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+CHUNK = 5_000
+
+Entry = tuple[str, bytes | None]  # The key and the value of a record of `state`.
+
+
+class StateCache:
+    """Written only from committed records, together with the offset and checksum of the last of them."""
+
+    def __init__(self, path: Path, partition: int) -> None:
+        self._path, self._partition = path, partition
+        try:
+            self._open()
+        except sqlite3.DatabaseError as error:
+            if not is_damage(error):
+                raise
+            self.discard(str(error))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def get(self, id_: str) -> Verdict | None:
+        row = self._db.execute("SELECT verdict FROM state WHERE id = ?", (id_,)).fetchone()
+        return self._decode(*row) if row else None
+
+    def __iter__(self) -> Iterator[Verdict]:
+        return itertools.starmap(self._decode, self._db.execute("SELECT verdict FROM state ORDER BY rowid"))
+
+    def apply(self, entries: Sequence[Entry], last_offset: int) -> None:
+        with self._db:
+            upsert = "INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET verdict = excluded.verdict"
+            self._db.executemany(upsert, entries)
+            self._db.execute("DELETE FROM last")
+            self._db.execute("INSERT INTO last VALUES (?, ?)", (last_offset, _checksum(entries[-1][1])))
+
+    def catch_up(self, reader: Reader, budget_s: float = float("inf")) -> bool:
+        """Reads the topic to its end. False when the time ran out first; what was read is kept."""
+        deadline = time.monotonic() + budget_s
+        offset, checksum = self._db.execute("SELECT * FROM last").fetchone() or (-1, None)
+        if offset >= 0:
+            # One test covers a cache from another cluster, from a topic made anew, and from an aborted transaction.
+            last = reader.first(Topic.STATE, self._partition, offset)
+            if last is None or (last.offset(), _checksum(last.value())) != (offset, checksum):
+                self.discard("its last record is not in the topic")
+                offset = -1
+        with closing(reader.read(Topic.STATE, self._partition, offset + 1)) as messages:
+            while chunk := list(itertools.islice(messages, CHUNK)):
+                self.apply([((record.key() or b"").decode(), record.value()) for record in chunk], offset_of(chunk[-1]))
+                if len(chunk) == CHUNK and time.monotonic() > deadline:
+                    return False
+        return True
+
+    def discard(self, why: str) -> None:
+        log.info("Rebuilding the state of partition %d from Kafka: %s", self._partition, why)
+        self.close()
+        for suffix in ("", "-wal", "-shm"):
+            Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+        self._open()
+
+    def _open(self) -> None:
+        self._db = sqlite3.connect(self._path)
+        self._db.executescript(
+            """
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = NORMAL;
+            CREATE TABLE IF NOT EXISTS state (id TEXT PRIMARY KEY, verdict BLOB);
+            CREATE TABLE IF NOT EXISTS last (offset INTEGER, checksum BLOB);
+            """
+        )
+
+    def _decode(self, value: bytes | None) -> Verdict:
+        try:
+            return VERDICT.decode(value)
+        except Unreadable as error:
+            raise PairsiftError(
+                f"A record of state [{self._partition}] is no verdict ({error}). Only routers may write that topic. "
+                f"If nothing else has, delete the cache {self._path}."
+            ) from error
+
+
+def is_damage(error: sqlite3.DatabaseError) -> bool:
+    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def _checksum(value: bytes | None) -> bytes:
+    return hashlib.sha256(value or b"").digest()

@@ -1,0 +1,93 @@
+"""Pairs to `raw`."""
+
+import hashlib
+import itertools
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from schemas.codec import PAIR
+from schemas.errors import PairsiftError
+from schemas.limits import BATCH_BYTES
+from schemas.records import Pair
+from streams.cluster import TIMEOUT_S, Cluster, Topic
+
+TRANSACTION_PAIRS = 500
+
+
+def submit(cluster: Cluster, pairs: Iterable[Pair]) -> int:
+    """Sends each pair as it comes, so a slow pipe is not held up. Returns once the brokers have them all."""
+    producer = cluster.plain_producer()
+    delivered, failures = 0, list[KafkaError]()
+
+    def on_delivery(error: KafkaError | None, _: Message) -> None:
+        nonlocal delivered
+        if error:
+            failures.append(error)
+        else:
+            delivered += 1
+
+    try:
+        for pair in pairs:
+            while not failures:
+                try:
+                    producer.produce(cluster.name(Topic.RAW), PAIR.encode(pair), on_delivery=on_delivery)
+                    break
+                except BufferError:
+                    producer.poll(0.1)
+            producer.poll(0)
+            if failures:
+                break
+    finally:
+        producer.flush()
+    if failures:
+        raise PairsiftError(
+            f"Kafka took {delivered:,} pairs, and then failed: {failures[0].str()}. "
+            "Submit the whole input again; what arrives twice is published once."
+        )
+    return delivered
+
+
+class ResumableSubmit:
+    """Sends one fixed sequence of pairs exactly once, however often it is interrupted.
+
+    Each transaction also commits how many pairs have gone and a hash of them all, as a consumer group's offset.
+    """
+
+    def __init__(self, cluster: Cluster, pairs: Iterable[Pair]) -> None:
+        self._cluster = cluster
+        self._records = map(PAIR.encode, pairs)
+        self._hash = hashlib.sha256()
+        self._producer = cluster.producer("submit")
+        self._topic = cluster.name(Topic.RAW)
+        with closing(cluster.consumer("submit")) as consumer:
+            (checkpoint,) = consumer.committed([TopicPartition(self._topic, 0)], TIMEOUT_S)
+            self._group = consumer.consumer_group_metadata()
+        self.sent: int = max(checkpoint.offset, 0)
+        self._sent_hash = checkpoint.metadata or self._hash.hexdigest()
+
+    def skip_sent(self) -> bool:
+        """Reads past the pairs that have been sent. False if they are not the same ones."""
+        for record in itertools.islice(self._records, self.sent):
+            self._hash.update(record)
+        return self._hash.hexdigest() == self._sent_hash
+
+    def send_rest(self, stop: threading.Event) -> None:
+        while not stop.is_set() and (batch := list(self._next_batch())):
+            self._producer.begin_transaction()
+            for record in batch:
+                self._producer.produce(self._topic, record)
+                self._hash.update(record)
+            self.sent += len(batch)
+            checkpoint = TopicPartition(self._topic, 0, self.sent, self._hash.hexdigest())
+            self._producer.send_offsets_to_transaction([checkpoint], self._group, TIMEOUT_S)
+            self._producer.commit_transaction(TIMEOUT_S)
+
+    def _next_batch(self) -> Iterator[bytes]:
+        weight = 0
+        for record in itertools.islice(self._records, TRANSACTION_PAIRS):
+            yield record
+            if (weight := weight + len(record)) >= BATCH_BYTES:
+                return
