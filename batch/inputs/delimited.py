@@ -1,0 +1,119 @@
+"""CSV and TSV. The header, found by its column names, shows both the separator and where the table starts."""
+
+import csv
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from batch.inputs.jsonl import LINE_CHARS
+from batch.inputs.rows import SAMPLED_ROWS, ReadOptions, Row, Source, bad_row, check_rows, find_columns, row_pair
+from schemas.errors import PairsiftError
+from schemas.records import Pair
+
+SEPARATORS = ",\t;|"
+HEADER_WITHIN_LINES = 50
+
+csv.field_size_limit(LINE_CHARS)
+
+
+@dataclass(frozen=True, slots=True)
+class _Table:
+    path: Path
+    options: ReadOptions
+    separator: str
+    header_line: int
+    header: list[str]
+    quoted: bool = True
+
+    def cells(self) -> Iterator[tuple[int, list[str]]]:
+        with self.path.open(encoding=self.options.encoding, newline="") as file:
+            reader = csv.reader(
+                itertools.islice(file, self.header_line, None),
+                delimiter=self.separator,
+                quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+                skipinitialspace=True,
+                strict=True,  # Otherwise one stray quote swallows the rows after it.
+            )
+            line = self.header_line + 1
+            try:
+                for cells in reader:
+                    if (trimmed := _trim(cells)) and trimmed != self.header:
+                        yield line, cells
+                    line = self.header_line + reader.line_num + 1
+            except csv.Error as error:
+                raise csv.Error(f"line {line}: {error}") from error
+
+    def row(self, cells: list[str]) -> Row:
+        named = itertools.zip_longest(self.header, cells[: len(self.header)])
+        return {name or f"column {n}": cell for n, (name, cell) in enumerate(named, start=1) if name or cell}
+
+    def pairs(self) -> Iterator[Pair]:
+        for line, cells in self.cells():
+            if len(_trim(cells)) > len(self.header):
+                problem = f"more cells than the header has (is a {self.separator!r} in the text not quoted?)"
+                yield bad_row(f"{self.path.name} line {line}", problem, self.separator.join(cells).encode())
+            else:
+                yield row_pair(self.row(cells), self.path.parent, self.options)
+
+
+def open_delimited(path: Path, options: ReadOptions) -> Source:
+    try:
+        table = _find_table(path, options)
+        try:
+            count = sum(1 for _ in table.cells())
+        except csv.Error:
+            if table.separator != "\t":
+                raise
+            table = replace(table, quoted=False)  # TSV proper knows no quoting, and spreadsheets' TSV does.
+            count = sum(1 for _ in table.cells())
+    except UnicodeError as error:
+        raise PairsiftError(
+            f"{path} is not in the encoding {options.encoding.removesuffix('-sig')}. "
+            "Save it as UTF-8, or name its encoding with --encoding (cp1252 or utf-16, say)."
+        ) from error
+    except csv.Error as error:
+        raise PairsiftError(
+            f"{path}, {error}. A cell that starts with a quote must end with one, and doubles those inside it."
+        ) from error
+    sample = [table.row(cells) for _, cells in itertools.islice(table.cells(), SAMPLED_ROWS)]
+    check_rows(path, sample or [table.row([])], options)
+    return Source(count, table.pairs)
+
+
+def _find_table(path: Path, options: ReadOptions) -> _Table:
+    with path.open(encoding=options.encoding) as file:
+        lines = [file.readline(LINE_CHARS) for _ in range(HEADER_WITHIN_LINES)]
+    if "\0" in lines[0]:
+        raise UnicodeError
+    candidates = [
+        _Table(
+            path,
+            options,
+            separator,
+            number,
+            _trim(next(csv.reader([line], delimiter=separator, skipinitialspace=True))),
+        )
+        for number, line in enumerate(lines, start=1)
+        if line.strip()
+        for separator in SEPARATORS
+    ]
+    if not candidates:
+        raise PairsiftError(f"{path} is empty. It needs a header that names the columns image and text.")
+
+    def fit(table: _Table) -> tuple[int, int, int]:
+        columns = find_columns(tuple(table.header), options)
+        return bool(columns.image) + bool(columns.text), -table.header_line, len(table.header)
+
+    table = max(candidates, key=fit)
+    if repeated := [name for name in table.header if name and table.header.count(name) > 1]:
+        raise PairsiftError(f"{path}, line {table.header_line}: two columns are named {repeated[0]!r}.")
+    return table
+
+
+def _trim(cells: list[str]) -> list[str]:
+    """Without spaces around the cells, or the empty cells that spreadsheets leave at the end."""
+    trimmed = [cell.strip() for cell in cells]
+    while trimmed and not trimmed[-1]:
+        trimmed.pop()
+    return trimmed

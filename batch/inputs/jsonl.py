@@ -1,0 +1,94 @@
+"""JSON Lines. A bad line becomes a dead pair that keeps its bytes."""
+
+import itertools
+import json
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from batch.inputs.rows import SAMPLED_ROWS, ReadOptions, Row, Source, bad_row, check_rows, find_columns, row_pair
+from schemas.errors import PairsiftError
+from schemas.limits import MIB
+from schemas.records import Pair
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+LINE_CHARS = 4 * MIB
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def open_jsonl(path: Path, options: ReadOptions) -> Source:
+    def lines() -> Iterator[tuple[int, str]]:
+        with path.open(encoding=options.encoding, errors="surrogateescape") as file:
+            yield from _lines(file)
+
+    sample = [_parse(line) for _, line in itertools.islice(lines(), SAMPLED_ROWS)]
+    rows = [row for row in sample if not isinstance(row, str)]
+    if len(rows) * 2 < len(sample):
+        problem = next(row for row in sample if isinstance(row, str))
+        raise PairsiftError(
+            f"{path} is not JSON Lines, with one object on each line. Most of its lines fail: {problem}."
+        )
+    check_rows(path, rows, options)
+    return Source(sum(1 for _ in lines()), lambda: _pairs(lines(), path.name, path.parent, options))
+
+
+def stream_jsonl(file: TextIO, options: ReadOptions) -> Iterator[Pair]:
+    """A pipe can be neither checked ahead nor counted. Paths are relative to the working directory."""
+    lines = _lines(file)
+    for number, line in itertools.islice(lines, 1):
+        if not isinstance(row := _parse(line), str):
+            columns = find_columns(tuple(row), options)
+            if columns.text:
+                check_rows(Path("stdin"), [row], options)
+            else:
+                log.warning("The first line has no text. If it is under another name, pass --text-column.")
+        yield from _pairs(itertools.chain([(number, line)], lines), "stdin", Path(), options)
+
+
+def parse_object(text: str) -> dict[str, Any]:
+    """Raises ValueError, with the cause in words."""
+    try:
+        value = json.loads(text)
+        if _ESCAPED_SURROGATE.search(text):  # Half an emoji, cut by a crawler. Browsers show it as U+FFFD.
+            value = json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not JSON ({error.msg} at character {error.pos + 1})") from None
+    if not isinstance(value, dict):
+        raise ValueError(f"a JSON {type(value).__name__}, not an object")
+    return value
+
+
+def _pairs(lines: Iterator[tuple[int, str]], name: str, base: Path, options: ReadOptions) -> Iterator[Pair]:
+    for number, line in lines:
+        if isinstance(row := _parse(line), str):
+            yield bad_row(f"{name} line {number}", row, line.encode(errors="surrogateescape"))
+        else:
+            yield row_pair(row, base, options)
+
+
+def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(lambda: file.readline(LINE_CHARS + 1), ""), start=1):
+        rest = line
+        while len(rest) > LINE_CHARS and not rest.endswith("\n"):
+            rest = file.readline(LINE_CHARS + 1)
+        if line.strip():
+            yield number, line.removesuffix("\n")
+
+
+def _parse(line: str) -> Row | str:
+    """The row, or what is wrong with it."""
+    if len(line) > LINE_CHARS:
+        return f"over the limit of {LINE_CHARS:,} characters"
+    if _SURROGATE.search(line) or line.count("\0") > len(line) // 4:
+        return "the encoding is wrong (save it as UTF-8, or pass --encoding)"
+    try:
+        return parse_object(line.lstrip("\ufeff"))  # Files joined with cat have a mark on later lines too.
+    except ValueError as error:
+        return str(error)

@@ -1,0 +1,53 @@
+"""A sample: an image with a text file and a JSON file of the same name, in a folder or a tar."""
+
+import re
+from enum import StrEnum
+
+from batch.inputs.jsonl import parse_object
+from batch.inputs.rows import ReadOptions, find_columns, make_pair, printable
+from schemas.limits import sendable
+from schemas.records import Fault, Pair, Reason
+
+_IMAGE = r"jpe?g|jfif|png|webp|gif|avif|bmp|tiff?|ppm|pgm|ico|mpo|apng|avifs|svg|heic"
+_NAME = re.compile(
+    # a.b.jpg goes with a.b.txt, a.b.jpg.txt and a.b.caption.txt.
+    rf"(?P<stem>.+?)(?:\.(?:{_IMAGE}|image|caption|text|meta|metadata))?"
+    rf"\.(?:(?P<image>{_IMAGE})|(?P<text>txt|text|caption)|(?P<json>json))",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+class Part(StrEnum):
+    IMAGE = "image"
+    TEXT = "text"
+    JSON = "json"
+
+
+def classify(name: str) -> tuple[str, Part] | None:
+    """The sample that a file belongs to, and as what. None for hidden files and all other kinds."""
+    match = _NAME.fullmatch(name)
+    if match is None or name.rpartition("/")[2].startswith("."):
+        return None
+    return match["stem"], Part(str(match.lastgroup))
+
+
+def sample_pair(
+    stem: str, image: bytes | Fault | None, text: bytes | None, sidecar: bytes | None, options: ReadOptions
+) -> Pair:
+    stem = printable(stem)
+    try:
+        rest = parse_object(sidecar.decode("utf-8-sig")) if sidecar else {}
+        caption = None if text is None else text.decode(options.encoding).replace("\r\n", "\n").rstrip("\n")
+    except ValueError as error:
+        problem = (
+            "the encoding is wrong (save it as UTF-8, or pass --encoding)" if isinstance(error, UnicodeError) else error
+        )
+        data = b"\n".join(part for part in (text, sidecar) if part)
+        fault = Fault(Reason.BAD_ROW, f"the text or JSON of {stem}: {problem}", data)
+        return sendable(Pair(image if isinstance(image, bytes) else None, key=stem, fault=fault))
+    names = find_columns(tuple(rest), options).text
+    if names and (caption in (None, rest[names[0]]) or options.text_column):
+        caption = rest.pop(names[0])
+    if image is None:
+        image = Fault(Reason.MISSING_IMAGE, f"{stem} has a text but no image")
+    return make_pair(image, caption, rest, stem, options)

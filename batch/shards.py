@@ -1,0 +1,54 @@
+"""Accepted pairs as WebDataset tars: ID.jpg (or the image's true suffix), ID.txt and ID.json."""
+
+import io
+import json
+import tarfile
+from pathlib import Path
+from typing import Any
+
+from batch.inputs.jsonl import parse_object
+from batch.verdict_rows import verdict_row
+from schemas.records import Routed
+
+SHARD_PAIRS = 10_000
+SHARD_BYTES = 1 << 30
+
+
+class ShardWriter:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self._folder = folder
+        self._tar: tarfile.TarFile | None = None
+        self._shards = self._pairs = 0
+
+    def add(self, routed: Routed) -> None:
+        pair, verdict = routed.pair, routed.verdict
+        assert pair.image and verdict.measurements
+        if self._tar is None:
+            self._tar = tarfile.TarFile(self._folder / f"{self._shards:05d}.tar", "w")
+        sidecar = verdict_row(verdict) | {"url": pair.url, "crawled_lang": pair.lang, "metadata": _json(pair.metadata)}
+        members = {
+            verdict.measurements.image.format: pair.image,
+            "txt": verdict.text.encode(),
+            "json": json.dumps(sidecar, ensure_ascii=False).encode(),
+        }
+        for suffix, data in members.items():
+            header = tarfile.TarInfo(f"{verdict.id}.{suffix}")
+            header.size = len(data)
+            self._tar.addfile(header, io.BytesIO(data))
+        self._pairs += 1
+        if self._pairs == SHARD_PAIRS or self._tar.offset >= SHARD_BYTES:
+            self.close()
+
+    def close(self) -> None:
+        if self._tar is not None:
+            self._tar.close()
+            self._tar, self._shards, self._pairs = None, self._shards + 1, 0
+
+
+def _json(metadata: str | None) -> Any:
+    """The crawler's object, or its string as it is when that is no JSON object."""
+    try:
+        return metadata and parse_object(metadata)
+    except ValueError:
+        return metadata

@@ -1,0 +1,69 @@
+"""A verdict as users see it: one flat row, the same in JSON and in parquet."""
+
+import json
+import re
+from typing import Any
+
+import pyarrow as pa
+
+from schemas.records import Verdict
+from schemas.words import UNDETERMINED
+
+SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("id", "key", "text", "lang"), pa.string()),
+        "score": pa.float64(),
+        **dict.fromkeys(("route", "reason", "detail"), pa.string()),
+        "policy_version": pa.int32(),
+        "original_text": pa.string(),
+        "revision": pa.int32(),
+        "duplicates": pa.int64(),
+        **dict.fromkeys(("source", "domain", "fingerprint", "text_flag", "image_sha256", "image_format"), pa.string()),
+        **dict.fromkeys(("width", "height"), pa.int32()),
+        **dict.fromkeys(("sharpness", "blankness"), pa.float64()),
+    }
+)
+_EMPTY_ROW = dict.fromkeys(SCHEMA.names)
+
+# JSON leaves these as they are, but a terminal obeys them, and some readers take them for the end of a line.
+_CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def language(verdict: Verdict) -> str:
+    return verdict.measurements.lang if verdict.measurements else UNDETERMINED
+
+
+def verdict_row(verdict: Verdict) -> dict[str, Any]:
+    row = _EMPTY_ROW | {
+        "id": verdict.id,
+        "key": verdict.key,
+        "text": verdict.text,
+        "lang": language(verdict),
+        "route": verdict.route.value,
+        "reason": verdict.reason.value,
+        "detail": verdict.detail and str(verdict.detail),
+        "policy_version": verdict.policy_version,
+        "original_text": verdict.original_text,
+        "revision": verdict.revision,
+        "duplicates": verdict.duplicates,
+        "source": verdict.source,
+    }
+    if m := verdict.measurements:
+        row |= {
+            "score": m.score,
+            "domain": m.domain,
+            "fingerprint": m.fingerprint,
+            "text_flag": m.text_flag and m.text_flag.value,
+            "image_sha256": m.image.sha256,
+            "image_format": m.image.format,
+            "width": m.image.width,
+            "height": m.image.height,
+            "sharpness": m.image.sharpness,
+            "blankness": m.image.blankness,
+        }
+    return row
+
+
+def verdict_line(verdict: Verdict) -> str:
+    line = json.dumps(verdict_row(verdict), ensure_ascii=False)
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", line)

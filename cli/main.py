@@ -1,0 +1,61 @@
+"""The entry point: the commands, logging, and how failures are told."""
+
+import logging
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+from confluent_kafka import KafkaException
+
+from cli import file_commands, stream_commands
+from schemas.errors import PairsiftError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+app.add_typer(file_commands.app)
+app.add_typer(stream_commands.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("pairsift"))
+        raise typer.Exit
+
+
+@app.callback()
+def pairsift(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    """A streaming filter for crawled image-text pairs.
+
+    Every flag can also be set as a variable (--model as PAIRSIFT_MODEL), or in pairsift.toml.
+
+    Example: pairsift demo
+    """
+
+
+class _Stderr(logging.Handler):
+    """Looks sys.stderr up each time, because a progress bar replaces it to keep lines from tearing."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", handlers=[_Stderr()])
+    logging.getLogger("pairsift").setLevel(logging.INFO)
+    logging.getLogger("librdkafka").setLevel(logging.ERROR)  # Its warnings are about retries that it handles.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # Only its tokenizers are used.
+    try:
+        app()
+    except (PairsiftError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KafkaException as error:
+        sys.exit(f"Error: Kafka: {error.args[0].str()}")

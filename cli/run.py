@@ -1,0 +1,111 @@
+"""The whole pipeline over files, in one process."""
+
+import hashlib
+import json
+import logging
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from batch.inputs.rows import Source
+from batch.out_dir import OutDir, Owner
+from batch.tally import Tally
+from cli.display import progress_bar
+from cli.export import export
+from cli.wiring import ModelChoice, stop_on_signal
+from schemas.errors import PairsiftError
+from schemas.policy import Policy
+from streams.cluster import DEFAULT_PREFIX, Cluster, Topic
+from streams.embedded.broker import embedded_broker
+from streams.loop import LoopSettings
+from streams.reading import Reader
+from streams.router import RouteStage
+from streams.router_policy import PolicyWish
+from streams.snapshot import Snapshot
+from streams.submit import ResumableSubmit
+from streams.topics import Layout, ensure_topics
+from streams.workers import run_stages
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+WORKER_NAME = "run"
+
+
+@dataclass(frozen=True, slots=True)
+class RunSettings:
+    bootstrap_servers: str | None = None
+    topic_prefix: str | None = None
+    batch_size: int | None = None
+
+
+def run(source: Source, out: OutDir, choice: ModelChoice, settings: RunSettings) -> Tally:
+    policy = choice.policy()
+    cluster = "external" if settings.bootstrap_servers else "embedded"
+    owner = Owner("run", cluster, settings.topic_prefix, choice.fingerprint, _digest(policy.policy), source.count)
+    out.check(owner)
+    with ExitStack() as stack:
+        if settings.bootstrap_servers:
+            Cluster(settings.bootstrap_servers).describe()  # Fails before the weights load.
+        choice.measurer()
+        stack.enter_context(out.claim(owner))
+        if settings.bootstrap_servers:
+            layout, watch = _own_topics(settings.bootstrap_servers, settings.topic_prefix, out), lambda: None
+        else:
+            log.info("Starting Kafka")
+            broker = stack.enter_context(embedded_broker(out.work / "kafka"))
+            layout, watch = (
+                ensure_topics(Cluster(broker.address, settings.topic_prefix or DEFAULT_PREFIX), 1),
+                broker.check,
+            )
+        _process(source, out, choice, layout, settings.batch_size, watch)
+        return export(layout, out)
+
+
+def _own_topics(servers: str, prefix: str | None, out: OutDir) -> Layout:
+    """On a shared cluster a run gets topics of its own, so that it mixes with no other run and no crawler."""
+    cluster_id = Cluster(servers).describe().cluster_id or ""
+    if out.remember("cluster", cluster_id) != cluster_id:
+        raise out.refusal("cluster")
+    cluster = Cluster(servers, prefix or f"{DEFAULT_PREFIX}run-{out.remember('run', uuid.uuid4().hex[:8])}.")
+    layout = ensure_topics(cluster, 1)
+    if not (out.work / "topics").exists():
+        with Reader(cluster) as reader:
+            if any(reader.end(topic, partition) for topic in Topic for partition in reader.partitions(topic)):
+                raise PairsiftError(f"The topics {cluster.prefix}* are in use. Give this run another --topic-prefix.")
+        out.remember("topics", cluster.prefix)
+    log.info("This run's topics start with %s", cluster.prefix)
+    return layout
+
+
+def _process(
+    source: Source, out: OutDir, choice: ModelChoice, layout: Layout, batch_size: int | None, watch: Callable[[], None]
+) -> None:
+    from streams.scoring import ScoreStage
+
+    submit = ResumableSubmit(layout.cluster, source.pairs())
+    if not submit.skip_sent():
+        raise out.refusal("input")
+    done = 0
+    if submit.sent:
+        layout.cluster.producer(
+            f"{RouteStage.role}-{WORKER_NAME}"
+        )  # Ends the transaction of a killed run, which a read would wait out.
+        with Reader(layout.cluster) as reader:
+            done = sum(1 + verdict.duplicates for verdict in Snapshot(layout, reader, out.work).verdicts())
+        log.info("Going on after %s of %s pairs", f"{done:,}", f"{source.count:,}")
+
+    with stop_on_signal() as stop, progress_bar() as bar:
+        task = bar.add_task("Sifting", total=source.count, completed=done)
+        bar.advance(task, 0)
+        router = RouteStage(layout, PolicyWish(choice.policy()), out.work / "state", lambda n: bar.advance(task, n))
+        stages = [ScoreStage(layout, choice.measurer(), batch_size), router]
+        run_stages(layout, stages, LoopSettings(WORKER_NAME, stop=stop), True, lambda: submit.send_rest(stop), watch)
+    if stop.is_set():
+        raise PairsiftError("Interrupted. The same command goes on from here.")
+
+
+def _digest(policy: Policy) -> str:
+    """Of what the policy says, so that a changed comment is no other run."""
+    settings = json.dumps(policy.model_dump(), sort_keys=True, default=sorted)
+    return hashlib.sha256(settings.encode()).hexdigest()[:16]

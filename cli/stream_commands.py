@@ -1,0 +1,146 @@
+"""The commands that work on a cluster: broker, submit, worker and export."""
+
+import io
+import logging
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from platformdirs import user_data_path
+
+from cli import options as o
+from cli.display import print_tally, progress_bar
+from cli.wiring import ModelChoice, stop_on_signal
+from models.presets import DEFAULT_MODEL
+from streams.cluster import DEFAULT_PREFIX, Cluster
+from streams.topics import ensure_topics
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+app = typer.Typer()
+
+
+class Role(StrEnum):
+    SCORE = "score"
+    ROUTE = "route"
+
+
+@app.command()
+def broker(
+    port: Annotated[int, o.option("--port", "On 127.0.0.1. 0 picks a free one.", min=0, max=65535)] = 9092,
+    data: Annotated[
+        Path | None, o.option("--data", "Where the topics are kept.", metavar="DIR", show_default="your data folder")
+    ] = None,
+    config: o.Config = None,
+) -> None:
+    """Run Apache Kafka on loopback until stopped. It prints its address once it is ready.
+
+    Example: pairsift broker --port 9092 --data kafka/
+    """
+    from streams.embedded.broker import embedded_broker
+
+    data = data or user_data_path("pairsift") / "broker"
+    with embedded_broker(data, port) as running, stop_on_signal() as stop:
+        log.info("Kafka is ready, with its topics in %s. Ctrl-C stops it.", data)
+        print(running.address, flush=True)
+        while not stop.wait(0.2):
+            running.check()
+
+
+@app.command()
+def submit(
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[INPUT]...", help="As for run. With none, or -, JSON Lines on stdin."),
+    ] = None,
+    image_column: o.ImageColumn = None,
+    text_column: o.TextColumn = None,
+    encoding: o.Encoding = o.UTF8,
+    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
+    topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    partitions: o.Partitions = None,
+    config: o.Config = None,
+) -> None:
+    """Send pairs to the topic raw.
+
+    Example: pairsift submit crawl/00000.tar --bootstrap-servers kafka:9092
+    """
+    from batch.inputs.discover import open_inputs
+    from batch.inputs.jsonl import stream_jsonl
+    from batch.inputs.rows import ReadOptions
+    from streams.submit import submit as send
+
+    options = ReadOptions(image_column, text_column, encoding)
+    if inputs and inputs != [Path("-")]:
+        source = open_inputs(inputs, options)
+        pairs, total = source.pairs(), source.count
+    elif not inputs and sys.stdin.isatty():
+        raise typer.BadParameter("name an INPUT, or pipe JSON Lines in.")
+    else:
+        pairs, total = stream_jsonl(io.TextIOWrapper(sys.stdin.buffer, encoding, "surrogateescape"), options), None
+    layout = ensure_topics(Cluster(bootstrap_servers, topic_prefix), partitions)
+    with progress_bar() as bar:
+        sent = send(layout.cluster, bar.track(pairs, total, description="Submitting"))
+    print(f"Submitted {sent:,} pairs.")
+
+
+@app.command()
+def worker(
+    roles: Annotated[list[Role], typer.Argument(metavar="ROLE...", help="score, route, or both.")],
+    model: Annotated[str | None, o.option("--model", o.MODEL_HELP, show_default=DEFAULT_MODEL)] = None,
+    policy: Annotated[
+        str | None, o.option("--policy", "A new pipeline's policy: a file, or `classic`. Default: the model's own.")
+    ] = None,
+    until_idle: Annotated[bool, o.option("--until-idle", "End once everything waiting has been handled.")] = False,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+    batch_wait: Annotated[float, o.option("--batch-wait", "Seconds to wait for a batch to fill.", min=0, max=60)] = 0.1,
+    state_dir: Annotated[
+        Path | None,
+        o.option("--state-dir", "For the router's cache of state.", metavar="DIR", show_default="your cache folder"),
+    ] = None,
+    worker_name: Annotated[
+        str | None, o.option("--worker-name", "A name of its own, under which a restarted worker takes over at once.")
+    ] = None,
+    skip_expired: Annotated[bool, o.option("--skip-expired", "Go on past records that retention has removed.")] = False,
+    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
+    topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    partitions: o.Partitions = None,
+    config: o.Config = None,
+) -> None:
+    """Score pairs, route them, or both, until stopped. To scale, start more workers.
+
+    Example: pairsift worker score route --bootstrap-servers kafka:9092
+    """
+    from cli.worker import build_stages
+    from streams.loop import LoopSettings
+    from streams.workers import run_stages
+
+    choice = ModelChoice(model or DEFAULT_MODEL, policy, device)
+    layout = ensure_topics(Cluster(bootstrap_servers, topic_prefix), partitions)
+    stages = build_stages(layout, choice, Role.SCORE in roles, Role.ROUTE in roles, bool(model), batch_size, state_dir)
+    with stop_on_signal() as stop:
+        log.info("Ready to %s", " and ".join(stage.role for stage in stages))
+        run_stages(layout, stages, LoopSettings(worker_name, batch_wait, skip_expired, stop), until_idle)
+
+
+@app.command()
+def export(
+    out: o.Out,
+    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
+    topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    config: o.Config = None,
+) -> None:
+    """Write the topics' present state as a dataset. It replaces an earlier export of the same topics.
+
+    Example: pairsift export --out out/ --bootstrap-servers kafka:9092
+    """
+    from batch.out_dir import OutDir, Owner
+    from cli.export import export as write
+
+    layout = ensure_topics(Cluster(bootstrap_servers, topic_prefix), create=False)
+    folder = OutDir(out)
+    with folder.claim(Owner("export", layout.cluster_id, topic_prefix)):
+        print_tally(write(layout, folder), out)
