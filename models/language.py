@@ -37,7 +37,7 @@ def language_of(text: str, declared: str | None = None) -> str:
 
     if letters < MIN_LETTERS and letters - latin < 3:
         return UNDETERMINED
-    guess = _detector().detect(sample.lower() if sample.isupper() or sample.istitle() else sample)[0]
+    guess = _detector().detect(sample.lower())[0]
     if guess["score"] < MIN_CONFIDENCE or guess["lang"] in ("zh", "ja", "ko", "wuu", "yue"):
         return UNDETERMINED
     return language_code(_EDITIONS.get(guess["lang"], guess["lang"])) or UNDETERMINED

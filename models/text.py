@@ -85,7 +85,7 @@ def _is_placeholder(text: str) -> bool:
     short = phrase(_CAMEL.sub(" ", text) if " " not in text else text)
     if not short:
         return False
-    if short == "n a" or short.startswith("lorem ipsum") or (len(short) == 1 and short.isascii()):
+    if short == "n a" or short.startswith("lorem ipsum") or (len(text) == 1 and text.isascii()):
         return True
     return any(_says_nothing(words) for words in (short, phrase(text) or ""))
 

@@ -1,0 +1,243 @@
+import csv
+import gzip
+import io
+import json
+import os
+import shutil
+import tarfile
+import tracemalloc
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from batch.inputs.discover import open_inputs
+from batch.inputs.rows import ReadOptions
+from schemas.codec import PAIR
+from schemas.errors import PairsiftError
+from tests.support import write_jsonl
+
+EXPECTED = [(b"A", "Größe, 猫"), (b"B", "NA")]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "img").mkdir()
+    (tmp_path / "img/a.jpg").write_bytes(b"A")
+    (tmp_path / "img/b.jpg").write_bytes(b"B")
+    return tmp_path
+
+
+def read(*paths, **options):
+    source = open_inputs(paths, ReadOptions(**options))
+    pairs = list(source.pairs())
+    assert source.count == len(pairs)
+    assert [PAIR.decode(PAIR.encode(pair)) for pair in pairs] == pairs
+    return pairs
+
+
+def brief(*paths, **options):
+    return [pair.fault.reason if pair.fault else (pair.image, pair.text) for pair in read(*paths, **options)]
+
+
+def save(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def tar_bytes(members):
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", format=tarfile.GNU_FORMAT) as tar:
+        for name, content in members:
+            header = tarfile.TarInfo(name)
+            header.size = len(content)
+            tar.addfile(header, io.BytesIO(content))
+    return out.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.csv", 'image,text\nimg/a.jpg,"Größe, 猫"\nimg/b.jpg,NA'),
+        ("p.CSV", "\ufeffsep=;\r\nIMAGE_PATH;Caption;;\r\n;;;\r\nimg\\a.jpg;Größe, 猫;;\r\n\r\nimg/b.jpg;NA;;\r\n"),
+        ("p.csv", 'My crawl, May\n\nid, jpg, ALT\n1, img/a.jpg , "Größe, 猫"\nid, jpg, ALT\n2, img/b.jpg, NA\n'),
+        ("p.tsv", "TEXT\timage\rGröße, 猫\timg/a.jpg\rNA\timg/b.jpg\r"),
+        ("p.jsonl", '\ufeff{"Image": "img/a.jpg", "Caption": "Größe, 猫"}\r\n\r\n{"image": "img/b.jpg", "alt": "NA"}'),
+    ],
+)
+def test_a_table_as_users_save_it(folder, name, content):
+    assert brief(save(folder / name, content)) == EXPECTED
+
+
+@given(
+    st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")).map(str.strip), min_size=1),
+    st.sampled_from(",;\t|"),
+)
+def test_any_caption_survives_a_csv(tmp_path_factory, texts, separator):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([("image", "text"), *(("a.jpg", text) for text in texts)])
+    assert [pair.text for pair in read(path)] == texts
+
+
+def test_quotes_in_a_plain_tsv_are_text(folder):
+    path = save(folder / "p.tsv", 'image\ttext\nimg/a.jpg\t"Up" poster\nimg/b.jpg\t"5 nails\n')
+    assert brief(path) == [(b"A", '"Up" poster'), (b"B", '"5 nails')]
+
+
+def test_other_columns_and_encodings_can_be_named(folder):
+    path = save(folder / "p.csv", "Bild;Titel;text\nimg/a.jpg;Größe;x\n".encode("cp1252"))
+    (pair,) = read(path, image_column="bild", text_column="Titel", encoding="cp1252")
+    assert (pair.image, pair.text, pair.metadata) == (b"A", "Größe", '{"text":"x"}')
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("p.csv", "url,caption\nhttps://example.com/a.jpg,x\n", "only image URLs.*img2dataset"),
+        ("p.jsonl", '{"image": "https://example.com/a.jpg", "text": "x"}', "only image URLs.*img2dataset"),
+        ("p.csv", "image,title\na.jpg,x\n", "no text column among 'image', 'title'.*--text-column"),
+        ("p.csv", "image,caption,alt\na.jpg,x,y\n", "caption and alt could each be the text"),
+        ("p.csv", "image,text,text\na.jpg,x,y\n", "two columns are named 'text'"),
+        ("p.csv", 'image,text\na.jpg,x\na.jpg,"open\nb.jpg,y\n', "line 3"),
+        ("p.csv", "image,text\na.jpg,Größe\n".encode("cp1252"), "--encoding"),
+        ("p.jsonl", '{"image": "a.jpg", "text": "x"}\n'.encode("utf-16"), "--encoding"),
+        ("p.json", '[\n{"image": "a.jpg", "text": "x"}\n]', "not JSON Lines"),
+        ("p.parquet", "PAR1", "not a whole parquet file"),
+        ("p.tar", "hello" * 500, "not a tar"),
+        ("p.jsonl", "", "no pairs"),
+        ("p.xlsx", "", "is no input"),
+    ],
+)
+def test_a_file_that_holds_no_pairs_is_refused_with_the_cause(folder, name, content, words):
+    with pytest.raises(PairsiftError, match=words):
+        open_inputs([save(folder / name, content)], ReadOptions())
+
+
+def test_a_bad_line_is_one_dead_pair(folder):
+    os.mkfifo(folder / "pipe.jpg")
+    lines = {
+        b'{"image": "img/a.jpg", "text": null}': (b"A", ""),
+        b'{"image": "img/a.jpg", "text": NaN}': (b"A", ""),
+        b'{"image": "img/a.jpg", "text": 42}': (b"A", "42"),
+        b'{"image": "img/a.jpg", "text": "cut \\ud83d"}': (b"A", "cut \ufffd"),
+        b'{"image": "img/a.jpg", "text": ["x", "y"]}': "bad_row",
+        b'{"image": "img/a.jpg", "text": "%s"}' % (b"x" * 30_000): "text_too_long",
+        b'{"image": "img/a.jpg", "text": "%s"}' % (b"x" * 9_000_000): "bad_row",
+        b'{"image": "img/a.jpg", "te': "bad_row",
+        b'{"image": "img/a.jpg", "text": "\xff"}': "bad_row",
+        b"[" * 100_000: "bad_row",
+        b'{"image": "img/c.jpg", "text": "x"}': "missing_image",
+        b'{"image": "pipe.jpg", "text": "x"}': "missing_image",
+        b'{"image": "a\\u0000.jpg", "text": "x"}': "missing_image",
+        b'{"image": "https://example.com/a.jpg", "text": "x"}': "no_image",
+        b'{"text": "x"}': "no_image",
+        b'{"image": "img/b.jpg", "text": "last"}': (b"B", "last"),
+    }
+    path = save(folder / "p.jsonl", b"\n".join(lines))
+    assert brief(path) == list(lines.values())
+    assert read(path)[7].fault.data == b'{"image": "img/a.jpg", "te'
+
+
+def test_an_unquoted_comma_is_not_taken_for_a_shorter_caption(folder):
+    assert brief(save(folder / "p.csv", "image,text\nimg/a.jpg,red, ripe\nimg/b.jpg,NA\n")) == ["bad_row", EXPECTED[1]]
+
+
+def test_labels_and_metadata_are_carried_through(folder):
+    labels = {"url": "https://example.com/a", "source": "news", "lang": "zh-CN", "domain": "art"}
+    (pair,) = read(
+        write_jsonl(folder / "p.jsonl", [{"image": "img/a.jpg", "text": " x ", "key": 7, "tags": [1], **labels}])
+    )
+    assert {name: getattr(pair, name) for name in labels} == labels
+    assert (pair.key, pair.text, json.loads(pair.metadata)) == ("7", " x ", {"tags": [1], "image": "img/a.jpg"})
+
+
+def test_parquet_with_paths_bytes_and_failed_downloads(folder):
+    texts = [text for _, text in EXPECTED]
+    tables = {
+        "paths": {"image_path": ["img/a.jpg", "img/b.jpg"], "TEXT": texts},
+        "datasets": {"image": [{"bytes": b"A", "path": "x"}, {"bytes": None, "path": "img/b.jpg"}], "text": texts},
+        "img2dataset": {
+            "jpg": [b"A", b"B", None],
+            "caption": [*texts, "x"],
+            "status": ["success"] * 2 + ["failed_to_download"],
+        },
+    }
+    for name, table in tables.items():
+        pq.write_table(pa.table(table), folder / f"{name}.parquet")
+        assert brief(folder / f"{name}.parquet") == EXPECTED + ["download_failed"] * (name == "img2dataset")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["1.jpg", "1.txt", "2.jpg", "2.txt"],
+        ["1.jpg", "1.txt", "1.png", "1.txt"],
+        ["./x/v1.2.JPG", "./x/v1.2.txt", "../v1.3.jpg", "../v1.3.jpg.txt"],
+    ],
+)
+def test_tar_members_pair_up_whatever_their_keys(tmp_path, names):
+    members = list(zip(names, [b"A", "Größe, 猫\n".encode(), b"B", b"NA"], strict=True))
+    assert brief(save(tmp_path / "s.tar", tar_bytes(members))) == EXPECTED
+    assert brief(save(tmp_path / "joined.tar", tar_bytes(members[:2]) + tar_bytes(members[2:]))) == EXPECTED
+    assert brief(save(tmp_path / "s.tar.gz", gzip.compress(tar_bytes(members)))) == EXPECTED
+
+
+def test_a_tar_made_from_a_folder_has_its_members_in_any_order(tmp_path):
+    members = [("1.jpg", b"A"), ("2.txt", b"NA"), ("2.jpg", b"B"), ("1.txt", "Größe, 猫".encode())]
+    assert brief(save(tmp_path / "s.tar", tar_bytes(members))) == EXPECTED
+
+
+@pytest.mark.parametrize("cut", [2048, 2100, 2560, 3072, 3300, 3585])
+def test_a_tar_cut_short_gives_its_whole_samples_and_says_so(tmp_path, cut):
+    whole = tar_bytes([("1.jpg", b"A"), ("1.txt", b"one"), ("2.jpg", b"B"), ("2.txt", b"two")])
+    first, *rest = brief(save(tmp_path / "s.tar", whole[:cut]))
+    assert first == (b"A", "one")
+    assert set(rest) == {"truncated_file"}
+
+
+def test_a_folder_of_images_with_texts_beside_them(folder):
+    save(folder / "img/a.txt", "\ufeffGröße, 猫\r\n")
+    save(folder / "img/c.txt", "its image is gone")
+    save(folder / "img/README.txt", "not a caption")
+    save(folder / "img/._a.jpg", "a resource fork")
+    assert brief(folder) == [EXPECTED[0], (b"B", ""), "missing_image"]
+
+
+def test_a_tables_images_are_not_read_twice(folder):
+    save(folder / "p.csv", 'image,text\nimg/a.jpg,"Größe, 猫"\nimg/b.jpg,NA')
+    assert brief(folder) == EXPECTED
+
+
+def test_img2datasets_output_works_as_it_is(data, tmp_path):
+    shutil.copy(data / "img2dataset/webdataset/cc12m-train-0000.tar", tmp_path / "00000.tar")
+    pq.write_table(
+        pa.table({"url": ["https://example.com/a"], "caption": ["x"], "key": ["0"]}), tmp_path / "00000.parquet"
+    )
+    save(tmp_path / "00000_stats.json", "{}")
+    pairs = read(tmp_path)
+    assert len(pairs) == 32 and all(pair.image and pair.text and pair.url and pair.key for pair in pairs)
+    assert read(*sorted(tmp_path.iterdir())) == pairs
+    assert set(read(data / "img2dataset/files")) == set(pairs)
+    with pytest.raises(PairsiftError, match="img2dataset"):
+        read(data / "img2dataset/url-list/test_1000.parquet")
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "tar"])
+def test_memory_does_not_grow_with_the_input(folder, kind):
+    def peak(count):
+        path = folder / f"{count}.{kind}"
+        if kind == "tar":
+            save(path, tar_bytes((f"{n}.jpg", b"A") for n in range(count)))
+        else:
+            write_jsonl(path, [{"image": "img/a.jpg", "text": f"caption {n}"} for n in range(count)])
+        tracemalloc.start()
+        try:
+            assert sum(1 for _ in open_inputs([path], ReadOptions()).pairs()) == count
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(6000) < peak(1500) + 200_000

@@ -1,0 +1,93 @@
+import json
+import re
+import subprocess
+
+import pyarrow.parquet as pq
+import pytest
+import webdataset
+
+from batch.demo import build_demo
+from streams.cluster import Cluster, Topic
+from streams.reading import Reader
+from tests.support import B32, PAIRSIFT, eventually, jsonl, on, pairsift, photo, records, write_jsonl
+
+FAST = ["--model", "clip-b32"]
+
+
+def results(out):
+    shards = sorted(map(str, (out / "accepted").iterdir()))
+    samples = list(webdataset.WebDataset(shards, shardshuffle=False)) if shards else []
+    return json.loads((out / "summary.json").read_text()), pq.read_table(out / "verdicts.parquet").to_pylist(), samples
+
+
+def test_the_demo_shows_every_route(tmp_path):
+    result = pairsift("demo", cwd=tmp_path)
+    summary, verdicts, samples = results(tmp_path / "pairsift-demo")
+    outcomes = {row["text"]: (row["route"], row["reason"]) for row in verdicts}
+    assert outcomes["A close-up of a tabby cat with green eyes"] == ("accept", "in_band")
+    assert outcomes["木桌上的一杯浓缩咖啡，配红色碟子和勺子"] == ("accept", "in_band")
+    assert outcomes["A surfer rides a big wave"] == ("recaption", "below_band")
+    assert outcomes["点击放大图片"] == ("recaption", "junk_text")
+    assert outcomes["A visitor counter"] == ("drop", "junk_image")
+    assert outcomes["A bowl of ripe cherries"] == ("dead", "missing_image")
+    assert (summary["submitted"], summary["duplicates"], len(samples)) == (31, 1, summary["routes"]["accept"])
+    assert "retention" in result.stdout and "31/31" in result.stderr
+    page = (tmp_path / "pairsift-demo/report.html").read_text(encoding="utf-8")
+    assert {source[:15] for source in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:image/jpeg"}
+
+
+def test_score_and_run_agree_on_real_pairs(data, tmp_path):
+    inputs = [data / "img2dataset/webdataset", data / "coco/pairs.jsonl"]
+    scored = [json.loads(line) for line in pairsift("score", *inputs, *FAST).stdout.splitlines()]
+    assert [row["text"] for row in scored[32:]] == [row["text"] for row in jsonl(inputs[1])]
+    pairsift("run", *inputs, *FAST, "--batch-size", 21, "--out", tmp_path)
+    summary, verdicts, samples = results(tmp_path)
+    by_id = {row["id"]: row for row in verdicts}
+    assert summary["submitted"] == len(scored) and by_id.keys() == {row["id"] for row in scored}
+    for row in scored:
+        band, other = B32.policy.band_for(row["lang"]), by_id[row["id"]]
+        assert other["score"] == pytest.approx(row["score"], abs=0.005)
+        assert (
+            other["route"] == row["route"] or min(abs(row["score"] - edge) for edge in (band.low, band.high)) <= 0.005
+        )
+    assert sorted(s["__key__"] for s in samples) == sorted(row["id"] for row in verdicts if row["route"] == "accept")
+
+
+def test_a_killed_run_goes_on_and_never_mixes_with_another(tmp_path):
+    cat, rows = photo(), []
+    for n in range(160):
+        cat.rotate(n / 20).save(tmp_path / f"{n}.jpg")
+        rows.append({"image": f"{n}.jpg", "text": "A close-up of a tabby cat with green eyes"})
+    pairs, out = write_jsonl(tmp_path / "p.jsonl", rows + rows[:10]), tmp_path / "out"
+    command = ["run", pairs, *FAST, "--batch-size", "4", "--out", out]
+
+    with subprocess.Popen([*PAIRSIFT, *command], stderr=subprocess.DEVNULL) as first:
+        try:
+            eventually(lambda: list(out.rglob("0.sqlite")), 240)
+            port = re.search(r"PLAINTEXT://(\S+?),", (out / ".pairsift/kafka/server.properties").read_text())[1]
+            eventually(lambda: len(records(Cluster(port), Topic.VERDICTS)) >= 8)
+        finally:
+            first.kill()
+    assert not (out / "summary.json").exists()
+
+    done = re.search(r"Going on after (\d+) of 170", pairsift(*command).stderr)
+    assert 8 <= int(done[1]) < 170
+    summary, verdicts, samples = results(out)
+    assert (summary["submitted"], summary["duplicates"], len(verdicts)) == (170, 10, 160)
+    assert sorted(s["jpg"] for s in samples) == sorted((tmp_path / row["image"]).read_bytes() for row in rows)
+
+    before = (out / "verdicts.parquet").stat().st_mtime_ns
+    assert "its model is not the same" in pairsift("run", pairs, "--out", out, status=1).stderr
+    cat.save(tmp_path / "99.jpg")  # The list is as it was, and only an image differs.
+    assert "its input is not the same" in pairsift(*command, status=1).stderr
+    assert (out / "verdicts.parquet").stat().st_mtime_ns == before
+
+
+def test_a_run_on_a_shared_cluster_keeps_to_topics_of_its_own(cluster, tmp_path):
+    pairs = build_demo(tmp_path)
+    pairsift("submit", pairs, *on(cluster), "--partitions", 1)
+    assert "are in use" in pairsift("run", pairs, *FAST, *on(cluster), "--out", tmp_path / "a", status=1).stderr
+    pairsift("run", pairs, *FAST, "--bootstrap-servers", cluster.bootstrap_servers, "--out", tmp_path / "a")
+    assert results(tmp_path / "a")[0]["submitted"] == 31
+    with Reader(cluster) as reader:
+        assert reader.end(Topic.RAW, 0) == 31

@@ -1,0 +1,52 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from streams.cluster import Cluster
+from streams.embedded.broker import embedded_broker
+from streams.topics import ensure_topics
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+DATA = Path(__file__).parents[2] / "shared/data"
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not DATA.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the test data in ../shared/data")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    with embedded_broker(tmp_path_factory.mktemp("kafka")) as running:
+        yield running.address
+
+
+@pytest.fixture
+def cluster(broker):
+    return Cluster(broker, f"t{uuid.uuid4().hex[:8]}.")
+
+
+@pytest.fixture
+def layout(cluster):
+    return ensure_topics(cluster, 3)
+
+
+@pytest.fixture(scope="session")
+def b32():
+    from models.scorer import Scorer
+
+    return Scorer("clip-b32")
+
+
+@pytest.fixture
+def measurer(b32):
+    from models.measure import Measurer
+
+    return Measurer(b32)

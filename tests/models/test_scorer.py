@@ -1,0 +1,116 @@
+import copy
+import io
+import json
+from importlib.resources import files
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from huggingface_hub import snapshot_download
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from models import precision
+from models.images import decode
+from models.preprocess import Preprocess
+from models.scorer import Scorer
+from schemas.errors import PairsiftError
+from schemas.policy_file import load_policy
+from tests.support import photo
+
+PLAIN = {
+    "clip-b32": ("ViT-B-32-quickgelu", "openai"),
+    "clip-l14": ("ViT-L-14-quickgelu", "openai"),
+    "siglip2-b16": ("ViT-B-16-SigLIP2", "webli"),
+}
+PHOTOS = ["rocket.jpg", "chelsea.png", "coffee.png", "astronaut.png", "camera.png", "page.png"]
+TEXTS = [
+    "A rocket on its launch pad",
+    "cat",
+    "Eine Tasse Kaffee auf einer roten Untertasse, daneben ein Löffel.",
+    "一位穿橙色宇航服的宇航员",
+    "A man in a long dark coat looks through a camera on a tripod, on a lawn in front of a domed building and a tower",
+    "",
+    "Fish &amp; chips!!  Only   £5",
+    "صاروخ",
+]
+
+
+def photo_bytes(name):
+    return (files("skimage") / "data" / name).read_bytes()
+
+
+def plain_scores(name):
+    """fp32 open_clip, one item at a time."""
+    architecture, tag = PLAIN[name]
+    model, _, transform = open_clip.create_model_and_transforms(architecture, tag)
+    if tag == "webli":
+        architecture = "local-dir:" + snapshot_download(f"timm/{architecture}", allow_patterns=["*.json"])
+    tokenizer = open_clip.get_tokenizer(architecture)
+    with torch.inference_mode():
+        model.eval()
+        pictures = [transform(Image.open(io.BytesIO(photo_bytes(name))))[None] for name in PHOTOS]
+        images = torch.cat([model.encode_image(picture, normalize=True) for picture in pictures])
+        texts = torch.cat([model.encode_text(tokenizer([text]), normalize=True) for text in TEXTS])
+    return (images @ texts.T).numpy()
+
+
+def scores(scorer):
+    pixels = [scorer.preprocess(decode(photo_bytes(name))[0]) for name in PHOTOS]
+    return scorer.embed_images(pixels) @ scorer.embed_texts(TEXTS).T
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_scores_stay_within_0_005_of_plain_open_clip_on_every_device(name):
+    expected = plain_scores(name)
+    for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
+        scorer = Scorer(name, device)
+        assert scorer.fingerprint == load_policy(name).policy.fingerprint
+        assert np.abs(scores(scorer) - expected).max() <= 0.005
+
+
+def test_fp32_is_exact_and_the_precision_for_cuda_holds_the_bound(monkeypatch):
+    monkeypatch.setattr(precision, "_has_amx", lambda: False)
+    scorer, expected = Scorer("clip-b32", "cpu"), plain_scores("clip-b32")
+    assert scorer.precision == "fp32"
+    assert np.abs(scores(scorer) - expected).max() <= 0.0002
+    precision.lower(scorer._model, torch.float16, ("mlp", "attn"))
+    assert 0 < np.abs(scores(scorer) - expected).max() <= 0.002
+
+
+@settings(max_examples=40)
+@given(st.integers(20, 900), st.integers(20, 900), st.sampled_from(["shortest", "squash"]))
+def test_preprocessing_gives_open_clips_pixels(width, height, mode):
+    image = photo().resize((width, height))
+    theirs = open_clip.image_transform(224, False, (0, 0, 0), (1, 1, 1), resize_mode=mode)(image)
+    ours = Preprocess(224, mode, "bicubic", (0, 0, 0), (1, 1, 1))(image)
+    assert np.abs(ours - theirs.permute(1, 2, 0).numpy() * 255).mean() < 0.05
+
+
+def test_nan_is_an_error_and_never_a_score(b32):
+    broken = copy.copy(b32)
+    broken._std = torch.zeros_like(b32._std)
+    with pytest.raises(PairsiftError, match="NaN"):
+        broken.embed_images([b32.preprocess(photo())])
+
+
+def test_the_fingerprint_follows_the_model_and_not_its_name(b32, tmp_path):
+    assert Scorer("ViT-B-32/openai").fingerprint == b32.fingerprint  # It gets the activation that its weights need.
+
+    weights = open_clip.download_pretrained(open_clip.get_pretrained_cfg(*PLAIN["clip-b32"]))
+    config = tmp_path / "open_clip_config.json"
+    config.write_text(json.dumps({"model_cfg": open_clip.get_model_config("ViT-B-32-quickgelu")}))
+    with pytest.raises(PairsiftError, match="Could not load"):  # Rather than score with random weights.
+        Scorer(str(tmp_path))
+    (tmp_path / "open_clip_model.safetensors").symlink_to(weights)
+    assert Scorer(str(tmp_path)).fingerprint == b32.fingerprint
+    config.write_text(json.dumps({"model_cfg": open_clip.get_model_config("ViT-B-32")}))
+    assert Scorer(str(tmp_path)).fingerprint != b32.fingerprint
+
+
+@pytest.mark.parametrize(("name", "words"), [("clip-b33", "Unknown model"), ("ViT-B-32", "one of: openai")])
+def test_a_wrong_model_name_says_what_to_use(name, words):
+    with pytest.raises(PairsiftError, match=words):
+        Scorer(name)

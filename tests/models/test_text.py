@@ -1,0 +1,83 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from models.text import junk_flag
+from schemas.records import TextFlag
+from tests.support import jsonl
+
+JUNK = {
+    "empty": ["", " \n", "😀😀", "12345", "...", "<br/>", "&nbsp;"],
+    "file_name": [
+        "IMG_20260915_1422.JPG",
+        "DSC_7910",
+        "DSCF5440",
+        "Summer party 2 (1).png",
+        "/media/shop/banner.webp?w=300",
+        "9f1c2b7e-3d44-4c1a-9d0e-5b7a1c2d3e4f",
+        "Screenshot 2026-01-02 at 10.11.12",
+        "微信图片_20260102101112",
+    ],
+    "url": ["https://example.com/a/b?c=1", "www.example.org", "example.com/shop"],
+    "placeholder": [
+        "Click to enlarge",
+        "Click here to view the full-size image!",
+        "[Photo #2]",
+        "No image available",
+        "N/A",
+        "cardImg",
+        "{{ item.caption }}",
+        "点击放大图片",
+        "点击查看大图",
+        "暂无图片",
+        "クリックで拡大",
+        "이미지 없음",
+        "Zum Vergrößern klicken",
+        "Cliquez pour agrandir l'image",
+        "Haz clic para ampliar",
+        "Нажмите для увеличения",
+        "اضغط للتكبير",
+        "Klikněte pro zvětšení",
+    ],
+    "keywords": [
+        "shoes, cheap shoes, buy shoes, shoes online, best shoes",
+        "sunset, beach, travel, summer, holiday, sea, wallpaper, 4k",
+        "cheap shoes buy shoes online best shoes discount running shoes sale",
+        "#love #instagood #photooftheday #fashion",
+        "连衣裙 女装 新款 夏季 包邮 特价 韩版 批发",
+    ],
+}
+SOUND = [
+    "dog",
+    "F-16",
+    "Acme logo",
+    "A picture of a dog",
+    "Boxer, 3 years old, sitting against white background",
+    "Germany, Bavaria, young woman feeding sheep, portrait",
+    "A bowl with apples, pears, plums, grapes, figs, cherries and a banana on the table",
+    "A hand clicks to enlarge a map on a tablet",
+    "一只狗在草地上的照片",
+    "一只 黑色 的 狗 在 绿色 的 草地 上 奔跑",
+    "<b>Red</b> running shoes &amp; socks",
+]
+
+
+@pytest.mark.parametrize(("flag", "text"), [(flag, text) for flag, texts in JUNK.items() for text in texts])
+def test_junk_is_flagged_by_kind(flag, text):
+    assert junk_flag(text) == flag
+
+
+@pytest.mark.parametrize("text", SOUND)
+def test_text_that_says_something_is_left_alone(text):
+    assert junk_flag(text) is None
+
+
+@given(st.text())
+def test_space_around_a_text_changes_nothing(text):
+    assert junk_flag(f" {text}\n") == junk_flag(text) in (None, *TextFlag)
+
+
+def test_human_captions_are_not_flagged(data):
+    for name in ("flickr8k/captions.jsonl", "coco/pairs.jsonl"):
+        texts = [row["text"] for row in jsonl(data / name)]
+        assert sum(junk_flag(text) is not None for text in texts) <= 0.002 * len(texts)

@@ -1,0 +1,65 @@
+import pytest
+
+from models.presets import PRESETS
+from schemas.errors import PairsiftError
+from schemas.policy_file import default_policy, load_policy, parse_policy
+
+GOOD = """# A policy
+fingerprint = "abc"
+unreadable = [
+  "zh",
+]
+
+[default]
+low = 0.1
+high = 0.3
+
+[languages.de]
+low = 0.15
+high = 0.35
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("low = 0.15", "lwo = 0.15", "line 12: languages.de.lwo: unknown key (did you mean low?)"),
+        ("low = 0.15", "low = 0.5", "line 12: languages.de: low (0.5) is over high (0.35)"),
+        ("high = 0.3\n", "high = 30\n", "line 9: default.high"),
+        ("high = 0.3\n", "high = nan\n", "line 9: default.high"),
+        ("high = 0.3\n", "high = true\n", "line 9: default.high"),
+        ("high = 0.3\n", "", "line 7: default.high: is missing"),
+        ("high = 0.3\n", "high = 0,3\n", "line 9"),
+        ("[languages.de]", "[langauges.de]", "line 11: langauges: unknown key (did you mean languages?)"),
+        ("[languages.de]", "[languages.german]", "line 11: languages.german: 'german' is not a language code"),
+        (
+            "high = 0.35\n",
+            "high = 0.35\nrecaption_below = 0.2\n",
+            "line 14: languages.de.recaption_below: does not belong",
+        ),
+        ("high = 0.35\n", "high = 0.35\n[languages.de-AT]\nlow = 0\nhigh = 1\n", "line 14: languages.de-AT repeats"),
+        ('"zh"', '"Chinese"', "line 3: unreadable"),
+    ],
+)
+def test_a_mistake_names_its_line(old, new, message):
+    with pytest.raises(PairsiftError) as caught:
+        parse_policy(GOOD.replace(old, new), "p.toml")
+    assert message in str(caught.value).splitlines()[0]
+
+
+def test_a_file_from_windows_in_other_letter_case_is_the_same_policy(tmp_path):
+    path = tmp_path / "p.toml"
+    path.write_text(GOOD.replace("low", "Low").replace(".de", ".DEU"), encoding="utf-8-sig", newline="\r\n")
+    assert load_policy(str(path)).policy == parse_policy(GOOD, "p.toml").policy
+
+
+@pytest.mark.parametrize("model", PRESETS)
+def test_each_model_ships_with_a_policy(model):
+    shipped = load_policy(model)
+    assert default_policy(shipped.policy.fingerprint, model) == shipped
+    assert ({"zh", "ar"} <= shipped.policy.unreadable) == model.startswith("clip")
+
+
+def test_a_model_without_a_policy_is_told_how_to_get_one():
+    with pytest.raises(PairsiftError, match="To make one"):
+        default_policy("0123", "my-model")

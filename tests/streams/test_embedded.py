@@ -1,0 +1,96 @@
+import functools
+import http.server
+import socket
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from schemas.errors import PairsiftError
+from streams.cluster import Cluster, Topic
+from streams.embedded import jars, maven
+from streams.embedded.broker import embedded_broker
+from streams.topics import ensure_topics
+from tests.support import PAIRSIFT, eventually, produce, records
+
+
+def listens(address):
+    host, port = address.split(":")
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == 0
+
+
+def test_it_needs_no_java_dies_with_its_parent_and_keeps_its_topics(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+    data = tmp_path / "with space ä"
+    with subprocess.Popen([*PAIRSIFT, "broker", "--port", "0", "--data", data], stdout=subprocess.PIPE) as parent:
+        try:
+            cluster = Cluster(parent.stdout.readline().decode().strip())
+            ensure_topics(cluster, 1)
+            produce(cluster, Topic.RAW, [(0, None, b"kept")])
+            with pytest.raises(PairsiftError, match="Another broker is using"), embedded_broker(data):
+                pass
+        finally:
+            parent.kill()
+    eventually(lambda: not listens(cluster.bootstrap_servers), 20)
+    with embedded_broker(data) as again:
+        assert [record.value() for record in records(Cluster(again.address), Topic.RAW)] == [b"kept"]
+    assert not listens(again.address)
+
+
+def test_a_taken_port_is_named(broker, tmp_path):
+    port = int(broker.split(":")[1])
+    with pytest.raises(PairsiftError, match=f"Cannot listen on port {port}"), embedded_broker(tmp_path, port):
+        pass
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """A Maven repository on loopback with the real jars, named in a settings.xml, and an empty cache."""
+    root, requests = tmp_path / "repository", []
+    for line, jar in zip(jars.PINS.read_text().splitlines(), jars.kafka_jars(), strict=True):
+        path = root / line.split()[1]
+        path.parent.mkdir(parents=True)
+        path.symlink_to(jar)
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            requests.append(self.headers["Authorization"])
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=root)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        (tmp_path / ".m2").mkdir()
+        (tmp_path / ".m2/settings.xml").write_text(
+            f"""<settings xmlns="http://maven.apache.org/SETTINGS/1.2.0"><mirrors>
+            <mirror><id>no</id><mirrorOf>*,!central</mirrorOf><url>http://127.0.0.1:{server.server_port}/no</url></mirror>
+            <mirror><id>ours</id><mirrorOf>*</mirrorOf><url>http://127.0.0.1:{server.server_port}/</url></mirror>
+            </mirrors><servers><server><id>ours</id><username>a</username><password>${{env.SECRET}}</password></server>
+            </servers></settings>"""
+        )
+        monkeypatch.setattr(Path, "home", lambda: tmp_path)
+        monkeypatch.delenv(maven.MIRROR_VARIABLE, raising=False)
+        monkeypatch.setenv("SECRET", "b")
+        monkeypatch.setenv("PAIRSIFT_CACHE_DIR", str(tmp_path / "cache"))
+        yield root, requests
+        server.shutdown()
+
+
+def test_jars_come_once_from_the_users_mirror_and_a_damaged_one_again(mirror):
+    _, requests = mirror
+    paths = jars.kafka_jars()
+    assert requests == ["Basic YTpi"] * len(paths)
+    paths[0].write_bytes(b"damaged")
+    jars.kafka_jars()
+    assert len(requests) == len(paths) + 1
+
+
+def test_a_jar_with_another_hash_is_refused(mirror, tmp_path):
+    root, _ = mirror
+    jar = next(root.rglob("kafka-clients-*.jar"))
+    jar.unlink()
+    jar.write_bytes(b"something else")
+    with pytest.raises(PairsiftError, match="pinned SHA-256"):
+        jars.kafka_jars()
+    assert not (tmp_path / "cache/jars" / jar.name).exists()

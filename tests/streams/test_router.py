@@ -1,0 +1,184 @@
+import random
+import shutil
+import signal
+import subprocess
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from schemas.codec import PAIR, ROUTED, VERDICT
+from schemas.decide import verdict_on
+from schemas.errors import PairsiftError
+from schemas.policy_file import load_policy, parse_policy
+from schemas.records import Fault, Reason
+from streams import router, state
+from streams.cluster import PLACES, Topic
+from streams.reading import Reader
+from streams.state import StateCache
+from streams.topics import ensure_topics
+from tests.support import (
+    B32,
+    BELOW_BAND,
+    PAIRSIFT,
+    compacted,
+    eventually,
+    on,
+    produce,
+    proposal,
+    propose,
+    records,
+    route,
+)
+
+CAT, DOG = proposal("a cat"), proposal("a dog", BELOW_BAND)
+
+
+def places(cluster):
+    return sorted((id_, route) for route, topic in PLACES.items() for id_ in compacted(cluster, topic, ROUTED))
+
+
+def test_a_pair_is_published_once_and_its_repeats_are_counted(layout, tmp_path):
+    propose(layout, [CAT, DOG, CAT])
+    route(layout, tmp_path)
+    propose(layout, [CAT])
+    route(layout, tmp_path)
+    assert [ROUTED.decode(record.value()).pair for record in records(layout.cluster, Topic.ACCEPTED)] == [CAT.pair]
+    assert len(records(layout.cluster, Topic.VERDICTS)) == 2
+    latest = {
+        v.text: (v.route, v.revision, v.duplicates, v.policy_version)
+        for v in compacted(layout.cluster, Topic.STATE).values()
+    }
+    assert latest == {"a cat": ("accept", 1, 2, 1), "a dog": ("recaption", 1, 0, 1)}
+
+
+def test_a_move_leaves_a_tombstone_and_a_stale_proposal_is_ignored(layout, tmp_path):
+    moved, stale = proposal("a cat", BELOW_BAND, revision=1), proposal("a cat", revision=1)
+    propose(layout, [CAT, moved, stale, proposal("never seen", revision=1)])
+    route(layout, tmp_path)
+    assert places(layout.cluster) == [(CAT.id, "recaption")]
+    assert [VERDICT.decode(record.value()).revision for record in records(layout.cluster, Topic.VERDICTS)] == [1, 2]
+
+
+def test_a_dead_pair_that_comes_again_sound_is_routed(layout, tmp_path):
+    propose(layout, [replace(CAT, measurements=None, fault=Fault(Reason.METADATA_TOO_LARGE, "too much")), CAT])
+    route(layout, tmp_path)
+    assert places(layout.cluster) == [(CAT.id, "accept")]
+
+
+def test_garbage_on_scored_goes_to_dead(layout, tmp_path):
+    produce(layout.cluster, Topic.SCORED, [(1, None, b"garbage")])
+    propose(layout, [CAT])
+    route(layout, tmp_path)
+    (dead,) = compacted(layout.cluster, Topic.DEAD, ROUTED).values()
+    assert (dead.verdict.reason, dead.pair.fault.data) == ("not_avro", b"garbage")
+    assert (CAT.id, "accept") in places(layout.cluster)
+
+
+@pytest.mark.parametrize("mishap", ["deleted", "stale", "ahead of an aborted transaction", "overwritten", "damaged"])
+def test_the_local_state_comes_back_right(cluster, tmp_path, mishap, monkeypatch):
+    monkeypatch.setattr(state, "CHUNK", 1)  # A restore then takes several slices.
+    monkeypatch.setattr(router, "RESTORE_SLICE_S", 0)
+    layout, folder, bird = ensure_topics(cluster, 1), tmp_path / "state", proposal("a bird")
+    propose(layout, [CAT])
+    route(layout, folder)
+    shutil.copytree(folder, tmp_path / "before")
+    propose(layout, [DOG])
+    route(layout, folder)
+
+    (path,) = folder.rglob("0.sqlite")
+    if mishap in ("deleted", "stale"):
+        shutil.rmtree(folder)
+        if mishap == "stale":
+            shutil.copytree(tmp_path / "before", folder)
+    elif mishap == "overwritten":
+        path.write_bytes(b"no database" * 1000)
+    elif mishap == "damaged":
+        path.write_bytes(path.read_bytes()[:4096].ljust(path.stat().st_size, b"\xff"))
+    else:
+        value, offsets = VERDICT.encode(verdict_on(bird, B32.policy, 1)), []
+        producer = cluster.producer("crashed")
+        producer.begin_transaction()
+        producer.produce(cluster.name(Topic.STATE), value, bird.id, on_delivery=lambda _, m: offsets.append(m.offset()))
+        producer.flush()
+        producer.abort_transaction()
+        with closing(StateCache(path, 0)) as cache:
+            cache.apply([(bird.id, value)], offsets[0])
+
+    propose(layout, [CAT, DOG, bird])
+    route(layout, folder)
+    assert {v.text: v.duplicates for v in compacted(cluster, Topic.STATE).values()} == {
+        "a cat": 1,
+        "a dog": 1,
+        "a bird": 0,
+    }
+    assert len(records(cluster, Topic.VERDICTS)) == 3
+
+
+def test_a_router_never_replaces_the_live_policy(layout, tmp_path):
+    route(layout, tmp_path)
+    route(layout, tmp_path, parse_policy(f"# Only a comment differs.\n{B32.toml}", "same.toml"))
+    with pytest.raises(PairsiftError, match="never replaces the live policy"):
+        route(layout, tmp_path, parse_policy(f"recaption_below = 0.1\n{B32.toml}", "other.toml"))
+    assert len(records(layout.cluster, Topic.POLICY)) == 1
+
+
+def test_a_policy_for_another_model_is_refused_and_leaves_no_trace(layout, tmp_path):
+    propose(layout, [CAT])
+    with pytest.raises(PairsiftError, match="do not compare"):
+        route(layout, tmp_path, load_policy("classic"))
+    route(layout, tmp_path, policy=None)
+    assert places(layout.cluster) == [(CAT.id, "accept")]
+
+
+def test_a_score_from_another_model_goes_back_to_be_scored_again(layout, tmp_path):
+    route(layout, tmp_path)
+    propose(layout, [proposal("a cat", fingerprint="other")])
+    route(layout, tmp_path)
+    assert [PAIR.decode(record.value()) for record in records(layout.cluster, Topic.RAW)] == [CAT.pair]
+    assert places(layout.cluster) == []
+
+
+def test_routers_that_are_killed_frozen_and_added_route_each_pair_once(layout, tmp_path):
+    rng, cluster, sent, running = random.Random(1), layout.cluster, Counter(), {}
+
+    def start(name):
+        command = ["worker", "route", "--worker-name", name, "--state-dir", tmp_path, *on(cluster)]
+        running[name] = subprocess.Popen([*PAIRSIFT, *command], stderr=subprocess.PIPE)
+
+    def feed():
+        """Returns as soon as the routers are at work on it."""
+        with Reader(cluster) as reader:
+            before = [reader.end(Topic.STATE, partition) for partition in range(3)]
+            batch = [proposal(f"pair {n}", 0.33 if n % 2 else BELOW_BAND) for n in rng.choices(range(6000), k=2500)]
+            sent.update(p.id for p in batch)
+            propose(layout, batch)
+            eventually(lambda: [reader.end(Topic.STATE, partition) for partition in range(3)] != before)
+
+    try:
+        start("a")
+        feed()
+        start("b")
+        for name in "aba":
+            feed()
+            running[name].kill()
+            running[name].communicate()
+            start(name)
+        feed()
+        running["a"].send_signal(signal.SIGSTOP)
+        feed()
+        eventually(lambda: sum(1 + v.duplicates for v in compacted(cluster, Topic.STATE).values()) >= sent.total())
+        running["a"].send_signal(signal.SIGCONT)
+        feed()
+        eventually(lambda: sum(1 + v.duplicates for v in compacted(cluster, Topic.STATE).values()) >= sent.total())
+        for process in running.values():
+            process.terminate()
+            _, errors = process.communicate(timeout=90)
+            assert process.returncode == 0, errors
+    finally:
+        for process in running.values():
+            process.kill()
+    assert {id_: 1 + v.duplicates for id_, v in compacted(cluster, Topic.STATE).items()} == sent
+    published = [record.key().decode() for topic in PLACES.values() for record in records(cluster, topic)]
+    assert sorted(published) == sorted(sent)

@@ -1,0 +1,53 @@
+import os
+
+import pytest
+
+from schemas import limits
+from schemas.codec import PAIR, ROUTED
+from schemas.errors import PairsiftError
+from schemas.policy_file import load_policy
+from schemas.records import Pair
+from streams.cluster import Topic
+from streams.router import RouteStage
+from streams.router_policy import PolicyWish
+from streams.scoring import ScoreStage
+from tests.support import compacted, drain, encoded, photo, produce, route
+
+CAT = Pair(encoded(photo()), "A close-up of a tabby cat with green eyes", "k", "u", "s", "en-GB", "pets", '{"n": 1}')
+
+
+def sift(layout, measurer, state_dir, values):
+    produce(layout.cluster, Topic.RAW, [(0, None, value) for value in values])
+    drain(layout, ScoreStage(layout, measurer), RouteStage(layout, PolicyWish(), state_dir))
+    return [list(compacted(layout.cluster, topic, ROUTED).values()) for topic in (Topic.ACCEPTED, Topic.DEAD)]
+
+
+def test_unreadable_records_go_to_dead_whole_and_spare_their_neighbours(layout, measurer, tmp_path):
+    bad_pairs = {
+        "no_image": Pair(text="no picture"),
+        "broken_image": Pair(CAT.image[:9000], "cut short"),
+        "not_an_image": Pair(b"<html>", "an error page"),
+        "text_too_long": Pair(CAT.image, "word " * 200_000),
+    }
+    bad_bytes = {
+        "not_avro": b"plain text",
+        "unknown_schema": b"\xc3\x01" + bytes(20),
+        "broken_record": PAIR.encode(CAT)[:99],
+    }
+    values = [*bad_bytes.values(), PAIR.encode(CAT), *map(PAIR.encode, bad_pairs.values())]
+    (accepted,), dead = sift(layout, measurer, tmp_path, values)
+    assert accepted.pair == CAT
+    assert {d.verdict.reason: d.pair.fault.data if d.pair.fault else d.pair for d in dead} == bad_pairs | bad_bytes
+
+
+def test_the_largest_image_gets_through_and_the_largest_garbage_reaches_dead(layout, measurer, tmp_path):
+    largest = Pair(CAT.image.ljust(limits.IMAGE_BYTES, b"\0"), CAT.text)
+    garbage = b"x" + os.urandom(limits.RAW_BYTES - 1000)
+    (accepted,), (dead,) = sift(layout, measurer, tmp_path, [PAIR.encode(largest), garbage])
+    assert accepted.pair == largest and dead.pair.fault.data == garbage
+
+
+def test_a_worker_with_another_model_than_the_live_policys_is_refused(layout, measurer, tmp_path):
+    route(layout, tmp_path, load_policy("siglip2-b16"))
+    with pytest.raises(PairsiftError, match="pass --model siglip2-b16"):
+        ScoreStage(layout, measurer)

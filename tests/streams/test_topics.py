@@ -1,0 +1,53 @@
+import pytest
+from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic
+
+from schemas.errors import PairsiftError
+from streams.cluster import Topic
+from streams.topics import KEYED, ensure_topics
+from tests.support import eventually, proposal, propose, route
+
+
+def grow(cluster, topics, count):
+    admin = cluster.admin()
+    for answer in admin.create_partitions([NewPartitions(cluster.name(topic), count) for topic in topics]).values():
+        answer.result()
+    eventually(lambda: len(cluster.describe().topics[cluster.name(topics[-1])].partitions) == count)
+
+
+def test_new_topics_let_nothing_expire(layout):
+    admin = layout.cluster.admin()
+    for topic in Topic:
+        (answer,) = admin.describe_configs([ConfigResource("topic", layout.cluster.name(topic))]).values()
+        settings = {name: entry.value for name, entry in answer.result().items()}
+        compacted = topic in ("accepted", "recaption", "dropped", "dead", "state")
+        assert (settings["cleanup.policy"], settings["retention.ms"]) == ("compact" if compacted else "delete", "-1")
+    assert ensure_topics(layout.cluster, 7) == layout
+
+
+@pytest.mark.parametrize(
+    ("topic", "config", "words"),
+    [
+        ("accepted", {"cleanup.policy": "compact,delete"}, "cleanup.policy=compact,delete, and needs compact"),
+        ("raw", {"cleanup.policy": "compact"}, "cleanup.policy=compact, and needs delete"),
+        ("scored", {"max.message.bytes": "1000000"}, "max.message.bytes=1000000"),
+        ("policy", {}, "retention.ms=604800000"),
+    ],
+)
+def test_a_topic_that_would_lose_records_is_refused(cluster, topic, config, words):
+    admin = cluster.admin()
+    admin.create_topics([NewTopic(cluster.name(topic), 1, config=config)])[cluster.name(topic)].result()
+    with pytest.raises(PairsiftError, match=f"{topic} has {words}"):
+        ensure_topics(cluster, 1)
+
+
+def test_a_changed_partition_count_is_refused_on_keyed_topics_only(layout, tmp_path):
+    propose(layout, [proposal("a cat")])
+    route(layout, tmp_path)
+    grow(layout.cluster, [Topic.RAW], 5)
+    assert ensure_topics(layout.cluster) == layout
+    grow(layout.cluster, KEYED[:1], 4)
+    with pytest.raises(PairsiftError, match="need one partition count"):
+        ensure_topics(layout.cluster)
+    grow(layout.cluster, KEYED[1:], 4)
+    with pytest.raises(PairsiftError, match="written with 3 partitions, and now has 4"):
+        ensure_topics(layout.cluster)

@@ -1,0 +1,117 @@
+"""Builders and readers that the tests share."""
+
+import io
+import json
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+from importlib.resources import files
+
+from confluent_kafka import murmur2
+from PIL import Image
+
+from schemas.codec import PROPOSAL, VERDICT
+from schemas.policy_file import load_policy
+from schemas.records import ImageFacts, Measurements, Pair, Proposal, pair_id
+from streams.cluster import Topic
+from streams.loop import LoopSettings
+from streams.reading import Reader
+from streams.router import RouteStage
+from streams.router_policy import PolicyWish
+from streams.workers import run_stages
+
+B32 = load_policy("clip-b32")
+IN_BAND, BELOW_BAND = 0.33, 0.1
+PHOTO = ImageFacts("0" * 64, "jpg", 640, 480, sharpness=500.0, blankness=0.1)
+PAIRSIFT = [sys.executable, "-P", "-m", "cli"]
+
+
+def jsonl(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row, default=str) + "\n" for row in rows))
+    return path
+
+
+def encoded(image, kind="PNG", **options):
+    out = io.BytesIO()
+    image.save(out, kind, **options)
+    return out.getvalue()
+
+
+def photo(name="chelsea.png"):
+    return Image.open(files("skimage") / "data" / name).convert("RGB")
+
+
+def measurements(score=IN_BAND, **changes):
+    return replace(Measurements(B32.policy.fingerprint, score, "en", None, None, None, PHOTO), **changes)
+
+
+def proposal(text, score=IN_BAND, revision=None, image=b"picture", **changes):
+    """With made-up measurements: the router never looks at an image."""
+    return Proposal(pair_id(image, text), Pair(image, text), measurements(score, **changes), revision=revision)
+
+
+def produce(cluster, topic, records):
+    """`records` are (partition, key, value)."""
+    producer, errors = cluster.plain_producer(), []
+    for partition, key, value in records:
+        producer.produce(
+            cluster.name(topic), value, key, partition=partition, on_delivery=lambda e, _: errors.append(e)
+        )
+    producer.flush()
+    assert not any(errors)
+
+
+def propose(layout, proposals):
+    records = [(murmur2(p.id.encode(), layout.partitions), p.id, PROPOSAL.encode(p)) for p in proposals]
+    produce(layout.cluster, Topic.SCORED, records)
+
+
+def drain(layout, *stages, **settings):
+    """Runs the stages until they have caught up."""
+    loop = LoopSettings(**settings)
+    watchdog = threading.Timer(150, loop.stop.set)
+    watchdog.start()
+    try:
+        run_stages(layout, stages, loop, until_idle=True)
+    finally:
+        watchdog.cancel()
+    assert not loop.stop.is_set(), "the workers never caught up"
+
+
+def route(layout, state_dir, policy=B32):
+    drain(layout, RouteStage(layout, PolicyWish(policy), state_dir))
+
+
+def records(cluster, topic):
+    with Reader(cluster) as reader:
+        return [record for partition in reader.partitions(topic) for record in reader.read(topic, partition)]
+
+
+def compacted(cluster, topic, codec=VERDICT):
+    latest = {record.key().decode(): record.value() for record in records(cluster, topic)}
+    return {key: codec.decode(value) for key, value in latest.items() if value is not None}
+
+
+def pairsift(*arguments, status=0, **options):
+    result = subprocess.run([*PAIRSIFT, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def on(cluster):
+    return ["--bootstrap-servers", cluster.bootstrap_servers, "--topic-prefix", cluster.prefix]
+
+
+def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
