@@ -31,6 +31,7 @@ class OutDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.work = path / WORK_DIR
+        self.kafka = self.work / "kafka"
         self._manifest = self.work / "owner.json"
 
     def check(self, owner: Owner) -> None:
@@ -55,6 +56,7 @@ class OutDir:
 
     @contextmanager
     def claim(self, owner: Owner) -> Iterator[None]:
+        """Keeps other processes out. The folder is the owner's for good only after `bind`."""
         self.check(owner)
         self.work.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.work / "lock", timeout=0)
@@ -64,10 +66,16 @@ class OutDir:
             raise PairsiftError(f"Another pairsift is writing to {self.path} now.") from error
         try:
             self.check(owner)
-            self.remember(self._manifest.name, json.dumps(asdict(owner)))
             yield
         finally:
             lock.release()
+
+    def bind(self, owner: Owner) -> None:
+        self.remember(self._manifest.name, json.dumps(asdict(owner)))
+
+    @property
+    def is_bound(self) -> bool:
+        return self._manifest.exists()
 
     def remember(self, name: str, value: str) -> str:
         """Stores the value unless one is stored already, and returns the one that is."""

@@ -29,6 +29,7 @@ from streams.workers import run_stages
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
+EMBEDDED = "embedded"
 WORKER_NAME = "run"
 
 
@@ -41,39 +42,32 @@ class RunSettings:
 
 def run(source: Source, out: OutDir, choice: ModelChoice, settings: RunSettings) -> Tally:
     policy = choice.policy()
-    cluster = "external" if settings.bootstrap_servers else "embedded"
-    owner = Owner("run", cluster, settings.topic_prefix, choice.fingerprint, _digest(policy.policy), source.count)
+    servers, prefix = settings.bootstrap_servers, settings.topic_prefix
+    cluster = str(Cluster(servers).describe().cluster_id) if servers else EMBEDDED
+    owner = Owner("run", cluster, prefix, choice.fingerprint, _digest(policy.policy), source.count)
     out.check(owner)
+    choice.measurer()
     with ExitStack() as stack:
-        if settings.bootstrap_servers:
-            Cluster(settings.bootstrap_servers).describe()  # Fails before the weights load.
-        choice.measurer()
         stack.enter_context(out.claim(owner))
-        if settings.bootstrap_servers:
-            layout, watch = _own_topics(settings.bootstrap_servers, settings.topic_prefix, out), lambda: None
+        if servers:
+            layout, watch = _own_topics(servers, prefix, out), lambda: None
         else:
             log.info("Starting Kafka")
-            broker = stack.enter_context(embedded_broker(out.work / "kafka"))
-            layout, watch = (
-                ensure_topics(Cluster(broker.address, settings.topic_prefix or DEFAULT_PREFIX), 1),
-                broker.check,
-            )
+            broker = stack.enter_context(embedded_broker(out.kafka))
+            layout, watch = ensure_topics(Cluster(broker.address, prefix or DEFAULT_PREFIX), 1), broker.check
+        out.bind(owner)
         _process(source, out, choice, layout, settings.batch_size, watch)
         return export(layout, out)
 
 
 def _own_topics(servers: str, prefix: str | None, out: OutDir) -> Layout:
     """On a shared cluster a run gets topics of its own, so that it mixes with no other run and no crawler."""
-    cluster_id = Cluster(servers).describe().cluster_id or ""
-    if out.remember("cluster", cluster_id) != cluster_id:
-        raise out.refusal("cluster")
     cluster = Cluster(servers, prefix or f"{DEFAULT_PREFIX}run-{out.remember('run', uuid.uuid4().hex[:8])}.")
     layout = ensure_topics(cluster, 1)
-    if not (out.work / "topics").exists():
+    if not out.is_bound:
         with Reader(cluster) as reader:
             if any(reader.end(topic, partition) for topic in Topic for partition in reader.partitions(topic)):
                 raise PairsiftError(f"The topics {cluster.prefix}* are in use. Give this run another --topic-prefix.")
-        out.remember("topics", cluster.prefix)
     log.info("This run's topics start with %s", cluster.prefix)
     return layout
 

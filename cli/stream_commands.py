@@ -141,6 +141,7 @@ def export(
     from cli.export import export as write
 
     layout = ensure_topics(Cluster(bootstrap_servers, topic_prefix), create=False)
-    folder = OutDir(out)
-    with folder.claim(Owner("export", layout.cluster_id, topic_prefix)):
+    folder, owner = OutDir(out), Owner("export", layout.cluster_id, topic_prefix)
+    with folder.claim(owner):
+        folder.bind(owner)
         print_tally(write(layout, folder), out)

@@ -27,7 +27,8 @@ def tune(model: torch.nn.Module, device: torch.device, preset: Preset | None) ->
 
 def _has_amx() -> bool:
     """Without these matrix units bfloat16 gains little, and on AVX2 it is six times slower."""
-    return bool(torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx())
+    allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can lower it.
+    return bool(allowed and torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx())
 
 
 def lower(model: torch.nn.Module, dtype: torch.dtype, branches: tuple[str, ...]) -> None:

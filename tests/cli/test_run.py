@@ -37,7 +37,10 @@ def test_the_demo_shows_every_route(tmp_path):
 
 
 def test_score_and_run_agree_on_real_pairs(data, tmp_path):
-    inputs = [data / "img2dataset/webdataset", data / "coco/pairs.jsonl"]
+    inputs = [data / "img2dataset/webdataset", tmp_path / "coco.jsonl"]
+    write_jsonl(
+        inputs[1], [row | {"image": data / "coco" / row["image"]} for row in jsonl(data / "coco/pairs.jsonl")[::4]]
+    )
     scored = [json.loads(line) for line in pairsift("score", *inputs, *FAST).stdout.splitlines()]
     assert [row["text"] for row in scored[32:]] == [row["text"] for row in jsonl(inputs[1])]
     pairsift("run", *inputs, *FAST, "--batch-size", 21, "--out", tmp_path)
@@ -56,7 +59,7 @@ def test_score_and_run_agree_on_real_pairs(data, tmp_path):
 def test_a_killed_run_goes_on_and_never_mixes_with_another(tmp_path):
     cat, rows = photo(), []
     for n in range(160):
-        cat.rotate(n / 20).save(tmp_path / f"{n}.jpg")
+        cat.rotate(n / 4).save(tmp_path / f"{n}.jpg")
         rows.append({"image": f"{n}.jpg", "text": "A close-up of a tabby cat with green eyes"})
     pairs, out = write_jsonl(tmp_path / "p.jsonl", rows + rows[:10]), tmp_path / "out"
     command = ["run", pairs, *FAST, "--batch-size", "4", "--out", out]

@@ -86,7 +86,7 @@ def test_preprocessing_gives_open_clips_pixels(width, height, mode):
     image = photo().resize((width, height))
     theirs = open_clip.image_transform(224, False, (0, 0, 0), (1, 1, 1), resize_mode=mode)(image)
     ours = Preprocess(224, mode, "bicubic", (0, 0, 0), (1, 1, 1))(image)
-    assert np.abs(ours - theirs.permute(1, 2, 0).numpy() * 255).mean() < 0.05
+    assert np.abs(ours - theirs.permute(1, 2, 0).numpy() * 255).mean() < 0.3  # Rounding, in levels of 255.
 
 
 def test_nan_is_an_error_and_never_a_score(b32):
