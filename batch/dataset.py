@@ -25,7 +25,7 @@ class DatasetWriter:
         self._shards = ShardWriter(folder / ACCEPTED)
         self._parquet = pq.ParquetWriter(folder / VERDICTS, SCHEMA, compression="zstd")
         self._rows: list[dict[str, Any]] = []
-        self._tally, self._gallery = Tally(), Gallery(policy)
+        self._tally, self._gallery = Tally(policy), Gallery(policy)
 
     def add_verdict(self, verdict: Verdict) -> None:
         self._tally.add(verdict)

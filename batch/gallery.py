@@ -61,11 +61,11 @@ class Gallery:
             id_: uri
             for route in Route
             for id_, data in fetch(route, {verdict.id for verdict in shown if verdict.route is route})
-            if (uri := _thumbnail(data))
+            if (uri := thumbnail(data))
         }
 
 
-def _thumbnail(data: bytes) -> str | None:
+def thumbnail(data: bytes) -> str | None:
     try:
         image, _ = decode(data)
     except Unreadable:  # The worker may have had a decoder that this machine lacks.

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from schemas.errors import PairsiftError
+from schemas.policy_file import PolicyFile, load_policy
 
 WORK_DIR = ".pairsift"
 ACCEPTED, VERDICTS, REPORT, SUMMARY = OUTPUTS = ("accepted", "verdicts.parquet", "report.html", "summary.json")
@@ -31,6 +32,7 @@ class OutDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.work = path / WORK_DIR
+        self.policy_path = self.work / "policy.toml"
         self.kafka = self.work / "kafka"
         self._manifest = self.work / "owner.json"
 
@@ -38,8 +40,7 @@ class OutDir:
         """Refuses a folder that holds somebody else's output. Writes nothing."""
         if self.path.exists() and not self.path.is_dir():
             raise PairsiftError(f"--out {self.path} is a file. Name a folder.")
-        if self._manifest.exists():
-            stored = Owner(**json.loads(self._manifest.read_bytes()))
+        if stored := self.owner():
             for field in fields(Owner):
                 if getattr(stored, field.name) != getattr(owner, field.name):
                     raise self.refusal(field.name.replace("_", " "))
@@ -73,9 +74,12 @@ class OutDir:
     def bind(self, owner: Owner) -> None:
         self.remember(self._manifest.name, json.dumps(asdict(owner)))
 
-    @property
-    def is_bound(self) -> bool:
-        return self._manifest.exists()
+    def owner(self) -> Owner | None:
+        return Owner(**json.loads(self._manifest.read_bytes())) if self._manifest.exists() else None
+
+    def policy(self) -> PolicyFile | None:
+        """The one that the outputs were written under."""
+        return load_policy(str(self.policy_path)) if self.policy_path.exists() else None
 
     def remember(self, name: str, value: str) -> str:
         """Stores the value unless one is stored already, and returns the one that is."""

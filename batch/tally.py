@@ -2,13 +2,16 @@
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from batch.verdict_rows import language
+from models.noise import Evidence, Noise, blind_spots, estimate
+from schemas.policy import Policy
 from schemas.records import Reason, Route, Verdict
 
 BIN_WIDTH = 0.005
+MAX_SOURCES, OTHER = 1000, "(other)"
 
 
 @dataclass(slots=True)
@@ -16,12 +19,14 @@ class Counts:
     duplicates: int = 0
     outcomes: Counter[tuple[Route, Reason]] = field(default_factory=Counter)
     bins: Counter[tuple[int, Route]] = field(default_factory=Counter)
+    evidence: defaultdict[str, Evidence] = field(default_factory=lambda: defaultdict(Evidence))  # By language.
 
-    def add(self, verdict: Verdict) -> None:
+    def add(self, verdict: Verdict, policy: Policy | None) -> None:
         self.duplicates += verdict.duplicates
         self.outcomes[verdict.route, verdict.reason] += 1
-        if verdict.measurements:
-            self.bins[math.floor(verdict.measurements.score / BIN_WIDTH), verdict.route] += 1
+        if (m := verdict.measurements) and policy:
+            self.bins[math.floor(m.score / BIN_WIDTH), verdict.route] += 1
+            self.evidence[m.lang].add(m, policy, verdict.route is Route.ACCEPT)
 
     @property
     def pairs(self) -> int:
@@ -36,7 +41,7 @@ class Counts:
     def retention(self) -> float | None:
         return self.routes[Route.ACCEPT] / self.pairs if self.pairs else None
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, noise: Noise) -> dict[str, Any]:
         reasons = Counter[str]()
         for (_, reason), count in self.outcomes.items():
             reasons[reason] += count
@@ -46,23 +51,45 @@ class Counts:
             "routes": self.routes,
             "reasons": dict(reasons.most_common()),
             "retention": self.retention,
-            "noise_rate": None,
+            "noise_rate": noise.feed and noise.feed.rate,
+            "noise": asdict(noise),
         }
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, policy: Policy | None) -> None:
+        self._policy = policy
         self.total = Counts()
         self._languages = defaultdict[str, Counts](Counts)
+        self._sources = defaultdict[str, Counts](Counts)
 
     def add(self, verdict: Verdict) -> None:
-        self.total.add(verdict)
-        self._languages[language(verdict)].add(verdict)
+        groups = [self.total, self._languages[language(verdict)]]
+        if source := verdict.source:
+            groups.append(
+                self._sources[source if source in self._sources or len(self._sources) < MAX_SOURCES else OTHER]
+            )
+        for counts in groups:
+            counts.add(verdict, self._policy)
 
     @property
     def languages(self) -> dict[str, Counts]:
-        """The commonest first."""
-        return dict(sorted(self._languages.items(), key=lambda item: (-item[1].pairs, item[0])))
+        return _commonest_first(self._languages)
+
+    @property
+    def sources(self) -> dict[str, Counts]:
+        return _commonest_first(self._sources)
+
+    def noise(self, counts: Counts) -> Noise:
+        """Of the total, a language or a source. Whether the model reads a language is judged on the whole feed."""
+        return estimate(counts.evidence, blind_spots(self.total.evidence, self._policy) if self._policy else {})
 
     def summary(self) -> dict[str, Any]:
-        return self.total.summary() | {"languages": {lang: counts.summary() for lang, counts in self.languages.items()}}
+        return self.total.summary(self.noise(self.total)) | {
+            title: {name: counts.summary(self.noise(counts)) for name, counts in groups.items()}
+            for title, groups in (("languages", self.languages), ("sources", self.sources))
+        }
+
+
+def _commonest_first(groups: dict[str, Counts]) -> dict[str, Counts]:
+    return dict(sorted(groups.items(), key=lambda item: (-item[1].pairs, item[0])))

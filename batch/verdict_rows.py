@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from schemas.records import Verdict
-from schemas.words import UNDETERMINED
+from schemas.records import Decoys, ImageFacts, Measurements, TextFlag, Verdict
+from schemas.words import UNDETERMINED, phrase
 
 SCHEMA = pa.schema(
     {
@@ -20,7 +20,8 @@ SCHEMA = pa.schema(
         "duplicates": pa.int64(),
         **dict.fromkeys(("source", "domain", "fingerprint", "text_flag", "image_sha256", "image_format"), pa.string()),
         **dict.fromkeys(("width", "height"), pa.int32()),
-        **dict.fromkeys(("sharpness", "blankness"), pa.float64()),
+        **dict.fromkeys(("sharpness", "blankness", "decoy_rank", "decoy_score", "decoy_echo"), pa.float64()),
+        "decoy_scores": pa.list_(pa.float32()),
     }
 )
 _EMPTY_ROW = dict.fromkeys(SCHEMA.names)
@@ -61,7 +62,29 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
             "sharpness": m.image.sharpness,
             "blankness": m.image.blankness,
         }
+    if m and m.decoys:
+        scores = [round(score, 5) for score in m.decoys.scores]
+        row |= {
+            "decoy_rank": m.decoys.rank,
+            "decoy_score": scores[0],
+            "decoy_echo": m.decoys.echo,
+            "decoy_scores": scores,
+        }
     return row
+
+
+def row_measurements(row: dict[str, Any]) -> Measurements | None:
+    """The other way. None for a dead record."""
+    if row["score"] is None:
+        return None
+    image = ImageFacts(
+        *(row[name] for name in ("image_sha256", "image_format", "width", "height", "sharpness", "blankness"))
+    )
+    decoys = Decoys(row["decoy_rank"], tuple(row["decoy_scores"]), row["decoy_echo"]) if row["decoy_scores"] else None
+    flag = row["text_flag"] and TextFlag(row["text_flag"])
+    return Measurements(
+        row["fingerprint"], row["score"], row["lang"], row["domain"], flag, phrase(row["text"]), image, decoys
+    )
 
 
 def verdict_line(verdict: Verdict) -> str:

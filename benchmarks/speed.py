@@ -97,9 +97,7 @@ def main() -> None:
                 )
                 per_pair[tool] = (long - short) / (arguments.pairs - SHORT)
                 start_up = short - SHORT * per_pair[tool]
-                print(
-                    f"{tool:15} {per_pair[tool] * 1000:6.1f} ms a pair, {start_up:3.0f} s to start, {long:4.0f} s in all"
-                )
+                print(f"{tool:15} {per_pair[tool] * 1000:6.1f} ms a pair, {start_up:3.0f} s to start")
             ratios.append(per_pair["clip-retrieval"] / per_pair["pairsift"])
     print(
         f"pairsift is {statistics.median(ratios):.2f} times as fast (rounds: {', '.join(f'{r:.2f}' for r in ratios)})"

@@ -1,5 +1,6 @@
 """What the terminal shows. Results go to stdout, and all else to stderr."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,12 @@ from rich.text import Text
 from schemas.records import Route
 
 if TYPE_CHECKING:
+    from batch.bands.calibrate import Calibration, Finding
+    from batch.bands.sweep import Point
     from batch.tally import Counts, Tally
 
 TABLE_LANGUAGES = 8
+LOOSE_BAND = 0.07  # Of decoys passing. calibrate goes no further than 5%.
 
 
 class _Rate(ProgressColumn):
@@ -36,22 +40,82 @@ def progress_bar(hidden: bool = False) -> Progress:
     )
 
 
-def print_tally(tally: "Tally", out: Path) -> None:
-    def cells(counts: "Counts") -> list[str]:
-        retention = "-" if counts.retention is None else f"{counts.retention:.1%}"
-        return [*(f"{n:,}" for n in (counts.pairs, *counts.routes.values())), retention]
+def percent(share: float | None) -> str:
+    return "unknown" if share is None else f"{share:.1%}"
 
-    table = Table("language", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in ("pairs", *Route, "retention"):
-        table.add_column(heading, justify="right")
-    for lang, counts in list(tally.languages.items())[:TABLE_LANGUAGES]:
-        table.add_row(lang, *cells(counts))
-    if (more := len(tally.languages) - TABLE_LANGUAGES) > 0:
-        table.add_row(f"{more} more")
-    table.add_row("all", *cells(tally.total), style="bold")
-    Console().print(table)
-    total = tally.total
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for number, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if number else "left")
+    for row in rows:
+        table.add_row(*(Text("".join(filter(str.isprintable, cell))) for cell in row))
+    Console(width=200).print(table)  # Narrower, rich would cut the figures.
+
+
+def print_tally(tally: "Tally", out: Path) -> None:
+    def cells(name: str, counts: "Counts") -> list[str]:
+        noise = tally.noise(counts)
+        rates = (estimate.rate if estimate else None for estimate in (noise.feed, noise.accepted))
+        shares = (counts.retention, *rates, noise.decoys_passing)
+        return [name, *(f"{n:,}" for n in (counts.pairs, *counts.routes.values())), *map(percent, shares)]
+
+    total, languages = tally.total, list(tally.languages.items())
+    rows = [cells(*entry) for entry in languages[:TABLE_LANGUAGES]]
+    if (more := len(languages) - TABLE_LANGUAGES) > 0:
+        rows.append([f"{more} more"])
+    headings = ["lang", "pairs", *Route, "retention", "feed\nnoise", "accepted\nnoise", "decoys\npassing"]
+    print_table(headings, [*rows, cells("all", total)])
+
     print(f"\nSubmitted: {total.pairs + total.duplicates:,}. Duplicates: {total.duplicates:,}.")
     if dead := [f"{n:,} {reason}" for (route, reason), n in total.outcomes.most_common() if route is Route.DEAD]:
         print(f"Dead: {', '.join(dead)}.")
+    if feed := (noise := tally.noise(total)).feed:
+        print(f"Noise in the feed: {feed.rate:.1%} (95% interval: {feed.low:.1%} to {feed.high:.1%}).")
+    else:
+        print(f"Noise in the feed: unknown ({noise.unknown_because}).")
+    if loose := [lang for lang, counts in languages if (tally.noise(counts).decoys_passing or 0) > LOOSE_BAND]:
+        print(
+            f"The band lets many mismatches in for {', '.join(loose)}. Try: pairsift calibrate {out} --out policy.toml"
+        )
     print(f"Shards: {out / 'accepted'}\nReport: {out / 'report.html'}")
+
+
+def print_calibration(calibration: "Calibration", pointer: str, out: Path) -> None:
+    def cells(name: str, finding: "Finding") -> list[str]:
+        if not finding.band:
+            return [name, f"{finding.pairs:,}", "too few", "default"]
+        shares = (finding.decoys_passing, finding.good_kept, *(finding.held_out or ()))
+        return [
+            name,
+            f"{finding.pairs:,}",
+            f"{finding.band.low:.3f}",
+            f"{finding.band.high:.3f}",
+            *map(percent, shares),
+        ]
+
+    findings = calibration.languages | {f"{lang} {domain:.30}": f for (lang, domain), f in calibration.domains.items()}
+    findings["default"] = calibration.default
+    headings = ["band", "pairs", "low", "high", "decoys\npassing", "good\nkept"]
+    if any(finding.held_out for finding in findings.values()):
+        headings += ["held-out\nprecision", "held-out\nrecall"]
+    print_table(headings, [cells(*entry) for entry in findings.items()])
+    print()
+    for name, finding in [*calibration.languages.items(), ("default", calibration.default)]:
+        if finding.warning:
+            print(f"{name}: {finding.warning}.")
+    if found := [lang for lang, finding in calibration.unreadable.items() if finding.pairs]:
+        print(f"Marked unreadable: {', '.join(found)}. {pointer}")
+    print(f"Policy: {out}")
+
+
+def print_sweep(points: Sequence["Point"]) -> None:
+    def cells(point: "Point") -> list[str]:
+        shares = (point.retention, point.accepted_noise, point.good_lost, point.decoys_passing, point.vocabulary)
+        lengths = ("-" if share is None else f"{share:.0%}" for share in point.by_length.values())
+        return [point.lang, f"{point.threshold:.3f}", *map(percent, shares), *lengths]
+
+    headings = ["lang", "low", "retention", "accepted\nnoise", "good\nlost", "decoys\npassing", "vocab-\nulary"]
+    print_table(
+        [*headings, *(f"{name}\nwords" for name in (points[0].by_length if points else ()))], map(cells, points)
+    )

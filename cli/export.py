@@ -13,6 +13,8 @@ def export(layout: Layout, out: OutDir) -> Tally:
     with Reader(layout.cluster) as reader, out.publishing() as staging:
         snapshot = Snapshot(layout, reader, scratch=staging)
         live = snapshot.policy().file
+        if live:
+            out.policy_path.write_text(live.toml, encoding="utf-8")
         writer = DatasetWriter(staging, live.policy if live else None)
         snapshot.walk(writer.add_verdict, writer.add_accepted)
         return writer.finish(snapshot.images)

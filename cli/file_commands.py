@@ -93,6 +93,7 @@ def score(
     choice = ModelChoice(model, policy, device)
     source = open_inputs(inputs, ReadOptions(image_column, text_column, encoding))
     rules = choice.policy().policy
+    choice.measurer().scout(source.count, source.pairs_at)
     proposals = choice.measurer().stream(source.pairs(), batch_size)
     with progress_bar(hidden=sys.stdout.isatty()) as bar:  # It would tear the lines of results.
         for proposal in bar.track(proposals, source.count, description="Scoring"):

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from confluent_kafka import KafkaException
 
-from cli import file_commands, stream_commands
+from cli import band_commands, file_commands, stream_commands
 from schemas.errors import PairsiftError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 app.add_typer(file_commands.app)
 app.add_typer(stream_commands.app)
+app.add_typer(band_commands.app)
 
 
 def _print_version(asked: bool) -> None:

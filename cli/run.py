@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from batch.inputs.rows import Source
+from batch.inputs.discover import Inputs
 from batch.out_dir import OutDir, Owner
 from batch.tally import Tally
 from cli.display import progress_bar
@@ -40,7 +40,7 @@ class RunSettings:
     batch_size: int | None = None
 
 
-def run(source: Source, out: OutDir, choice: ModelChoice, settings: RunSettings) -> Tally:
+def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings) -> Tally:
     policy = choice.policy()
     servers, prefix = settings.bootstrap_servers, settings.topic_prefix
     cluster = str(Cluster(servers).describe().cluster_id) if servers else EMBEDDED
@@ -64,7 +64,7 @@ def _own_topics(servers: str, prefix: str | None, out: OutDir) -> Layout:
     """On a shared cluster a run gets topics of its own, so that it mixes with no other run and no crawler."""
     cluster = Cluster(servers, prefix or f"{DEFAULT_PREFIX}run-{out.remember('run', uuid.uuid4().hex[:8])}.")
     layout = ensure_topics(cluster, 1)
-    if not out.is_bound:
+    if not out.owner():
         with Reader(cluster) as reader:
             if any(reader.end(topic, partition) for topic in Topic for partition in reader.partitions(topic)):
                 raise PairsiftError(f"The topics {cluster.prefix}* are in use. Give this run another --topic-prefix.")
@@ -73,7 +73,7 @@ def _own_topics(servers: str, prefix: str | None, out: OutDir) -> Layout:
 
 
 def _process(
-    source: Source, out: OutDir, choice: ModelChoice, layout: Layout, batch_size: int | None, watch: Callable[[], None]
+    source: Inputs, out: OutDir, choice: ModelChoice, layout: Layout, batch_size: int | None, watch: Callable[[], None]
 ) -> None:
     from streams.scoring import ScoreStage
 
@@ -89,6 +89,9 @@ def _process(
             done = sum(1 + verdict.duplicates for verdict in Snapshot(layout, reader, out.work).verdicts())
         log.info("Going on after %s of %s pairs", f"{done:,}", f"{source.count:,}")
 
+    if done < source.count:
+        log.info("Sampling decoys")
+        choice.measurer().scout(source.count, source.pairs_at, done)
     with stop_on_signal() as stop, progress_bar() as bar:
         task = bar.add_task("Sifting", total=source.count, completed=done)
         bar.advance(task, 0)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from models.decoys import Caption, Picture, Reservoir, words_of
 from models.images import decode
 from models.language import language_of
 from models.scorer import Embeddings, Scorer
@@ -21,6 +22,9 @@ from schemas.words import phrase
 
 MAX_DECODERS = 16  # Each may hold a decoded image of several hundred megabytes.
 REMEMBERED_IMAGES = 4096  # A picture often comes with several captions.
+SCOUTS = 128
+
+_NO_LANGUAGE = (TextFlag.FILE_NAME, TextFlag.URL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +38,19 @@ class Measurer:
         self.scorer = scorer
         self._decoders = ThreadPoolExecutor(min(torch.get_num_threads(), MAX_DECODERS), "decode")
         self._remembered: OrderedDict[str, Embeddings] = OrderedDict()
+        self._reservoir = Reservoir()
+
+    def scout(self, count: int, pairs_at: Callable[[list[int]], Iterable[Pair]], start: int = 0) -> None:
+        """For a feed that can be read ahead: takes decoys from all over it, so that its order does not matter."""
+        scouts = min(SCOUTS, count // 4)
+        positions = [(2 * n + 1) * count // (2 * scouts) for n in range(scouts)]
+        places, pictures = iter(positions), dict[int, Picture]()
+        for batch in _batches(pairs_at(positions), self.scorer.batch_size):
+            decoded = zip(batch, self._decoders.map(self._decode, batch), places, strict=False)
+            if sound := {place: (pair, image) for pair, image, place in decoded if isinstance(image, _Decoded)}:
+                flags = [junk_flag(pair.text) for pair, _ in sound.values()]
+                pictures.update(zip(sound, self._pictures(list(sound.values()), flags), strict=True))
+        self._reservoir.scout(pictures, count / max(scouts, 1), start)
 
     def start(self, pairs: Sequence[Pair]) -> Callable[[], list[Proposal]]:
         """Starts decoding in the background. Call the result to run the model, after starting the next batch."""
@@ -63,7 +80,7 @@ class Measurer:
 
     def _finish(self, pairs: Sequence[Pair], decoded: list[_Decoded | Fault]) -> list[Proposal]:
         sound = [(pair, image) for pair, image in zip(pairs, decoded, strict=True) if isinstance(image, _Decoded)]
-        measured = iter(self._measure(sound) if sound else [])
+        measured = iter(self._measure(sound, len(pairs)) if sound else [])
         return [
             Proposal(_id(pair), pair, fault=image)
             if isinstance(image, Fault)
@@ -71,26 +88,35 @@ class Measurer:
             for pair, image in zip(pairs, decoded, strict=True)
         ]
 
-    def _measure(self, sound: list[tuple[Pair, _Decoded]]) -> list[Measurements]:
-        images = self._embed_images([image for _, image in sound])
-        texts = self.scorer.embed_texts([pair.text for pair, _ in sound])
-        scores = (images * texts).sum(axis=1).tolist()
+    def _measure(self, sound: list[tuple[Pair, _Decoded]], arrived: int) -> list[Measurements]:
+        texts = [pair.text for pair, _ in sound]
+        flags = list(map(junk_flag, texts))
+        pictures = self._pictures(sound, flags)
+        captions = [
+            Caption(frozenset() if flag else words_of(text), vector)
+            for text, flag, vector in zip(texts, flags, self.scorer.embed_texts(texts), strict=True)
+        ]
+        decoys = self._reservoir.compare(pictures, captions, arrived)
         return [
-            self._measurements(pair, image.facts, score) for (pair, image), score in zip(sound, scores, strict=True)
+            Measurements(
+                fingerprint=self.scorer.fingerprint,
+                score=float(picture.vector @ captions[row].vector),
+                lang=picture.lang,
+                domain=picture.domain,
+                text_flag=flags[row],
+                phrase=phrase(texts[row]),
+                image=picture.facts,
+                decoys=decoys[row],
+            )
+            for row, picture in enumerate(pictures)
         ]
 
-    def _measurements(self, pair: Pair, image: ImageFacts, score: float) -> Measurements:
-        flag = junk_flag(pair.text)
-        prose = "" if flag in (TextFlag.FILE_NAME, TextFlag.URL) else pair.text  # Those are in no language.
-        return Measurements(
-            fingerprint=self.scorer.fingerprint,
-            score=score,
-            lang=language_of(prose, pair.lang),
-            domain=pair.domain,
-            text_flag=flag,
-            phrase=phrase(pair.text),
-            image=image,
-        )
+    def _pictures(self, sound: list[tuple[Pair, _Decoded]], flags: list[TextFlag | None]) -> list[Picture]:
+        vectors = self._embed_images([image for _, image in sound])
+        return [
+            Picture(image.facts, language_of("" if flag in _NO_LANGUAGE else pair.text, pair.lang), pair.domain, vector)
+            for (pair, image), flag, vector in zip(sound, flags, vectors, strict=True)
+        ]
 
     def _embed_images(self, images: list[_Decoded]) -> Embeddings:
         known = self._remembered

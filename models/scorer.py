@@ -1,4 +1,4 @@
-"""Batches of images and texts to unit embeddings, on the best device there is."""
+"""Batches of images and texts to embeddings, on the best device there is."""
 
 import logging
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from models.precision import tune
 from models.presets import PRESETS
 from models.weights import load_weights
+from models.windows import windows
 from schemas.errors import PairsiftError
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
 Embeddings = NDArray[np.float32]
 
-TOKENIZED_CHARS = 2_000  # More than any context holds. CLIP's tokenizer is quadratic in the length of a word.
 TOKEN_CACHE_WORDS = 100_000
 
 
@@ -53,9 +53,24 @@ class Scorer:
         batch = torch.from_numpy(np.stack(pixels)).to(self.device).permute(0, 3, 1, 2)
         return self._unit(self._model.encode_image((batch - self._mean) / self._std))
 
-    @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Embeddings:
-        tokens = self._tokenize(texts).to(self.device)
+        """A text beyond the context is the mean of its windows, by length. That mean is not scaled back to 1, so
+        its score is the mean of their scores, and the same bands hold."""
+        self._trim_token_cache()
+        pieces = [windows(" ".join(text.split()), self._fits) for text in texts]
+        vectors = self._embed_windows([piece for text in pieces for piece in text])
+        parts = np.split(vectors, np.cumsum([len(text) for text in pieces])[:-1])
+        means = [
+            np.average(part, 0, [len(piece) + 1 for piece in text]) for part, text in zip(parts, pieces, strict=True)
+        ]
+        return np.array(means, np.float32)
+
+    def _fits(self, text: str) -> bool:
+        return bool(len(self._tokenizer.encode(text, add_special_tokens=True)) <= self._tokenizer.context_length)
+
+    @torch.inference_mode()
+    def _embed_windows(self, texts: Sequence[str]) -> Embeddings:
+        tokens = self._tokenizer(list(texts)).to(self.device)
         if not self._cuts_padding:
             return self._unit(torch.cat([self._model.encode_text(part) for part in tokens.split(self.batch_size)]))
         lengths, order = (tokens.argmax(dim=1) + 1).sort(descending=True)
@@ -67,12 +82,10 @@ class Scorer:
             start += len(rows)
         return self._unit(torch.cat(parts)[order.argsort()])
 
-    def _tokenize(self, texts: Sequence[str]) -> torch.Tensor:
+    def _trim_token_cache(self) -> None:
         cache = getattr(self._tokenizer, "cache", {})
         if len(cache) > TOKEN_CACHE_WORDS:  # CLIP's tokenizer remembers every word for ever.
             self._tokenizer.cache = {word: word for word, pieces in cache.items() if word == pieces}  # Special tokens.
-        tokens: torch.Tensor = self._tokenizer([" ".join(text.split())[:TOKENIZED_CHARS] for text in texts])
-        return tokens
 
     def _encode_unpadded(self, tokens: torch.Tensor) -> torch.Tensor:
         """`CLIP.encode_text`, which itself takes only the full context."""

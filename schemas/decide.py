@@ -19,14 +19,12 @@ class Decision:
 def decide(m: Measurements, policy: Policy) -> Decision:
     if m.fingerprint != policy.fingerprint:
         raise ValueError(f"a policy for {policy.fingerprint} cannot judge a score from {m.fingerprint}")
-    if m.image.side <= TRACKING_PIXEL_SIDE or m.image.blankness > policy.image.max_blankness:
-        return Decision(Route.DROP, Reason.JUNK_IMAGE)
-    if m.image.side < policy.image.min_side:
-        return Decision(Route.DROP, Reason.SMALL_IMAGE)
+    if fault := image_fault(m.image, policy):
+        return Decision(Route.DROP, fault)
 
     rejected = Route.RECAPTION if worth_recaptioning(m.image, policy) else Route.DROP
-    if m.text_flag or m.phrase in policy.placeholders:
-        return Decision(rejected, Reason.JUNK_TEXT, m.text_flag or TextFlag.PLACEHOLDER)
+    if flag := junk_text(m, policy):
+        return Decision(rejected, Reason.JUNK_TEXT, flag)
     if m.lang in policy.unreadable:
         return Decision(rejected, Reason.UNREADABLE_LANGUAGE)
 
@@ -36,6 +34,16 @@ def decide(m: Measurements, policy: Policy) -> Decision:
     if policy.recaption_below is not None and m.score >= policy.recaption_below:
         rejected = Route.DROP
     return Decision(rejected, Reason.BELOW_BAND if m.score < band.low else Reason.ABOVE_BAND)
+
+
+def image_fault(image: ImageFacts, policy: Policy) -> Reason | None:
+    if image.side <= TRACKING_PIXEL_SIDE or image.blankness > policy.image.max_blankness:
+        return Reason.JUNK_IMAGE
+    return Reason.SMALL_IMAGE if image.side < policy.image.min_side else None
+
+
+def junk_text(m: Measurements, policy: Policy) -> TextFlag | None:
+    return m.text_flag or (TextFlag.PLACEHOLDER if m.phrase in policy.placeholders else None)
 
 
 def worth_recaptioning(image: ImageFacts, policy: Policy) -> bool:

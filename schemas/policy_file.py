@@ -5,6 +5,7 @@ import tomllib
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -51,14 +52,18 @@ def load_policy(name: str) -> PolicyFile:
         raise PairsiftError(f"The policy {name} is not UTF-8, which TOML requires. Save it as UTF-8.") from error
 
 
+@cache
+def shipped_for(fingerprint: str) -> PolicyFile | None:
+    defaults = (load_policy(name) for name in SHIPPED if name != CLASSIC)
+    return next((file for file in defaults if file.policy.fingerprint == fingerprint), None)
+
+
 def default_policy(fingerprint: str, model: str) -> PolicyFile:
-    for name in SHIPPED:
-        if name != CLASSIC and (shipped := load_policy(name)).policy.fingerprint == fingerprint:
-            return shipped
+    if shipped := shipped_for(fingerprint):
+        return shipped
     raise PairsiftError(
-        f"No policy is shipped for {model}, and another model's bands would not hold for it. To make one, copy "
-        f'{SHIPPED_DIR / "clip-b32.toml"}, set fingerprint = "{fingerprint}" and bands that suit its scores, '
-        "and pass the file as --policy."
+        f"No policy is shipped for {model}, and another model's bands would not hold for it. To make one, run "
+        "`pairsift calibrate INPUT --out policy.toml` with this --model, and then pass --policy policy.toml."
     )
 
 

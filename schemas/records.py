@@ -85,6 +85,15 @@ class ImageFacts:
 
 
 @dataclass(frozen=True, slots=True)
+class Decoys:
+    """How a text fares against other images of its feed."""
+
+    rank: float
+    scores: tuple[float, ...]
+    echo: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Measurements:
     fingerprint: str
     score: float
@@ -93,6 +102,7 @@ class Measurements:
     text_flag: TextFlag | None
     phrase: str | None
     image: ImageFacts
+    decoys: Decoys | None = None
 
 
 @dataclass(frozen=True, slots=True)

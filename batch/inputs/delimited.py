@@ -4,6 +4,7 @@ import csv
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from batch.inputs.jsonl import LINE_CHARS
@@ -48,13 +49,11 @@ class _Table:
         named = itertools.zip_longest(self.header, cells[: len(self.header)])
         return {name or f"column {n}": cell for n, (name, cell) in enumerate(named, start=1) if name or cell}
 
-    def pairs(self) -> Iterator[Pair]:
-        for line, cells in self.cells():
-            if len(_trim(cells)) > len(self.header):
-                problem = f"more cells than the header has (is a {self.separator!r} in the text not quoted?)"
-                yield bad_row(f"{self.path.name} line {line}", problem, self.separator.join(cells).encode())
-            else:
-                yield row_pair(self.row(cells), self.path.parent, self.options)
+    def pair(self, line: int, cells: list[str]) -> Pair:
+        if len(_trim(cells)) > len(self.header):
+            problem = f"more cells than the header has (is a {self.separator!r} in the text not quoted?)"
+            return bad_row(f"{self.path.name} line {line}", problem, self.separator.join(cells).encode())
+        return row_pair(self.row(cells), self.path.parent, self.options)
 
 
 def open_delimited(path: Path, options: ReadOptions) -> Source:
@@ -78,7 +77,7 @@ def open_delimited(path: Path, options: ReadOptions) -> Source:
         ) from error
     sample = [table.row(cells) for _, cells in itertools.islice(table.cells(), SAMPLED_ROWS)]
     check_rows(path, sample or [table.row([])], options)
-    return Source(count, table.pairs)
+    return Source(count, lambda: (partial(table.pair, *row) for row in table.cells()))
 
 
 def _find_table(path: Path, options: ReadOptions) -> _Table:

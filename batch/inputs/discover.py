@@ -3,7 +3,8 @@
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from batch.inputs.delimited import open_delimited
@@ -14,6 +15,7 @@ from batch.inputs.rows import ReadOptions, Source, find_columns
 from batch.inputs.tar import open_tar
 from batch.out_dir import WORK_DIR
 from schemas.errors import PairsiftError
+from schemas.records import Pair
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
@@ -30,15 +32,33 @@ TARS: dict[str, Opener] = dict.fromkeys((".tar", ".tar.gz", ".tgz"), open_tar)
 WHEN_NAMED: dict[str, Opener] = {".json": open_jsonl, ".txt": open_delimited}  # In a folder, these go with images.
 
 
-def open_inputs(paths: Sequence[Path], options: ReadOptions) -> Source:
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    sources: list[Source]
+
+    @property
+    def count(self) -> int:
+        return sum(source.count for source in self.sources)
+
+    def pairs(self) -> Iterator[Pair]:
+        return (row() for source in self.sources for row in source.rows())
+
+    def pairs_at(self, positions: Collection[int]) -> Iterator[Pair]:
+        """Opens only the files, and reads only the images, that it needs."""
+        start = 0
+        for source in self.sources:
+            if wanted := {position - start for position in positions if 0 <= position - start < source.count}:
+                rows = itertools.islice(source.rows(), max(wanted) + 1)
+                yield from (row() for index, row in enumerate(rows) if index in wanted)
+            start += source.count
+
+
+def open_inputs(paths: Sequence[Path], options: ReadOptions) -> Inputs:
     """Looks at every file first, so that one which holds no pairs is refused before any work is done."""
     sources = [source for path in paths for source in _open(path, options) if source.count]
     if not sources:
         raise PairsiftError(f"There are no pairs in {', '.join(map(str, paths))}.")
-    return Source(
-        sum(source.count for source in sources),
-        lambda: itertools.chain.from_iterable(source.pairs() for source in sources),
-    )
+    return Inputs(sources)
 
 
 def _open(path: Path, options: ReadOptions) -> Iterator[Source]:

@@ -1,6 +1,7 @@
 """The images of one directory, with the texts beside them."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from batch.inputs.jsonl import LINE_CHARS
@@ -14,13 +15,13 @@ Sample = tuple[str, str | None, str | None, str | None]  # The stem, and the nam
 def open_images(folder: Path, root: Path, options: ReadOptions, uncaptioned: bool) -> Source:
     """`uncaptioned` says whether an image with no text beside it is a pair, with empty text."""
 
-    def pairs() -> Iterator[Pair]:
-        for stem, image, text, sidecar in _samples(folder, uncaptioned):
-            key = (folder.relative_to(root) / stem).as_posix()
-            data = read_image(folder / image, printable(image)) if image else None
-            yield sample_pair(key, data, _read(folder, text), _read(folder, sidecar), options)
+    def pair(stem: str, image: str | None, text: str | None, sidecar: str | None) -> Pair:
+        key = (folder.relative_to(root) / stem).as_posix()
+        data = read_image(folder / image, printable(image)) if image else None
+        return sample_pair(key, data, _read(folder, text), _read(folder, sidecar), options)
 
-    return Source(sum(1 for _ in _samples(folder, uncaptioned)), pairs)
+    count = sum(1 for _ in _samples(folder, uncaptioned))
+    return Source(count, lambda: (partial(pair, *sample) for sample in _samples(folder, uncaptioned)))
 
 
 def _samples(folder: Path, uncaptioned: bool) -> Iterator[Sample]:

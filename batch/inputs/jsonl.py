@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -34,20 +35,21 @@ def open_jsonl(path: Path, options: ReadOptions) -> Source:
             f"{path} is not JSON Lines, with one object on each line. Most of its lines fail: {problem}."
         )
     check_rows(path, rows, options)
-    return Source(sum(1 for _ in lines()), lambda: _pairs(lines(), path.name, path.parent, options))
+    return Source(
+        sum(1 for _ in lines()), lambda: (partial(_pair, *line, path.name, path.parent, options) for line in lines())
+    )
 
 
 def stream_jsonl(file: TextIO, options: ReadOptions) -> Iterator[Pair]:
     """A pipe can be neither checked ahead nor counted. Paths are relative to the working directory."""
-    lines = _lines(file)
-    for number, line in itertools.islice(lines, 1):
-        if not isinstance(row := _parse(line), str):
+    for index, (number, line) in enumerate(_lines(file)):
+        if index == 0 and not isinstance(row := _parse(line), str):
             columns = find_columns(tuple(row), options)
             if columns.text:
                 check_rows(Path("stdin"), [row], options)
             else:
                 log.warning("The first line has no text. If it is under another name, pass --text-column.")
-        yield from _pairs(itertools.chain([(number, line)], lines), "stdin", Path(), options)
+        yield _pair(number, line, "stdin", Path(), options)
 
 
 def parse_object(text: str) -> dict[str, Any]:
@@ -65,12 +67,10 @@ def parse_object(text: str) -> dict[str, Any]:
     return value
 
 
-def _pairs(lines: Iterator[tuple[int, str]], name: str, base: Path, options: ReadOptions) -> Iterator[Pair]:
-    for number, line in lines:
-        if isinstance(row := _parse(line), str):
-            yield bad_row(f"{name} line {number}", row, line.encode(errors="surrogateescape"))
-        else:
-            yield row_pair(row, base, options)
+def _pair(number: int, line: str, name: str, base: Path, options: ReadOptions) -> Pair:
+    if isinstance(row := _parse(line), str):
+        return bad_row(f"{name} line {number}", row, line.encode(errors="surrogateescape"))
+    return row_pair(row, base, options)
 
 
 def _lines(file: TextIO) -> Iterator[tuple[int, str]]:

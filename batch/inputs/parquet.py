@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -25,7 +26,9 @@ def open_parquet(path: Path, options: ReadOptions) -> Source:
             raise PairsiftError(f"{path} is not a whole parquet file: {error}") from error
 
     check_rows(path, itertools.islice(rows(), 4 * BATCH_ROWS), options)
-    return Source(pq.read_metadata(path).num_rows, lambda: (row_pair(row, path.parent, options) for row in rows()))
+    return Source(
+        pq.read_metadata(path).num_rows, lambda: (partial(row_pair, row, path.parent, options) for row in rows())
+    )
 
 
 def column_names(path: Path) -> list[str]:

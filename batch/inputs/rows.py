@@ -31,6 +31,7 @@ DOWNLOAD_FIRST = (
 _URL = re.compile(r"\s*(?:[a-z][a-z0-9+]+:)?//", re.IGNORECASE)
 
 Row = Mapping[str, Any]
+LazyPair = Callable[[], Pair]  # Reads the image. Call it before taking the next one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ class Source:
     """One file or folder that has been checked and counted."""
 
     count: int
-    pairs: Callable[[], Iterator[Pair]]
+    rows: Callable[[], Iterator[LazyPair]]
 
 
 @dataclass(frozen=True, slots=True)

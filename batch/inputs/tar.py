@@ -8,11 +8,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from batch.inputs.jsonl import LINE_CHARS
-from batch.inputs.rows import ReadOptions, Source, bad_row, printable
+from batch.inputs.rows import LazyPair, ReadOptions, Source, bad_row, printable
 from batch.inputs.samples import Part, classify, sample_pair
 from schemas.errors import PairsiftError
 from schemas.limits import IMAGE_BYTES, MIB, image_too_large
@@ -24,34 +25,32 @@ SAMPLES = "FROM sample WHERE image_size IS NOT NULL OR text_size IS NOT NULL"
 def open_tar(path: Path, options: ReadOptions) -> Source:
     with _indexed(path) as (_, index, cut):
         (count,) = index.execute(f"SELECT count(*) {SAMPLES}").fetchone()
-    return Source(count + (cut is not None), lambda: _pairs(path, options))
+    return Source(count + (cut is not None), lambda: _rows(path, options))
 
 
-def _pairs(path: Path, options: ReadOptions) -> Iterator[Pair]:
+def _rows(path: Path, options: ReadOptions) -> Iterator[LazyPair]:
     with _indexed(path) as (file, index, cut):
 
-        def read(offset: int | None, size: int) -> bytes | None:
+        def read(offset: int | None, size: int, limit: int = LINE_CHARS) -> bytes | None:
             if offset is None:
                 return None
             file.seek(offset)
-            return file.read(size)
+            return file.read(min(size, limit))
 
-        for stem, image_at, image_size, text_at, text_size, json_at, json_size in index.execute(f"SELECT * {SAMPLES}"):
-            image: bytes | Fault | None
-            image = image_too_large(image_size) if (image_size or 0) > IMAGE_BYTES else read(image_at, image_size)
-            text, sidecar = (
-                read(text_at, min(text_size or 0, LINE_CHARS)),
-                read(json_at, min(json_size or 0, LINE_CHARS)),
-            )
-            pair = sample_pair(stem, image, text, sidecar, options)
-            if cut is not None and text is None and not pair.text:  # It would pass for an image that has no text.
-                pair = replace(
-                    pair, fault=Fault(Reason.TRUNCATED_FILE, f"{printable(path.name)} is cut short before this text")
-                )
-            yield pair
+        def pair(sample: sqlite3.Row) -> Pair:
+            stem, image_at, image_size, text_at, text_size, json_at, json_size = sample
+            too_large = (image_size or 0) > IMAGE_BYTES
+            image = image_too_large(image_size) if too_large else read(image_at, image_size, IMAGE_BYTES)
+            found = sample_pair(stem, image, read(text_at, text_size), read(json_at, json_size), options)
+            if cut is not None and text_at is None and not found.text:  # It would pass for an image that has no text.
+                return replace(found, fault=Fault(Reason.TRUNCATED_FILE, f"{printable(path.name)} lacks this text"))
+            return found
+
+        for sample in index.execute(f"SELECT * {SAMPLES}"):
+            yield partial(pair, sample)
         if cut is not None:
             problem = f"the tar is cut short or damaged at byte {cut:,}"
-            yield bad_row(path.name, problem, read(cut, IMAGE_BYTES) or b"", Reason.TRUNCATED_FILE)
+            yield partial(bad_row, path.name, problem, read(cut, LINE_CHARS) or b"", Reason.TRUNCATED_FILE)
 
 
 @contextmanager

@@ -73,5 +73,7 @@ def test_a_folder_has_one_owner_and_one_writer(tmp_path):
         OutDir(tmp_path).claim(owner),
     ):
         pass
+    out.check(replace(owner, policy="other"))  # Nothing has been written yet.
+    out.bind(owner)
     with pytest.raises(PairsiftError, match="its policy is not the same"):
         out.check(replace(owner, policy="other"))

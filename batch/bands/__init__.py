@@ -1,0 +1,1 @@
+"""Choosing bands from data: calibrate and sweep."""

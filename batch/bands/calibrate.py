@@ -1,0 +1,177 @@
+"""Bands from a feed's profile."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batch.bands.profile import STEPS, TAGS, THRESHOLDS, Curves, FeedProfile, Profile, at_least
+from models.noise import MIN_PAIRS, Legibility, known_readable
+from schemas.errors import PairsiftError
+from schemas.policy import Band
+from schemas.policy_file import shipped_for
+from schemas.words import UNDETERMINED
+
+STRICT, LOOSE = 0.01, 0.05  # Shares of decoys that pass.
+MIN_GOOD_KEPT = 0.9
+HIGH_COST = 0.01
+HIGH_DEVIATIONS = 4.5
+DEFAULT_PRECISION = 0.9
+MIN_LABELS = 10  # Of matches and of mismatches, in the half that is tuned on.
+
+
+@dataclass(frozen=True, slots=True)
+class Aim:
+    """At most one is set. With none, labels mean DEFAULT_PRECISION, and no labels the rule of STRICT and LOOSE."""
+
+    mismatch_rate: float | None = None
+    max_noise: float | None = None
+    keep: float | None = None
+    precision: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    pairs: int
+    notes: list[str]
+    band: Band | None = None  # None: the default band holds, or the language is unreadable.
+    decoys_passing: float | None = None
+    good_kept: float | None = None
+    held_out: tuple[float, float] | None = None  # Precision and recall.
+    warning: str | None = None
+
+
+@dataclass(slots=True)
+class Calibration:
+    default: Finding
+    languages: dict[str, Finding] = field(default_factory=dict)
+    domains: dict[tuple[str, str], Finding] = field(default_factory=dict)
+    unreadable: dict[str, Finding] = field(default_factory=dict)
+
+
+def calibrate(feed: FeedProfile, aim: Aim, unreadable: Collection[str] = ()) -> Calibration:
+    """`unreadable` are languages to mark so whatever the data says."""
+    languages, domains, pooled = {}, {}, Profile()
+    marked = {
+        lang: Finding(0, ["not in this feed; carried over"]) for lang in feed.rules.unreadable - feed.languages.keys()
+    }
+    marked |= {lang: Finding(0, ["named with --unreadable"]) for lang in unreadable}
+    readable = known_readable(feed.rules)
+    for lang, profile in feed.languages.items():
+        if lang in unreadable:
+            continue
+        pairs, enough = profile.evidence.pairs, profile.evidence.ranked >= MIN_PAIRS
+        legibility = Legibility.READABLE if lang in readable else profile.evidence.legibility()
+        if legibility is Legibility.UNREADABLE:
+            marked[lang] = Finding(
+                pairs, ["its own images fit little better than decoys, and all its texts pick the same"]
+            )
+        elif lang in feed.rules.unreadable and (not enough or legibility is Legibility.UNCLEAR):
+            marked[lang] = Finding(pairs, ["this feed cannot tell; carried over"])
+        else:
+            pooled.merge(profile)
+            if not enough and lang != UNDETERMINED:
+                languages[lang] = Finding(pairs, [])
+            elif lang != UNDETERMINED:
+                languages[lang] = _fit(profile, aim, legibility)
+    for (lang, domain), profile in feed.domains.items():
+        if profile.evidence.ranked >= MIN_PAIRS and lang in languages and languages[lang].band:
+            domains[lang, domain] = _fit(profile, aim)
+    if aim.precision and not _has_labels(pooled):
+        raise PairsiftError(f"--precision needs a match or grades column, with some {4 * MIN_LABELS} of each label.")
+    return Calibration(
+        _default(feed, pooled, aim, bool(marked.keys() & feed.languages.keys())), languages, domains, marked
+    )
+
+
+def _default(feed: FeedProfile, pooled: Profile, aim: Aim, found_unreadable: bool) -> Finding:
+    if pooled.evidence.ranked >= MIN_PAIRS:
+        return _fit(pooled, aim)
+    if shipped := shipped_for(feed.rules.fingerprint):
+        note = f"too few to calibrate (it takes {MIN_PAIRS} readable pairs with decoys), so this is the shipped default"
+        return Finding(pooled.evidence.pairs, [], shipped.policy.default, warning=note)
+    if found_unreadable:
+        raise PairsiftError("This model cannot read the feed's languages. siglip2-b16 reads many.")
+    raise PairsiftError(
+        f"It takes {MIN_PAIRS} pairs with sound text and different images; this has {pooled.evidence.ranked}."
+    )
+
+
+def _fit(profile: Profile, aim: Aim, legibility: Legibility = Legibility.READABLE) -> Finding:
+    curves, evidence = profile.curves(), profile.evidence
+    low, why = _low(profile, curves, aim, trusted=legibility is Legibility.READABLE and evidence.mismatched <= 0.85)
+    high, why_high = (2 * STEPS, "high: open") if aim.keep else _high(profile, low)
+    warning = None
+    if legibility is Legibility.UNCLEAR:
+        warning = "nearly all noise, or a language that the model cannot read: this data cannot tell which"
+    elif evidence.mismatched > 0.5:
+        warning = f"mostly noise: about {evidence.mismatched:.0%} of the pairs fit no better than decoys"
+    held_out = None
+    if _has_labels(profile) and profile.labels(True, True):
+        true, false = (at_least(profile.labelled[True, match]) for match in (True, False))
+        kept, wrong = (counts[low] - (counts[high] if high < 2 * STEPS else 0) for counts in (true, false))
+        held_out = (kept / max(kept + wrong, 1), kept / true[0])
+    good_kept = None if evidence.mismatched > 0.85 else curves.good_kept[low] - curves.good_kept[high]
+    band = Band(low=float(THRESHOLDS[low]), high=float(THRESHOLDS[high]))
+    return Finding(evidence.pairs, [why, why_high], band, curves.decoys_passing[low], good_kept, held_out, warning)
+
+
+def _low(profile: Profile, curves: Curves, aim: Aim, trusted: bool) -> tuple[int, str]:
+    if aim.mismatch_rate is not None:
+        return _first(curves.decoys_passing <= aim.mismatch_rate), f"low: {_percent(aim.mismatch_rate)} of decoys pass"
+    if aim.keep is not None:
+        reach = curves.retention >= min(aim.keep, curves.retention[0])
+        return int(np.flatnonzero(reach)[-1]), f"low: the top {_percent(aim.keep)} are kept"
+    loosest = _first(curves.decoys_passing <= 0.5)  # A clean sample is no reason to let every later mismatch in.
+    if aim.max_noise is not None:
+        low = max(loosest, _first(curves.accepted_noise <= aim.max_noise))
+        return low, f"low: at most {_percent(aim.max_noise)} of accepted pairs are noise"
+    if _has_labels(profile):
+        target = aim.precision or DEFAULT_PRECISION
+        precision, recall = profile.precision_and_recall(held_out=False)
+        supported = recall * profile.labels(False, True) >= MIN_LABELS / 2
+        if (reached := (precision >= target) & supported).any():
+            return max(
+                loosest, _first(reached)
+            ), f"low: a precision of {_percent(target)} on half of the labelled pairs"
+        return int((precision * supported).argmax()), f"low: the best precision, as {_percent(target)} is out of reach"
+
+    strict, loose = (_first(curves.decoys_passing <= share) for share in (STRICT, LOOSE))
+    if not trusted or curves.good_kept[strict] >= MIN_GOOD_KEPT:
+        return strict, f"low: {_percent(STRICT)} of decoys pass"
+    low = max(loose, _first(curves.good_kept < MIN_GOOD_KEPT) - 1)
+    lost = 1 - curves.good_kept[strict]
+    return low, f"low: loosened, since at {_percent(STRICT)} of decoys it would lose {lost:.0%} of good pairs"
+
+
+def _high(profile: Profile, low: int) -> tuple[int, str]:
+    """The cheapest cut is worth making only if what lies over it is mostly bare tags."""
+    kept, tags = at_least(profile.scores), at_least(profile.by_length[TAGS])
+    over_low = np.arange(len(THRESHOLDS)) > low
+    affordable = over_low & (kept - tags <= HIGH_COST * (kept - tags)[low])
+    worthwhile = affordable & (tags >= 5) & (tags > kept / 2) & (kept <= 0.2 * kept[low])
+    if worthwhile.any() and tags[low] < kept[low] / 2:
+        high = _first(worthwhile)
+        return high, f"high: cuts off {kept[high]:.0f} pairs, {tags[high]:.0f} of them bare tags"
+    if kept[low] < MIN_PAIRS / 2:
+        return 2 * STEPS, "high: open, as too few pairs pass to show where good captions end"
+    # The spread of good pairs, from their upper half, which noise does not reach.
+    good = max(kept[0] * (1 - profile.evidence.mismatched), MIN_PAIRS / 2)
+    median, upper = (_first(kept <= good * share) for share in (0.5, 0.16))
+    high = max(
+        median + round(HIGH_DEVIATIONS * (upper - median)), _first(affordable), _first(kept <= 0.001 * kept[low])
+    )
+    return min(high, 2 * STEPS), "high: clear of good captions, as bare tags do not score over them here"
+
+
+def _has_labels(profile: Profile) -> bool:
+    return all(profile.labels(False, match) >= MIN_LABELS for match in (True, False))
+
+
+def _first(condition: NDArray[np.bool_]) -> int:
+    return int(condition.argmax()) if condition.any() else len(condition) - 1
+
+
+def _percent(share: float) -> str:
+    return f"{share * 100:g}%"

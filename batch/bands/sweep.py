@@ -1,0 +1,157 @@
+"""What each threshold would keep, and what it would cost."""
+
+import csv
+import math
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, TextIO
+
+from batch.bands.observations import Observation
+from batch.bands.profile import (
+    LENGTHS,
+    STEPS,
+    THRESHOLDS,
+    Curve,
+    FeedProfile,
+    Profile,
+    at_least,
+    is_candidate,
+    step,
+    words,
+)
+from batch.gallery import thumbnail
+from models.noise import MIN_PAIRS, blind_spots
+from schemas.policy import Policy
+
+DEFAULT_STEP = 0.01
+MAX_WORDS = 50_000  # For each language.
+SAMPLE_STEPS, SAMPLES_A_BIN = 5, 3
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    lang: str
+    threshold: float
+    pairs: int
+    retention: float
+    accepted_noise: float | None
+    good_lost: float | None
+    decoys_passing: float | None
+    vocabulary: float | None
+    by_length: dict[str, float | None]
+
+    def flat(self) -> dict[str, Any]:
+        row = asdict(self)
+        lengths = row.pop("by_length")
+        return row | {f"retention_{name}_words": share for name, share in lengths.items()}
+
+
+class Vocabulary:
+    """The best score of each word. Past MAX_WORDS, of a sample of the words that their hashes choose."""
+
+    def __init__(self) -> None:
+        self.best: dict[int, int] = {}
+        self._below = 1 << 32
+
+    def add(self, text: str, index: int) -> None:
+        for word in words(text):
+            if (code := zlib.crc32(word.encode())) < self._below and self.best.get(code, -1) < index:
+                self.best[code] = index
+        while len(self.best) > MAX_WORDS:
+            self._below //= 2
+            self.best = {code: best for code, best in self.best.items() if code < self._below}
+
+
+class Sweep:
+    def __init__(self, rules: Policy, with_samples: bool) -> None:
+        self.feed = FeedProfile(rules)
+        self.thumbnails: dict[str, str] = {}
+        self._with_samples = with_samples
+        self._vocabularies = defaultdict[str, Vocabulary](Vocabulary)
+        self._samples = defaultdict[tuple[str, int], list[Observation]](list)
+
+    def add(self, seen: Observation) -> None:
+        self.feed.add(seen)
+        if not is_candidate(seen, self.feed.rules):
+            return
+        lang, index = seen.measurements.lang, step(seen.measurements.score)
+        self._vocabularies[lang].add(seen.text, index)
+        if self._with_samples and len(samples := self._samples[lang, index // SAMPLE_STEPS]) < SAMPLES_A_BIN:
+            samples.append(replace(seen, image=None))
+            if seen.image and (uri := thumbnail(seen.image)):
+                self.thumbnails[seen.id] = uri
+
+    def points(self, thresholds: Sequence[float] | None) -> list[Point]:
+        languages = self.feed.languages
+        blind = blind_spots({lang: profile.evidence for lang, profile in languages.items()}, self.feed.rules)
+        return [
+            point
+            for lang, profile in languages.items()
+            for point in self._points(lang, profile, thresholds or _range(profile), lang in blind)
+        ]
+
+    def samples(self, point: Point) -> list[Observation]:
+        """Pairs that only just pass."""
+        first = step(point.threshold) // SAMPLE_STEPS
+        near = [seen for offset in (0, 1) for seen in self._samples.get((point.lang, first + offset), [])]
+        return sorted((s for s in near if s.measurements.score >= point.threshold), key=lambda s: s.measurements.score)
+
+    def _points(self, lang: str, profile: Profile, thresholds: Sequence[float], blind: bool) -> list[Point]:
+        curves, enough = profile.curves(), profile.evidence.ranked >= MIN_PAIRS
+        known = enough and not blind
+        vocabulary = at_least(Counter(self._vocabularies[lang].best.values()))
+        lengths = {name: at_least(profile.by_length[name]) for name in LENGTHS}
+
+        def share(counts: Curve, index: int) -> float | None:
+            return round(float(counts[index] / counts[0]), 4) if counts[0] else None
+
+        return [
+            Point(
+                lang=lang,
+                threshold=float(THRESHOLDS[index]),
+                pairs=profile.evidence.pairs,
+                retention=round(float(curves.retention[index]), 4),
+                accepted_noise=round(float(curves.accepted_noise[index]), 4)
+                if known and curves.retention[index]
+                else None,
+                good_lost=round(1 - float(curves.good_kept[index]), 4)
+                if known and profile.evidence.mismatched <= 0.85
+                else None,
+                decoys_passing=round(float(curves.decoys_passing[index]), 4) if enough else None,
+                vocabulary=share(vocabulary, index),
+                by_length={name: share(counts, index) for name, counts in lengths.items()},
+            )
+            for index in map(step, thresholds)
+        ]
+
+
+def parse_thresholds(text: str) -> list[float]:
+    """`0.08,0.1` or `0.05:0.15:0.01`. Raises ValueError."""
+    numbers = [float(part) * STEPS for part in text.split(":" if ":" in text else ",")]
+    if not all(abs(number) <= STEPS and abs(number - round(number)) < 1e-6 for number in numbers):
+        raise ValueError(text)
+    steps: Sequence[int] = [round(number) for number in numbers]
+    if ":" in text:
+        first, last, stride = steps
+        if first > last or stride <= 0:
+            raise ValueError(text)
+        steps = range(first, last + 1, stride)
+    return [n / STEPS for n in sorted(set(steps))]
+
+
+def write_csv(points: Sequence[Point], out: TextIO) -> None:
+    rows = [point.flat() for point in points]
+    writer = csv.DictWriter(out, list(rows[0]) if rows else [], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+
+
+def _range(profile: Profile) -> list[float]:
+    """From where a quarter of the decoys pass, to where a tenth of the pairs are left."""
+    if not profile.scores:
+        return []
+    kept, decoys = at_least(profile.scores), at_least(profile.decoys or profile.scores)
+    ends = sorted(THRESHOLDS[(counts <= share * counts[0]).argmax()] for counts, share in ((decoys, 0.25), (kept, 0.1)))
+    return [n * DEFAULT_STEP for n in range(math.floor(ends[0] / DEFAULT_STEP), math.ceil(ends[1] / DEFAULT_STEP) + 1)]

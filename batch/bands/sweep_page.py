@@ -1,0 +1,58 @@
+"""A sweep as one self-contained HTML page."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from batch.bands.profile import LENGTHS
+from batch.bands.sweep import Point, Sweep
+from batch.gallery import thumbnail
+from batch.report import TEMPLATES
+
+SHOWN_LANGUAGES = 12
+SHOWN_SAMPLES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    name: str
+    points: list[tuple[float, float]]
+
+
+def render_sweep(
+    sweep: Sweep, points: Sequence[Point], fetch: Callable[[Collection[str]], Iterable[tuple[str, bytes]]]
+) -> str:
+    by_language: dict[str, list[Point]] = {}
+    for point in points:
+        by_language.setdefault(point.lang, []).append(point)
+    sections = [
+        {
+            "points": own,
+            "plots": {"What is kept": _outcome_lines(own), "Retention by caption length, in words": _length_lines(own)},
+            "samples": [(point, found) for point in own if (found := sweep.samples(point)[:SHOWN_SAMPLES])],
+        }
+        for own in list(by_language.values())[:SHOWN_LANGUAGES]
+    ]
+    shown = {seen.id for own in list(by_language.values())[:SHOWN_LANGUAGES] for p in own for seen in sweep.samples(p)}
+    wanted = shown - sweep.thumbnails.keys()
+    fetched = {id_: uri for id_, data in (fetch(wanted) if wanted else ()) if (uri := thumbnail(data))}
+    return TEMPLATES.get_template("sweep.html").render(
+        sections=sections, thumbnails=sweep.thumbnails | fetched, rules=sweep.feed.rules, lengths=LENGTHS
+    )
+
+
+def _outcome_lines(points: list[Point]) -> list[Line]:
+    names = {
+        "retention": "retention",
+        "good_lost": "good lost",
+        "accepted_noise": "noise accepted",
+        "vocabulary": "vocabulary",
+    }
+    return [_line(title, points, [getattr(point, name) for point in points]) for name, title in names.items()]
+
+
+def _length_lines(points: list[Point]) -> list[Line]:
+    return [_line(name, points, [point.by_length[name] for point in points]) for name in LENGTHS]
+
+
+def _line(name: str, points: list[Point], values: list[float | None]) -> Line:
+    return Line(name, [(p.threshold, value) for p, value in zip(points, values, strict=True) if value is not None])

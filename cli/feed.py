@@ -1,0 +1,99 @@
+"""The measured pairs that calibrate and sweep work on: from files, from output folders, or from a cluster."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from batch.bands.observations import Observation, from_folder, from_proposals, from_verdicts, shard_images
+from batch.inputs.discover import open_inputs
+from batch.inputs.rows import ReadOptions
+from batch.out_dir import VERDICTS, OutDir
+from cli.display import progress_bar
+from cli.wiring import ModelChoice
+from models.presets import DEFAULT_MODEL
+from schemas.errors import PairsiftError
+from schemas.policy import Band, Policy
+from schemas.policy_file import shipped_for
+from schemas.records import Route
+from streams.cluster import DEFAULT_PREFIX, Cluster
+from streams.embedded.broker import embedded_broker
+from streams.reading import Reader
+from streams.snapshot import Snapshot
+from streams.topics import ensure_topics
+
+Images = Iterator[tuple[str, bytes]]
+
+
+@dataclass(frozen=True, slots=True)
+class Feed:
+    observations: Iterable[Observation]
+    rules: Policy  # The named policy, else the one that the pairs were sifted under, else the model's own.
+    images: Callable[[Collection[str]], Images]
+
+
+def open_feed(
+    paths: Sequence[Path],
+    cluster: Cluster,
+    model: str | None,
+    policy: str | None,
+    device: str | None,
+    options: ReadOptions,
+) -> Feed:
+    choice = ModelChoice(model or DEFAULT_MODEL, policy, device)
+    finished = [path for path in paths if (path / VERDICTS).is_file()]
+    images: Callable[[Collection[str]], Images]
+    used = None
+    if not paths:
+        layout = ensure_topics(cluster, create=False)
+        reader = Reader(cluster)
+        snapshot = Snapshot(layout, reader)
+        used = snapshot.policy().file
+        observations, images = from_verdicts(snapshot.verdicts()), partial(_topic_images, snapshot)
+    elif len(finished) == len(paths):
+        observations = itertools.chain.from_iterable(map(from_folder, finished))
+        used, images = OutDir(finished[0]).policy(), partial(_folder_images, finished)
+    elif finished:
+        raise PairsiftError(f"{finished[0]} is an output folder, which cannot be mixed with pairs yet to be scored.")
+    else:
+        observations, images, model = _scored(paths, options, choice), lambda ids: iter(()), choice.name
+
+    if (first := next(observations, None)) is None:
+        raise PairsiftError("There are no scored pairs to work on.")
+    fingerprint = first.measurements.fingerprint
+    if model and choice.fingerprint != fingerprint:
+        raise PairsiftError(f"These pairs were scored by another model than {model}. Leave out --model.")
+    if choice.named_policy:
+        choice.named_policy.require(fingerprint, model or "the model that scored these pairs")
+    base = choice.named_policy or used or shipped_for(fingerprint)
+    rules = base.policy if base else Policy(fingerprint=fingerprint, model=model, default=Band(low=-1.0, high=1.0))
+    return Feed(itertools.chain([first], observations), rules, images)
+
+
+def _scored(paths: Sequence[Path], options: ReadOptions, choice: ModelChoice) -> Iterator[Observation]:
+    source = open_inputs(paths, options)
+    if choice.named_policy:
+        choice.policy()  # Refuses one for another model before the weights load.
+    choice.measurer().scout(source.count, source.pairs_at)
+    with progress_bar() as bar:
+        yield from from_proposals(
+            bar.track(choice.measurer().stream(source.pairs()), source.count, description="Scoring")
+        )
+
+
+def _topic_images(snapshot: Snapshot, ids: Collection[str]) -> Images:
+    for route in (Route.ACCEPT, Route.RECAPTION, Route.DROP):
+        yield from snapshot.images(route, ids)
+
+
+def _folder_images(folders: Sequence[Path], ids: Collection[str]) -> Images:
+    """The shards have only accepted images. A run's own topics have them all."""
+    for out in map(OutDir, folders):
+        if out.kafka.exists() and (owner := out.owner()):
+            with embedded_broker(out.kafka) as broker:
+                cluster = Cluster(broker.address, owner.topic_prefix or DEFAULT_PREFIX)
+                with Reader(cluster) as reader:
+                    yield from _topic_images(Snapshot(ensure_topics(cluster, create=False), reader), ids)
+        else:
+            yield from shard_images(out.path, ids)

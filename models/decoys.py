@@ -1,0 +1,171 @@
+"""A bounded sample of the feed's images, which shows what each text would score if it were a mismatch."""
+
+import hashlib
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import regex
+import torch
+from numpy.typing import NDArray
+
+from schemas.policy import ImageRules
+from schemas.records import Decoys, ImageFacts
+
+CAPACITY = 2048
+HORIZON = 1_000_000  # Pairs. An image this much older is e times less likely to be kept, so the sample follows drift.
+MIN_DECOYS = 8
+MIN_OF_GROUP = 32
+SAME_PICTURE = 0.95  # Cosine. Copies that were resized or compressed again lie above it, and different photos below.
+KEPT_SCORES = 16
+ECHO_TEXTS, ECHO_LANGUAGES = 16, 256
+SHARED_WORDS = 1 / 3  # Texts with more in common, such as those from one template, are alike to any reader.
+
+Vector = NDArray[np.float32]
+
+_WORD = regex.compile(r"\p{Han}|[\p{L}\p{M}]+")
+_PICTURE = ImageRules()
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    facts: ImageFacts
+    lang: str
+    domain: str | None
+    vector: Vector
+
+    @property
+    def groups(self) -> tuple[int, int]:
+        return hash((self.lang, self.domain)), hash(self.lang)
+
+    @property
+    def is_usable(self) -> bool:
+        return self.facts.side >= _PICTURE.min_side and self.facts.blankness <= _PICTURE.max_blankness
+
+
+@dataclass(frozen=True, slots=True)
+class Caption:
+    words: frozenset[str]  # Empty for junk text.
+    vector: Vector
+
+
+def words_of(text: str) -> frozenset[str]:
+    return frozenset(_WORD.findall(text[:300].casefold()))
+
+
+class Reservoir:
+    """Which images stay depends on their hashes, not on the order or number of times that they arrive."""
+
+    def __init__(self) -> None:
+        self._vectors: Vector | None = None
+        self._tickets = np.full(CAPACITY, np.inf)  # The lowest stay.
+        self._groups = np.zeros((2, CAPACITY), np.int64)
+        self._keys: list[str] = []
+        self._held: set[str] = set()
+        self._captions: dict[str, deque[Caption]] = {}
+        self._scouts, self._stride = np.zeros(0), 0.0
+        self._start = self._arrived = self._offered = 0
+        self._random = np.random.default_rng(0)
+
+    def scout(self, pictures: dict[int, Picture], stride: float, start: int) -> None:
+        """Before a file's first batch: pictures by position, each standing for `stride` pairs until those arrive.
+
+        Without them, the start of a sorted file would be compared only with pictures like its own.
+        """
+        usable = {position: picture for position, picture in pictures.items() if picture.is_usable}
+        for slot, picture in enumerate(usable.values()):
+            self._put(slot, f"scout {slot}", -np.inf, picture)
+        self._scouts, self._stride, self._start = np.array(list(usable)), stride, start
+
+    def compare(self, pictures: Sequence[Picture], captions: Sequence[Caption], arrived: int) -> list[Decoys | None]:
+        """For the pairs of a batch, of which `arrived` came, dead ones included. They are each other's decoys too."""
+        self._arrived += arrived
+        for picture in pictures:
+            self._offer(picture)
+        if self._vectors is None:
+            return [None] * len(pictures)
+        others = [self._other(picture.lang, caption) for picture, caption in zip(pictures, captions, strict=True)]
+        texts = [*captions, *(other or own for other, own in zip(others, captions, strict=True))]
+        rows = np.stack([picture.vector for picture in pictures] + [text.vector for text in texts])
+        # Through torch: numpy's own threads would fight the model's for the cores.
+        product = torch.from_numpy(rows) @ torch.from_numpy(self._vectors[: len(self._keys)]).T
+        likeness, scores, other_scores = np.split(product.numpy(), 3)
+        weights = self._weights()
+        return [
+            self._decoys(
+                float(picture.vector @ captions[row].vector),
+                scores[row],
+                other_scores[row] if others[row] else None,
+                self._narrowed(weights * (likeness[row] < SAME_PICTURE), picture),
+            )
+            for row, picture in enumerate(pictures)
+        ]
+
+    def _offer(self, picture: Picture) -> None:
+        key = f"{picture.facts.sha256} {picture.lang}"
+        self._offered += picture.is_usable
+        if picture.is_usable and key not in self._held:
+            uniform = (int.from_bytes(hashlib.sha256(key.encode()).digest()[:6]) + 1) / 2**48
+            ticket, slot = math.log(uniform) - self._offered / HORIZON, int(self._tickets.argmax())
+            if ticket < self._tickets[slot]:
+                self._put(slot, key, ticket, picture)
+
+    def _put(self, slot: int, key: str, ticket: float, picture: Picture) -> None:
+        if self._vectors is None:
+            self._vectors = np.zeros((CAPACITY, len(picture.vector)), np.float32)
+        self._held.difference_update(self._keys[slot : slot + 1])
+        self._held.add(key)
+        self._keys[slot : slot + 1] = [key]
+        self._tickets[slot], self._groups[:, slot], self._vectors[slot] = ticket, picture.groups, picture.vector
+
+    def _weights(self) -> NDArray[np.float64]:
+        """How many of the feed's pairs each held image stands for."""
+        unseen = (self._scouts < self._start) | (self._scouts >= self._start + self._arrived)
+        arrivals = len(self._keys) - len(self._scouts)
+        return np.concatenate([unseen * self._stride, np.full(arrivals, self._offered / max(arrivals, 1))])
+
+    def _narrowed(self, weights: NDArray[np.float64], picture: Picture) -> NDArray[np.float64]:
+        """A language or a domain has pictures of its own, which fit any of its texts a little better."""
+        for groups, group in zip(self._groups[:, : len(weights)], picture.groups, strict=True):
+            own: NDArray[np.float64] = weights * (groups == group)
+            if _effective_count(own) >= MIN_OF_GROUP:
+                return own
+        return weights
+
+    def _decoys(
+        self, score: float, scores: Vector, other: Vector | None, weights: NDArray[np.float64]
+    ) -> Decoys | None:
+        if (count := _effective_count(weights)) < MIN_DECOYS:
+            return None
+        running, used = weights.cumsum(), weights > 0
+        better = float(weights[scores > score].sum() / running[-1])
+        drawn = running.searchsorted(self._random.random(KEPT_SCORES) * running[-1], side="right")
+        return Decoys(
+            # The random part makes a mismatch's rank uniform however few the decoys are.
+            rank=(better * count + self._random.random()) / (count + 1),
+            scores=tuple(scores[drawn].tolist()),
+            echo=None if other is None else _correlation(scores[used], other[used]),
+        )
+
+    def _other(self, lang: str, caption: Caption) -> Caption | None:
+        """An earlier text in this language that says something else."""
+        if not caption.words or (lang not in self._captions and len(self._captions) == ECHO_LANGUAGES):
+            return None
+        earlier = self._captions.setdefault(lang, deque(maxlen=ECHO_TEXTS))
+        ours = caption.words
+        found = next((old for old in earlier if len(ours & old.words) <= SHARED_WORDS * len(ours | old.words)), None)
+        earlier.append(caption)
+        return found
+
+
+def _effective_count(weights: NDArray[np.float64]) -> float:
+    total = float(weights.sum())
+    return total and total**2 / float(np.square(weights).sum())
+
+
+def _correlation(one: Vector, other: Vector) -> float | None:
+    one, other = one - one.mean(), other - other.mean()
+    scale = math.sqrt(float(one @ one) * float(other @ other))
+    return float(one @ other) / scale if scale else None

@@ -1,0 +1,163 @@
+"""The share of mismatched pairs, from decoy ranks and no labels. docs/calibration.md explains the method."""
+
+import bisect
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from enum import Enum, auto
+from typing import Self
+
+from schemas.decide import image_fault, junk_text
+from schemas.policy import Policy
+from schemas.policy_file import shipped_for
+from schemas.records import Measurements, Reason
+from schemas.words import UNDETERMINED
+
+MIN_PAIRS = 100
+MIN_COVERED = 0.9  # Of a mixed feed, in languages that the model reads.
+Z = 1.96
+MODEL_ERROR = 0.005  # Added to each side of an interval, for what more pairs would not average out.
+UNREADABLE_ECHO, MIN_ECHOES = 0.75, 20
+
+# A mismatch's rank is uniform, and over a uniform rank these weights average 1. Over good pairs they average 0:
+# nearly all rank under 0.1, and those just over it, counted against, make up for the few that rank higher still.
+RANK_STEPS = (0.1, 0.2, 0.3, 0.5)
+RANK_WEIGHTS = (0.0, -0.8, 0.6, 1.2, 1.56)
+
+
+class Legibility(Enum):
+    READABLE = auto()
+    UNREADABLE = auto()
+    UNCLEAR = auto()  # Nearly all noise, or unreadable: the data cannot tell.
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    rate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Noise:
+    feed: Estimate | None = None
+    accepted: Estimate | None = None
+    decoys_passing: float | None = None  # The share of mismatches that the bands let in.
+    unknown_because: str | None = None
+
+
+@dataclass(slots=True)
+class Evidence:
+    """Sums over pairs, which add up across languages, sources and windows of time."""
+
+    pairs: int = 0
+    junk: int = 0  # Noise for certain: junk text, or an image that is no picture.
+    ranked: int = 0  # Of the others.
+    weight: float = 0
+    weight_squared: float = 0
+    passing: float = 0  # For each ranked pair, the share of its decoy scores that would be accepted.
+    accepted: int = 0
+    echoes: int = 0
+    echo: float = 0
+
+    def add(self, m: Measurements, policy: Policy, accepted: bool = False) -> None:
+        self.pairs += 1
+        self.accepted += accepted
+        fault = image_fault(m.image, policy)
+        if fault is Reason.JUNK_IMAGE or junk_text(m, policy):
+            self.junk += 1
+        elif m.decoys:
+            weight = RANK_WEIGHTS[bisect.bisect(RANK_STEPS, m.decoys.rank)]
+            self.ranked += 1
+            self.weight += weight
+            self.weight_squared += weight**2
+            if not fault and m.lang not in policy.unreadable:
+                band = policy.band_for(m.lang, m.domain)
+                self.passing += sum(band.low <= score <= band.high for score in m.decoys.scores) / len(m.decoys.scores)
+            if m.decoys.echo is not None:
+                self.echoes += 1
+                self.echo += m.decoys.echo
+
+    @classmethod
+    def total(cls, parts: Iterable[Self]) -> Self:
+        parts = list(parts)
+        return cls(*(sum(getattr(part, field.name) for part in parts) for field in fields(cls)))
+
+    @property
+    def mismatched(self) -> float:
+        """The share among pairs that are not junk."""
+        return _clip(self.weight / self.ranked) if self.ranked else 0
+
+    @property
+    def mismatched_error(self) -> float:
+        if not self.ranked:
+            return 0
+        spread = self.weight_squared - self.weight**2 / self.ranked
+        return math.sqrt(max(spread, 0) + RANK_WEIGHTS[-1] ** 2) / self.ranked  # One pair more, so never 0.
+
+    def legibility(self) -> Legibility:
+        """Ranks alone cannot tell noise from a language that the model cannot read. But to such a model all texts
+        mean the same, and pick the same images, which mismatched texts do not."""
+        if self.ranked < MIN_PAIRS or self.mismatched < 0.5:
+            return Legibility.READABLE
+        if self.echoes < MIN_ECHOES:
+            return Legibility.UNCLEAR
+        if self.echo / self.echoes > UNREADABLE_ECHO:
+            return Legibility.UNREADABLE
+        return Legibility.UNCLEAR if self.mismatched > 0.85 else Legibility.READABLE
+
+
+def known_readable(policy: Policy) -> set[str]:
+    """The languages that the model's shipped policy has a band for."""
+    shipped = shipped_for(policy.fingerprint)
+    return {UNDETERMINED, *(shipped.policy.languages if shipped else ())}
+
+
+def blind_spots(languages: Mapping[str, Evidence], policy: Policy) -> dict[str, str]:
+    """The languages whose ranks say nothing about noise, and why."""
+    shipped = shipped_for(policy.fingerprint)
+    marked, readable = policy.unreadable | (shipped.policy.unreadable if shipped else set()), known_readable(policy)
+    reasons = {}
+    for lang, evidence in languages.items():
+        legibility = Legibility.READABLE if lang in readable else evidence.legibility()
+        if lang in marked or legibility is Legibility.UNREADABLE:
+            reasons[lang] = f"the model cannot read {lang}"
+        elif legibility is Legibility.UNCLEAR:
+            reasons[lang] = f"{lang} is nearly all noise, or the model cannot read it"
+    return reasons
+
+
+def estimate(languages: Mapping[str, Evidence], blind: Mapping[str, str]) -> Noise:
+    """The noise in some part of a feed, given by language."""
+    whole = Evidence.total(languages.values())
+    parts = [evidence for lang, evidence in languages.items() if lang not in blind]
+    seen = Evidence.total(parts)
+    passing = whole.passing / whole.ranked if whole.ranked >= MIN_PAIRS else None
+    if seen.pairs < MIN_COVERED * whole.pairs:
+        worst = max(blind.keys() & languages.keys(), key=lambda lang: languages[lang].pairs)
+        return Noise(decoys_passing=passing, unknown_because=blind[worst])
+    if seen.junk + seen.ranked < MIN_PAIRS:
+        return Noise(unknown_because=f"fewer than {MIN_PAIRS} pairs with decoys")
+    candidates = seen.pairs - seen.junk
+    if seen.ranked < candidates / 2:
+        return Noise(unknown_because="too few different images to serve as decoys")
+
+    rate = (seen.junk + seen.mismatched * candidates) / seen.pairs
+    junk_error = math.sqrt(seen.junk * candidates / seen.pairs) * (1 - seen.mismatched)
+    feed = _interval(rate, math.hypot(seen.mismatched_error * candidates, junk_error) / seen.pairs)
+    if not seen.accepted:
+        return Noise(feed, None, passing)
+    # Accepted pairs' ranks are no longer uniform. Their noise is the feed's mismatches times the share that passes.
+    let_in = [(part, part.passing * (part.pairs - part.junk) / part.ranked) for part in parts if part.ranked]
+    expected = sum(part.mismatched * room for part, room in let_in)
+    variance = expected + sum((part.mismatched_error * room) ** 2 for part, room in let_in)
+    return Noise(feed, _interval(expected / seen.accepted, math.sqrt(variance + 1) / seen.accepted), passing)
+
+
+def _interval(rate: float, error: float) -> Estimate:
+    margin = Z * error + MODEL_ERROR
+    return Estimate(_clip(rate), _clip(rate - margin), _clip(rate + margin))
+
+
+def _clip(share: float) -> float:
+    return min(max(share, 0.0), 1.0)
