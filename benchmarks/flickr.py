@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 DATA = Path("../shared/data")
+LANGUAGES = ("en", "de", "fr", "cs", "ar", "zh")
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:

@@ -42,15 +42,14 @@ class Measurer:
 
     def scout(self, count: int, pairs_at: Callable[[list[int]], Iterable[Pair]], start: int = 0) -> None:
         """For a feed that can be read ahead: takes decoys from all over it, so that its order does not matter."""
-        scouts = min(SCOUTS, count // 4)
-        positions = [(2 * n + 1) * count // (2 * scouts) for n in range(scouts)]
+        positions = scout_positions(count)
         places, pictures = iter(positions), dict[int, Picture]()
         for batch in _batches(pairs_at(positions), self.scorer.batch_size):
             decoded = zip(batch, self._decoders.map(self._decode, batch), places, strict=False)
             if sound := {place: (pair, image) for pair, image, place in decoded if isinstance(image, _Decoded)}:
                 flags = [junk_flag(pair.text) for pair, _ in sound.values()]
                 pictures.update(zip(sound, self._pictures(list(sound.values()), flags), strict=True))
-        self._reservoir.scout(pictures, count / max(scouts, 1), start)
+        self._reservoir.scout(pictures, count / max(len(positions), 1), start)
 
     def start(self, pairs: Sequence[Pair]) -> Callable[[], list[Proposal]]:
         """Starts decoding in the background. Call the result to run the model, after starting the next batch."""
@@ -128,6 +127,12 @@ class Measurer:
         while len(known) > REMEMBERED_IMAGES:
             known.popitem(last=False)
         return embeddings
+
+
+def scout_positions(count: int) -> list[int]:
+    """One in the middle of each equal stretch of the feed."""
+    scouts = min(SCOUTS, count // 4)
+    return [(2 * n + 1) * count // (2 * scouts) for n in range(scouts)]
 
 
 def _id(pair: Pair) -> str:

@@ -1,8 +1,8 @@
 """What each threshold would keep, and what it would cost."""
 
 import csv
+import hashlib
 import math
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -53,11 +53,12 @@ class Vocabulary:
 
     def __init__(self) -> None:
         self.best: dict[int, int] = {}
-        self._below = 1 << 32
+        self._below = 1 << 56
 
     def add(self, text: str, index: int) -> None:
         for word in words(text):
-            if (code := zlib.crc32(word.encode())) < self._below and self.best.get(code, -1) < index:
+            code = int.from_bytes(hashlib.blake2s(word.encode(), digest_size=7).digest())
+            if code < self._below and self.best.get(code, -1) < index:
                 self.best[code] = index
         while len(self.best) > MAX_WORDS:
             self._below //= 2

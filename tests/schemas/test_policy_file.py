@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 from models.presets import PRESETS
 from schemas.errors import PairsiftError
+from schemas.policy import ImageRules, RecaptionRules
 from schemas.policy_file import default_policy, load_policy, parse_policy
 
 GOOD = """# A policy
@@ -61,5 +64,12 @@ def test_each_model_ships_with_a_policy(model):
 
 
 def test_a_model_without_a_policy_is_told_how_to_get_one():
-    with pytest.raises(PairsiftError, match="To make one"):
+    with pytest.raises(PairsiftError, match="pairsift calibrate"):
         default_policy("0123", "my-model")
+
+
+def test_the_policy_in_the_docs_is_valid_and_shows_the_true_defaults():
+    page = (Path(__file__).parents[2] / "docs/policies.md").read_text(encoding="utf-8")
+    policy = parse_policy(page.split("```toml\n")[1].split("```")[0], "docs").policy
+    shipped = load_policy("siglip2-b16").policy
+    assert (policy.fingerprint, policy.image, policy.recaption) == (shipped.fingerprint, ImageRules(), RecaptionRules())

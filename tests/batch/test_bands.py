@@ -1,0 +1,166 @@
+import io
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from batch.bands import sweep as sweep_module
+from batch.bands.calibrate import Aim, calibrate
+from batch.bands.observations import Observation, label_of
+from batch.bands.policy_text import policy_text
+from batch.bands.profile import FeedProfile
+from batch.bands.sweep import Sweep, Vocabulary, parse_thresholds, write_csv
+from batch.bands.sweep_page import render_sweep
+from schemas.decide import decide
+from schemas.errors import PairsiftError
+from schemas.policy_file import parse_policy
+from schemas.records import Pair
+from tests.synthetic import POLICY, corpus, feed
+
+SENTENCE = "a caption of five words"
+
+
+def observed(pairs, labelled=False, text=SENTENCE):
+    return [Observation(str(n), text, m, not bad if labelled else None) for n, (m, bad) in enumerate(pairs)]
+
+
+def calibrated(observations, rules=POLICY, **aim):
+    profile = FeedProfile(rules)
+    for seen in observations:
+        profile.add(seen)
+    result = calibrate(profile, Aim(**aim))
+    text = policy_text(result, rules, "pairsift calibrate 'odd\nname'")
+    return parse_policy(text, "made").policy, text, result
+
+
+def outcome(policy, pairs):
+    """Good pairs kept, mismatches accepted, noise among the accepted, and retention."""
+    accepted = np.array([decide(m, policy).route == "accept" for m, _ in pairs])
+    bad = np.array([bad for _, bad in pairs])
+    return accepted[~bad].mean(), accepted[bad].mean(), bad[accepted].mean(), accepted.mean()
+
+
+@pytest.mark.parametrize(("blur", "let_in", "kept"), [(1, 0.01, 1.0), (3.7, 0.03, 0.9), (5, 0.05, 0.79)])
+def test_low_lets_1_percent_of_mismatches_pass_and_loosens_up_to_5_to_keep_nine_tenths(blur, let_in, kept):
+    source = corpus(3000, blur=blur)
+    policy, text, _ = calibrated(observed(feed(source, 0.4)))
+    good, mismatches, _, _ = outcome(policy, feed(source, 0.6, seed=1))
+    assert mismatches == pytest.approx(let_in, abs=0.005 + let_in / 3)
+    assert good == pytest.approx(kept, abs=0.05)
+    assert ("loosened" in text) == (blur > 1)
+
+
+@pytest.mark.parametrize(
+    ("aim", "figure", "slack"),
+    [({"mismatch_rate": 0.1}, 1, 0.025), ({"max_noise": 0.05}, 2, 0.02), ({"keep": 0.3}, 3, 0.01)],
+)
+def test_the_other_aims_are_met(aim, figure, slack):
+    pairs = feed(corpus(3000, blur=3), 0.4, junk=0.1)
+    policy, _, _ = calibrated(observed(pairs), **aim)
+    judged = [pair for pair in pairs if figure == 3 or not pair[0].text_flag]
+    assert outcome(policy, judged)[figure] == pytest.approx(*aim.values(), abs=slack)
+
+
+def test_labels_set_a_precision_which_is_reported_on_held_out_pairs():
+    pairs = feed(corpus(3000, blur=4), 0.5)
+    policy, text, result = calibrated(observed(pairs, labelled=True))
+    held_out = [pair for pair in pairs if int(pair[0].image.sha256, 16) % 2]
+    recall, _, noise, _ = outcome(policy, held_out)
+    assert result.languages["en"].held_out == pytest.approx((1 - noise, recall))
+    assert 1 - noise == pytest.approx(0.9, abs=0.04) and "held-out" in text
+    with pytest.raises(PairsiftError, match="needs a match or grades column"):
+        calibrated(observed(pairs), precision=0.9)
+
+
+@pytest.mark.parametrize(
+    ("columns", "label"),
+    [
+        ({"match": True}, True),
+        ({"Match": " NO "}, False),
+        ({"match": "1"}, True),
+        ({"match": ""}, None),
+        ({"grades": [4, 3, 1]}, True),
+        ({"grades": "1; 2; 3"}, False),
+        ({}, None),
+    ],
+)
+def test_labels_as_users_write_them(columns, label):
+    assert label_of(Pair(metadata=json.dumps(columns))) is label
+
+
+@pytest.mark.parametrize("columns", [{"match": "maybe"}, {"grades": [7]}])
+def test_a_label_that_means_nothing_is_an_error(columns):
+    with pytest.raises(PairsiftError, match=r"The pair 'a\.jpg' has"):
+        label_of(Pair(key="a.jpg", metadata=json.dumps(columns)))
+
+
+def test_rare_unreadable_and_noisy_languages_are_told_apart():
+    feeds = [
+        feed(corpus(500), 0.75),
+        feed(corpus(40, "fr")),
+        feed(corpus(400, "am", readable=False)),
+        feed(corpus(500, "sw"), 1.0),
+    ]
+    policy, text, _ = calibrated([seen for pairs in feeds for seen in observed(pairs)])
+    assert (policy.unreadable, set(policy.languages)) == ({"am"}, {"en", "sw"})
+    assert "fall back to the default band: fr (40)" in text and "--model siglip2-b16" in text
+    english, swahili = (text.split(f"[languages.{lang}]")[0].split("\n\n")[-1] for lang in ("en", "sw"))
+    assert "mostly noise" in english and "cannot tell which" in swahili
+
+
+def test_a_domain_gets_a_band_and_the_users_rules_stay():
+    name = 'x"]\nlow = -1 # \\ 猫'
+    rules = parse_policy(
+        'fingerprint = "synthetic"\nplaceholders = ["Acme"]\nimage.min_side = 64\ndefault = {low=0, high=1}', "r"
+    )
+    pairs = [(replace(m, domain=name if n % 2 else f"rare {n}"), bad) for n, (m, bad) in enumerate(feed(corpus(600)))]
+    policy, _, _ = calibrated(observed(pairs), rules.policy)
+    assert list(policy.languages["en"].domains) == [name]
+    assert (policy.placeholders, policy.image.min_side) == ({"acme"}, 64)
+
+
+def test_high_cuts_off_bare_tags_only_where_they_outscore_captions():
+    captions = feed(corpus(2000, blur=2))
+    tags = [(replace(m, score=m.score + 0.3), bad) for m, bad in captions[:100]]
+    policy, _, _ = calibrated(observed(captions) + observed(tags, text="dog"))
+    high = policy.languages["en"].high
+    assert np.mean([m.score > high for m, _ in captions]) <= 0.01 < 0.8 < np.mean([m.score > high for m, _ in tags])
+    assert calibrated(observed(captions))[0].languages["en"].high > max(m.score for m, _ in captions)
+
+
+def test_a_sweep_agrees_with_the_truth():
+    pairs = feed(corpus(3000, blur=3), 0.4)
+    sweep = Sweep(POLICY, with_samples=True)
+    for n, (m, _) in enumerate(pairs):
+        sweep.add(Observation(str(n), f"word{n}" if n % 2 else f"word{n} <script> {SENTENCE} {SENTENCE}", m))
+    points = sweep.points(parse_thresholds("0.1:0.4:0.1"))
+    assert [point.threshold for point in points] == [0.1, 0.2, 0.3, 0.4]
+    for point in points:
+        policy = POLICY.model_copy(update={"default": POLICY.default.model_copy(update={"low": point.threshold})})
+        good, _, noise, retention = outcome(policy, pairs)
+        assert point.retention == pytest.approx(retention, abs=1e-4)
+        assert (point.good_lost, point.accepted_noise) == pytest.approx((1 - good, noise), abs=0.03)
+        assert point.vocabulary == pytest.approx(retention, abs=0.01)
+        assert point.by_length["1-2"] == pytest.approx(outcome(policy, pairs[1::2])[3], abs=1e-4)
+        assert point.by_length["3-7"] is None
+    out = io.StringIO()
+    write_csv(points, out)
+    assert out.getvalue().startswith("lang,threshold,pairs,retention,accepted_noise,good_lost,")
+    page = render_sweep(sweep, points, lambda ids: [])
+    assert "&lt;script&gt;" in page and "<script" not in page
+
+
+def test_the_vocabulary_is_sampled_once_it_is_large(monkeypatch):
+    monkeypatch.setattr(sweep_module, "MAX_WORDS", 1000)
+    vocabulary = Vocabulary()
+    for n in range(20_000):
+        vocabulary.add(f"word{n}", n % 4)
+    assert len(vocabulary.best) <= 1000
+    assert np.mean([best == 3 for best in vocabulary.best.values()]) == pytest.approx(0.25, abs=0.05)
+
+
+@pytest.mark.parametrize("text", ["", "low", "0.3:0.1:0.1", "0:1:0", "25", "0.1234", "nan", "0:1"])
+def test_bad_thresholds_are_refused(text):
+    with pytest.raises(ValueError):
+        parse_thresholds(text)

@@ -1,0 +1,69 @@
+import csv
+import json
+import re
+
+import pytest
+
+from benchmarks.flickr import flickr_rows
+from schemas.policy_file import load_policy
+from tests import support
+from tests.cli.test_run import FAST, results
+from tests.support import B32, on, pairsift, proposal, propose, route, write_jsonl
+
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from cli.main import main; main()"
+
+
+@pytest.fixture
+def no_model(monkeypatch):
+    monkeypatch.setattr(support, "PAIRSIFT", [*support.PAIRSIFT[:2], "-c", WITHOUT_TORCH])
+
+
+@pytest.fixture(scope="module")
+def sifted(data, tmp_path_factory):
+    """A finished run under a policy that knows nothing about languages."""
+    folder = tmp_path_factory.mktemp("sifted")
+    rows = [row | {"source": "site"} for row in flickr_rows(data, "test", 160, 1) if row["lang"] in ("en", "ar")]
+    (folder / "naive.toml").write_text(f'fingerprint = "{B32.policy.fingerprint}"\ndefault = {{low = 0.2, high = 1}}')
+    pairs = write_jsonl(folder / "pairs.jsonl", rows)
+    printed = pairsift("run", pairs, *FAST, "--policy", folder / "naive.toml", "--out", folder / "out").stdout
+    return folder, printed
+
+
+def test_a_run_reports_noise_and_a_band_that_does_not_fit(sifted):
+    folder, printed = sifted
+    summary = results(folder / "out")[0]
+    english, arabic = summary["languages"]["en"], summary["languages"]["ar"]
+    assert english["noise_rate"] < 0.05 and english["noise"]["decoys_passing"] > 0.1
+    assert arabic["noise_rate"] is summary["noise_rate"] is summary["sources"]["site"]["noise_rate"] is None
+    assert "the model cannot read ar" in printed and "pairsift calibrate" in printed
+
+
+def test_calibrate_finds_that_clip_cannot_read_arabic_from_files_and_from_a_run(sifted, request):
+    folder, _ = sifted
+    pairsift("calibrate", folder / "pairs.jsonl", *FAST, "--policy", folder / "naive.toml", "--out", folder / "a.toml")
+    request.getfixturevalue("no_model")
+    assert "--model siglip2-b16" in pairsift("calibrate", folder / "out", "--out", folder / "b.toml").stdout
+    from_files, from_run = (load_policy(str(folder / name)).policy for name in ("a.toml", "b.toml"))
+    assert from_files.unreadable == from_run.unreadable == {"ar"}
+    assert from_files.languages["en"].low == pytest.approx(from_run.languages["en"].low, abs=0.005)
+    assert 0.25 < from_run.languages["en"].low < 0.31
+
+
+def test_sweep_needs_no_model_and_shows_rejected_pictures_too(sifted, no_model):
+    folder, _ = sifted
+    arguments = ["sweep", folder / "out", "--thresholds", "0.18,0.3"]
+    points = json.loads(pairsift(*arguments, "--format", "json", "--html", folder / "sweep.html").stdout)
+    table = list(csv.DictReader(pairsift(*arguments, "--format", "csv").stdout.splitlines()))
+    assert [float(row["retention"]) for row in table] == [point["retention"] for point in points]
+    assert {(p["lang"], p["good_lost"] is None) for p in points} == {("en", False), ("ar", True)}
+    page = (folder / "sweep.html").read_text(encoding="utf-8")
+    assert "kept at 0.180" in page and page.count("<figure>") == len(re.findall('src="data:image', page))
+
+
+def test_both_read_a_clusters_verdicts(layout, tmp_path, no_model):
+    propose(layout, [proposal(f"pair {n}", n / 100) for n in range(40)])
+    route(layout, tmp_path)
+    (point,) = json.loads(pairsift("sweep", "--thresholds", "0.3", "--format", "json", *on(layout.cluster)).stdout)
+    assert (point["retention"], point["accepted_noise"]) == (0.25, None)
+    assert "too few" in pairsift("calibrate", "--out", tmp_path / "p.toml", *on(layout.cluster)).stdout
+    assert load_policy(str(tmp_path / "p.toml")).policy.default == B32.policy.default
