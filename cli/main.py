@@ -49,10 +49,23 @@ class _Stderr(logging.Handler):
         print(self.format(record), file=sys.stderr)
 
 
+class _Seldom(logging.Filter):
+    """While a broker is down, every client reports every attempt to reach it."""
+
+    _quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.created < self._quiet_until:
+            return False
+        self._quiet_until = record.created + 30
+        return True
+
+
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", handlers=[_Stderr()])
     logging.getLogger("pairsift").setLevel(logging.INFO)
     logging.getLogger("librdkafka").setLevel(logging.ERROR)  # Its warnings are about retries that it handles.
+    logging.getLogger("librdkafka").addFilter(_Seldom())
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # Only its tokenizers are used.
     try:
         app()

@@ -82,8 +82,9 @@ def submit(
         pairs, total = stream_jsonl(io.TextIOWrapper(sys.stdin.buffer, encoding, "surrogateescape"), options), None
     layout = ensure_topics(Cluster(bootstrap_servers, topic_prefix), partitions)
     with progress_bar() as bar:
-        sent = send(layout.cluster, bar.track(pairs, total, description="Submitting"))
-    print(f"Submitted {sent:,} pairs.")
+        sent, faults = send(layout.cluster, bar.track(pairs, total, description="Submitting"))
+    dead = ", ".join(f"{count:,} {reason}" for reason, count in faults.most_common())
+    print(f"Submitted {sent:,} pairs." + (f" Of these, some will be dead: {dead}." if dead else ""))
 
 
 @app.command()

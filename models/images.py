@@ -2,13 +2,14 @@
 
 import hashlib
 import io
+import mmap
 import warnings
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from schemas.errors import Unreadable
-from schemas.limits import IMAGE_PIXELS
+from schemas.limits import IMAGE_PIXELS, IMAGE_SIDE
 from schemas.records import ImageFacts, Reason
 
 # Pillow knows many more, and some of them start outside programs (EPS runs Ghostscript).
@@ -37,14 +38,21 @@ def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     try:
         image = Image.open(io.BytesIO(data), formats=list(SUFFIXES))
         suffix = SUFFIXES.get(image.format or "", "jpg")  # The JPEG reader also yields MPO.
+        if max(image.size) > IMAGE_SIDE:
+            raise Image.DecompressionBombError
         image.load()
         shown = _on_white(_eight_bit(_upright(image)))
     except UnidentifiedImageError as error:
         raise _not_decodable(data) from error
     except Image.DecompressionBombError as error:
-        raise Unreadable(Reason.IMAGE_TOO_LARGE, f"the image has over {IMAGE_PIXELS:,} pixels") from error
-    except MemoryError:
-        raise  # The machine's fault, not the pair's.
+        raise Unreadable(
+            Reason.IMAGE_TOO_LARGE, f"the image has over {IMAGE_PIXELS:,} pixels, or {IMAGE_SIDE:,} a side"
+        ) from error
+    except MemoryError as error:
+        # Pillow also says this of sizes that it cannot handle, such as a row of 70 million pixels. It is the
+        # machine's fault, and stops the worker, only if there really is no room for the largest image.
+        mmap.mmap(-1, 12 * IMAGE_PIXELS).close()
+        raise Unreadable(Reason.IMAGE_TOO_LARGE, "the image's dimensions are beyond the decoder") from error
     except Exception as error:  # Pillow's decoders raise nearly every type on damaged files.
         raise Unreadable(Reason.BROKEN_IMAGE, f"the image is damaged: {error}") from error
     sharpness, blankness = _quality(shown)

@@ -11,7 +11,7 @@ from schemas.words import phrase
 
 JUDGED_CHARS = 2_000
 
-_TAG = regex.compile(r"</?[a-z][a-z0-9]*(?:\s[^<>]*)?/?>", regex.I)
+_TAG = regex.compile(r"</?[a-z][a-z0-9]*(?:\s[^<>=]*=[^<>]*)?\s*/?>", regex.I)
 _LETTER = regex.compile(r"\p{L}")
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
@@ -28,6 +28,7 @@ _CAMERA = regex.compile(
     regex.I,
 )
 _TOKEN = regex.compile(r"[A-Za-z0-9_.+%~/\\()-]+")
+_MODEL_NAME = regex.compile(r"\d{4}-[A-Z][a-z]{2,}|[A-Z][a-z]{2,}(?:-\d{1,3}){1,2}")  # 1969-Mustang, Boeing-747-400
 _TEMPLATE = regex.compile(
     r"\{\{.*\}\}|\{%.*|.*%\}|\$?\{[\w. ]+\}|<[%?].*|%[\w]+%|\[object \w+\]|[a-z_]{2,}(?:\.[a-z_]{3,})+"
 )
@@ -37,6 +38,7 @@ _GLUE = regex.compile(
     "an?|the|and|or|of|in|on|at|with|is|are|was|were|to|from|by|as|his|her|their|its|who|while|"
     "der|die|das|ein|eine[mnr]?|und|mit|im|auf|les?|la|une?|des|et|du|dans|sur|avec|el|los|las|y|con|en"
 )
+_PARTICLE = regex.compile("[着著了在是をがは]")
 
 
 def _vocabulary() -> tuple[frozenset[str], frozenset[str]]:
@@ -76,7 +78,9 @@ def _is_file_name(text: str) -> bool:
         return True
     if not _TOKEN.fullmatch(text):
         return False
-    # One token with no suffix. A model name (F-16, RTX4090) has few digits and few joints.
+    if _MODEL_NAME.fullmatch(text):
+        return False
+    # One token with no suffix. A product's name (F-16, RTX4090) has few digits and few joints.
     digits, joints = sum(map(str.isdigit, text)), sum(map(text.count, "_-+%/"))
     return digits >= 6 or (digits >= 4 and text[0].isdigit()) or (digits > 0 and ("_" in text or joints >= 3))
 
@@ -94,6 +98,8 @@ def _says_nothing(short: str) -> bool:
     words = [
         part for word in short.split() for part in (_RUN_TOGETHER.findall(word) if _UNSPACED.search(word) else [word])
     ]
+    if words[:1] in (["a"], ["an"], ["the"]) and words[-1] not in ("image", "photo", "picture"):
+        return False  # "A new home", "The main menu": the everyday sense of the word.
     return any(word in _ALONE for word in words) and all(word in _ALONE or word in _WITH for word in words)
 
 
@@ -103,7 +109,7 @@ def _is_keyword_heap(text: str) -> bool:
     if len(tokens) >= 4 and sum(token.startswith("#") for token in tokens) >= 0.8 * len(tokens):
         return True
     words = _WORD.findall(text.casefold())
-    if sum(bool(_GLUE.fullmatch(word)) for word in words) > 0.1 * len(words):
+    if sum(bool(_GLUE.fullmatch(word)) for word in words) + len(_PARTICLE.findall(text)) > 0.1 * len(words):
         return False
     content = [word for word in words if len(word) > 2]
     repeats = 1 - len(set(content)) / len(content) if content else 0

@@ -7,6 +7,7 @@ from schemas.records import Fault, Pair, Reason
 MIB = 1 << 20
 IMAGE_BYTES = 20 * MIB
 IMAGE_PIXELS = 110_000_000
+IMAGE_SIDE = 200_000
 TEXT_CHARS = 20_000
 LABEL_CHARS = 2_000  # Each of key, source, lang and domain, and a fault's detail: these go into verdicts.
 METADATA_BYTES = MIB  # With the url.

@@ -9,17 +9,20 @@ import regex
 UNDETERMINED = "und"
 PHRASE_CHARS = 200
 
+_NO_LANGUAGE = ("mul", "mis", "zxx", "unk", "na", "nan", "nil")  # The last four are more often missing values.
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}]+")
 
 
 @lru_cache(maxsize=1024)
 def language_code(tag: str) -> str | None:
     """`zh-CN`, `ZH`, `zho` and `cmn` all give `zh`. None when the tag names no language."""
+    if tag.strip().lower() in _NO_LANGUAGE:
+        return None
     try:
         code = langcodes.Language.get(tag.strip()).prefer_macrolanguage().language
     except ValueError:
         return None
-    return code if code and code not in ("mul", "mis", "zxx", "unk") and langcodes.tag_is_valid(code) else None
+    return code if code and code not in _NO_LANGUAGE and langcodes.tag_is_valid(code) else None
 
 
 def phrase(text: str) -> str | None:

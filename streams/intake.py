@@ -97,7 +97,8 @@ class Intake:
             # Past the commit markers. Unless that position is committed, an idle group shows a lag for ever.
             self._advance(partition_of(message), offset_of(message))
         elif error.code() == KafkaError._FATAL or error.fatal():
-            raise PairsiftError(f"The consumer of {self._topic} has stopped: {error.str()}")
+            hint = " Does another worker have the same --worker-name?" if "fenced" in error.str() else ""
+            raise PairsiftError(f"The consumer of {self._topic} has stopped: {error.str()}.{hint}")
         else:  # The rewind that follows also finds out whether records have expired.
             raise KafkaException(error)
         return error is None

@@ -142,8 +142,6 @@ class TransactionLoop:
 
     def _recover(self, error: KafkaError, intake: Intake) -> None:
         self._failures += 1
-        if error.code() == KafkaError.FENCED_INSTANCE_ID:
-            raise PairsiftError(f"Another {self._stage.role} worker has taken the name {self._settings.name}.")
         if self._failures >= MAX_FAILURES:
             raise PairsiftError(f"The {self._stage.role} worker failed {MAX_FAILURES} times in a row: {error.str()}")
         log.warning("The %s worker will do its batch again: %s", self._stage.role, error.str())

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
@@ -11,16 +12,18 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from schemas.codec import PAIR
 from schemas.errors import PairsiftError
 from schemas.limits import BATCH_BYTES
-from schemas.records import Pair
+from schemas.records import Pair, Reason
 from streams.cluster import TIMEOUT_S, Cluster, Topic
+from streams.reading import Reader
 
 TRANSACTION_PAIRS = 500
 
 
-def submit(cluster: Cluster, pairs: Iterable[Pair]) -> int:
-    """Sends each pair as it comes, so a slow pipe is not held up. Returns once the brokers have them all."""
+def submit(cluster: Cluster, pairs: Iterable[Pair]) -> tuple[int, Counter[Reason]]:
+    """Sends each pair as it comes, so a slow pipe is not held up. Once the brokers have them all, returns how
+    many there were, and how many of them could not be read."""
     producer = cluster.plain_producer()
-    delivered, failures = 0, list[KafkaError]()
+    delivered, failures, faults = 0, list[KafkaError](), Counter[Reason]()
 
     def on_delivery(error: KafkaError | None, _: Message) -> None:
         nonlocal delivered
@@ -31,6 +34,7 @@ def submit(cluster: Cluster, pairs: Iterable[Pair]) -> int:
 
     try:
         for pair in pairs:
+            faults.update([pair.fault.reason] if pair.fault else [])
             while not failures:
                 try:
                     producer.produce(cluster.name(Topic.RAW), PAIR.encode(pair), on_delivery=on_delivery)
@@ -47,7 +51,7 @@ def submit(cluster: Cluster, pairs: Iterable[Pair]) -> int:
             f"Kafka took {delivered:,} pairs, and then failed: {failures[0].str()}. "
             "Submit the whole input again; what arrives twice is published once."
         )
-    return delivered
+    return delivered, faults
 
 
 class ResumableSubmit:
@@ -65,6 +69,13 @@ class ResumableSubmit:
         with closing(cluster.consumer("submit")) as consumer:
             (checkpoint,) = consumer.committed([TopicPartition(self._topic, 0)], TIMEOUT_S)
             self._group = consumer.consumer_group_metadata()
+        if checkpoint.offset < 0:
+            with Reader(cluster) as reader:
+                if any(reader.first(Topic.RAW, n) is not None for n in reader.partitions(Topic.RAW)):
+                    raise PairsiftError(
+                        "The cluster no longer has this run's position (see its offsets.retention.minutes). Choose "
+                        f"another --out, or get what is done with `pairsift export --topic-prefix {cluster.prefix}`."
+                    )
         self.sent: int = max(checkpoint.offset, 0)
         self._sent_hash = checkpoint.metadata or self._hash.hexdigest()
 

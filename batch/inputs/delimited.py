@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -59,13 +60,9 @@ class _Table:
 def open_delimited(path: Path, options: ReadOptions) -> Source:
     try:
         table = _find_table(path, options)
-        try:
-            count = sum(1 for _ in table.cells())
-        except csv.Error:
-            if table.separator != "\t":
-                raise
-            table = replace(table, quoted=False)  # TSV proper knows no quoting, and spreadsheets' TSV does.
-            count = sum(1 for _ in table.cells())
+        if table.separator == "\t" and _is_plain_tsv(table):
+            table = replace(table, quoted=False)
+        count = sum(1 for _ in table.cells())
     except UnicodeError as error:
         raise PairsiftError(
             f"{path} is not in the encoding {options.encoding.removesuffix('-sig')}. "
@@ -78,6 +75,17 @@ def open_delimited(path: Path, options: ReadOptions) -> Source:
     sample = [table.row(cells) for _, cells in itertools.islice(table.cells(), SAMPLED_ROWS)]
     check_rows(path, sample or [table.row([])], options)
     return Source(count, lambda: (partial(table.pair, *row) for row in table.cells()))
+
+
+def _is_plain_tsv(table: _Table) -> bool:
+    """TSV proper knows no quoting, and spreadsheets' TSV does. It is plain if read as quoted it fails, or if
+    quotes would join lines that are each a whole row."""
+    try:
+        quoted_rows = sum(1 for _ in table.cells())
+    except csv.Error:
+        return True
+    whole = Counter(len(cells) >= len(table.header) for _, cells in replace(table, quoted=False).cells())
+    return not whole[False] and whole[True] != quoted_rows
 
 
 def _find_table(path: Path, options: ReadOptions) -> _Table:

@@ -13,7 +13,7 @@ from batch.inputs.jsonl import open_jsonl
 from batch.inputs.parquet import column_names, open_parquet
 from batch.inputs.rows import ReadOptions, Source, find_columns
 from batch.inputs.tar import open_tar
-from batch.out_dir import WORK_DIR
+from batch.out_dir import ACCEPTED, VERDICTS, WORK_DIR
 from schemas.errors import PairsiftError
 from schemas.records import Pair
 
@@ -29,6 +29,7 @@ TABLES: dict[str, Opener] = {
     ".parquet": open_parquet,
 }
 TARS: dict[str, Opener] = dict.fromkeys((".tar", ".tar.gz", ".tgz"), open_tar)
+READ = TABLES | TARS
 WHEN_NAMED: dict[str, Opener] = {".json": open_jsonl, ".txt": open_delimited}  # In a folder, these go with images.
 
 
@@ -55,10 +56,33 @@ class Inputs:
 
 def open_inputs(paths: Sequence[Path], options: ReadOptions) -> Inputs:
     """Looks at every file first, so that one which holds no pairs is refused before any work is done."""
-    sources = [source for path in paths for source in _open(path, options) if source.count]
+    sources = []
+    for path in paths:
+        found = list(_open(path, options))
+        _check_texts(path, found, options)
+        sources += [source for source in found if source.count]
     if not sources:
         raise PairsiftError(f"There are no pairs in {', '.join(map(str, paths))}.")
     return Inputs(sources)
+
+
+def _check_texts(path: Path, sources: list[Source], options: ReadOptions) -> None:
+    """Images whose captions lie somewhere unexpected would all be taken for pairs with empty text."""
+    unread = ", ".join([name for source in sources for name in source.passed_over][:5])
+    if any(source.count for source in sources) and not any(source.has_texts for source in sources):
+        first = list(itertools.islice(Inputs(sources).pairs(), 50))
+        if not any(pair.text or pair.fault for pair in first):
+            if unread:
+                raise PairsiftError(
+                    f"No image in {path} has a text beside it. If the texts are in {unread}, pass that file itself, "
+                    "unpacked, with paths that lead from it to the images. If there are none, move that file away."
+                )
+            if options.text_column:
+                raise PairsiftError(f"No JSON file beside the images in {path} has {options.text_column!r}.")
+            hint = " If the JSON files have it, pass --text-column." if any(pair.metadata for pair in first) else ""
+            log.warning("The images in %s have no text, so none can be accepted as it is.%s", path, hint)
+    if unread:
+        log.warning("Not read: %s. If that holds pairs, unpack it or name it as an INPUT.", unread)
 
 
 def _open(path: Path, options: ReadOptions) -> Iterator[Source]:
@@ -66,14 +90,14 @@ def _open(path: Path, options: ReadOptions) -> Iterator[Source]:
         yield from _walk(path, options)
     elif not path.exists():
         raise PairsiftError(f"There is no file or folder {path}.")
-    elif path.is_file() and (opener := _opener(path, TABLES | TARS | WHEN_NAMED)):
+    elif path.is_file() and (opener := _opener(path, READ | WHEN_NAMED)):
         if _describes_shard(path, options):
             log.info("Skipping %s: it only describes the shard beside it", path)
         else:
             yield opener(path, options)
     else:
         raise PairsiftError(
-            f"{path} is no input. Pass a file ending in {', '.join(TABLES | TARS)}, or a folder of those or of images."
+            f"{path} is no input. Pass a file ending in {', '.join(READ)}, or a folder of those or of images."
         )
 
 
@@ -81,24 +105,25 @@ def _walk(root: Path, options: ReadOptions) -> Iterator[Source]:
     def fail(error: OSError) -> None:
         raise error
 
-    with_table: set[Path] = set()
-    visited: set[Path] = set()  # Links may form a circle.
-    for name, folders, files in os.walk(root, onerror=fail, followlinks=True):
+    if (root / VERDICTS).exists() and (root / ACCEPTED).is_dir():
+        raise PairsiftError(f"{root} is the output of a run. Its pairs are in {root / ACCEPTED}.")
+    folders: dict[Path, Path] = {}  # By real path, since links may form a circle.
+    has_table = False
+    for name, children, files in os.walk(root, onerror=fail, followlinks=True):
         folder = Path(name)
-        if folder.resolve() in visited or (folder != root and (folder / WORK_DIR).exists()):  # A run's own output.
-            folders.clear()
+        if folder.resolve() in folders or (folder != root and (folder / WORK_DIR).exists()):  # A run's own output.
+            children.clear()
             continue
-        visited.add(folder.resolve())
-        folders[:] = sorted(child for child in folders if not child.startswith((".", "__MACOSX")))
-        for path in sorted(
-            folder / file for file in files if not file.startswith(".") and _opener(file, TABLES | TARS)
-        ):
+        folders[folder.resolve()] = folder
+        children[:] = sorted(child for child in children if not child.startswith((".", "__MACOSX")))
+        for path in sorted(folder / file for file in files if not file.startswith(".") and _opener(file, READ)):
             if not _describes_shard(path, options):
                 yield from _open(path, options)
-                if _opener(path, TABLES):
-                    with_table.add(folder)
-        # Images at or under a table are that table's, and get their texts from it.
-        yield open_images(folder, root, options, uncaptioned=with_table.isdisjoint((folder, *folder.parents)))
+                has_table |= bool(_opener(path, TABLES))
+    for folder in folders.values():
+        others = [entry.name for entry in folder.iterdir() if not _opener(entry.name, READ)]
+        # Where there is a table, images with no text of their own are taken to be the table's.
+        yield open_images(folder, root, others, options, uncaptioned=not has_table)
 
 
 def _opener(path: Path | str, openers: dict[str, Opener]) -> Opener | None:

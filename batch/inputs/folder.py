@@ -6,43 +6,53 @@ from pathlib import Path
 
 from batch.inputs.jsonl import LINE_CHARS
 from batch.inputs.rows import ReadOptions, Source, printable, read_image
-from batch.inputs.samples import Part, classify, sample_pair
+from batch.inputs.samples import Part, classify, may_hold_texts, sample_pair
 from schemas.records import Pair
 
 Sample = tuple[str, str | None, str | None, str | None]  # The stem, and the names of image, text and JSON.
 
 
-def open_images(folder: Path, root: Path, options: ReadOptions, uncaptioned: bool) -> Source:
-    """`uncaptioned` says whether an image with no text beside it is a pair, with empty text."""
+def open_images(folder: Path, root: Path, others: list[str], options: ReadOptions, uncaptioned: bool) -> Source:
+    """`others` are its files that no other reader takes. `uncaptioned` makes an image with no text a pair too."""
 
     def pair(stem: str, image: str | None, text: str | None, sidecar: str | None) -> Pair:
         key = (folder.relative_to(root) / stem).as_posix()
         data = read_image(folder / image, printable(image)) if image else None
         return sample_pair(key, data, _read(folder, text), _read(folder, sidecar), options)
 
-    count = sum(1 for _ in _samples(folder, uncaptioned))
-    return Source(count, lambda: (partial(pair, *sample) for sample in _samples(folder, uncaptioned)))
+    def samples() -> Iterator[Sample]:
+        for sample in _samples(folder):
+            if uncaptioned or sample[2] or (sample[3] and pair(sample[0], None, None, sample[3]).text):
+                yield sample
+
+    count, has_texts, used = 0, False, set()
+    for _, _, text, sidecar in samples():
+        count, has_texts = count + 1, has_texts or bool(text)
+        used |= {text, sidecar}
+    unread = [str(folder / name) for name in others if name not in used and may_hold_texts(name)]
+    return Source(count, lambda: (partial(pair, *sample) for sample in samples()), has_texts, sorted(unread)[:5])
 
 
-def _samples(folder: Path, uncaptioned: bool) -> Iterator[Sample]:
+def _samples(folder: Path) -> Iterator[Sample]:
     parts: dict[Part, dict[str, list[str]]] = {part: {} for part in Part}
     for name in sorted(entry.name for entry in folder.iterdir() if not entry.is_dir()):
         if found := classify(name):
             parts[found[1]].setdefault(found[0], []).append(name)
     images, texts, sidecars = parts[Part.IMAGE], parts[Part.TEXT], parts[Part.JSON]
     for stem, names in images.items():
-        if uncaptioned or stem in texts or stem in sidecars:
-            for name in names:
-                yield stem, name, _beside(name, texts.get(stem)), _beside(name, sidecars.get(stem))
-    if not images.keys().isdisjoint(texts):  # Elsewhere, a lone text file is a README or a licence.
+        for name in names:
+            yield stem, name, _beside(name, names, texts.get(stem, [])), _beside(name, names, sidecars.get(stem, []))
+    if not images.keys().isdisjoint(texts):  # Elsewhere, a lone text file is no caption.
         for stem, names in texts.items():
-            if stem not in images and stem.lower() not in ("readme", "license", "licence"):
-                yield stem, None, names[0], _beside(stem, sidecars.get(stem))
+            if stem not in images and may_hold_texts(names[0]):
+                yield stem, None, names[0], _beside(stem, [], sidecars.get(stem, []))
 
 
-def _beside(image: str, names: list[str] | None) -> str | None:
+def _beside(image: str, namesakes: list[str], candidates: list[str]) -> str | None:
     """a.jpg.txt is for a.jpg alone; a.txt is for a.jpg and a.png alike."""
-    return min(names, key=lambda name: (not name.startswith(f"{image}."), len(name))) if names else None
+    own = [name for name in candidates if name.startswith(f"{image}.")]
+    shared = [name for name in candidates if not name.startswith(tuple(f"{other}." for other in namesakes))]
+    return min(own or shared, key=len, default=None)
 
 
 def _read(folder: Path, name: str | None) -> bytes | None:

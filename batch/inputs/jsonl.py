@@ -43,6 +43,8 @@ def open_jsonl(path: Path, options: ReadOptions) -> Source:
 def stream_jsonl(file: TextIO, options: ReadOptions) -> Iterator[Pair]:
     """A pipe can be neither checked ahead nor counted. Paths are relative to the working directory."""
     for index, (number, line) in enumerate(_lines(file)):
+        if index == 0 and not line.lstrip().startswith("{"):
+            raise PairsiftError("stdin takes JSON Lines, but its first line is no object. Name other files as INPUT.")
         if index == 0 and not isinstance(row := _parse(line), str):
             columns = find_columns(tuple(row), options)
             if columns.text:
@@ -74,12 +76,15 @@ def _pair(number: int, line: str, name: str, base: Path, options: ReadOptions) -
 
 
 def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(iter(lambda: file.readline(LINE_CHARS + 1), ""), start=1):
-        rest = line
-        while len(rest) > LINE_CHARS and not rest.endswith("\n"):
-            rest = file.readline(LINE_CHARS + 1)
-        if line.strip():
-            yield number, line.removesuffix("\n")
+    try:
+        for number, line in enumerate(iter(lambda: file.readline(LINE_CHARS + 1), ""), start=1):
+            rest = line
+            while len(rest) > LINE_CHARS and not rest.endswith("\n"):
+                rest = file.readline(LINE_CHARS + 1)
+            if line.strip():
+                yield number, line.removesuffix("\n")
+    except UnicodeError as error:
+        raise PairsiftError(f"{file.name} is not in the encoding {file.encoding}. Check --encoding.") from error
 
 
 def _parse(line: str) -> Row | str:

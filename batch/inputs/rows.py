@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,7 +17,7 @@ from schemas.records import Fault, Pair, Reason
 # The first name wins. Of two others in one file, neither does.
 IMAGE_NAMES = (
     *("image", "jpg", "jpeg", "png", "webp", "img", "image_path", "img_path", "image_file", "image_name"),
-    *("path", "file", "filename", "file_name", "filepath", "file_path"),
+    *("path", "file", "file_name", "file_path"),
 )
 TEXT_NAMES = ("text", "caption", "alt", "alt_text", "txt")
 URL_NAMES = ("url", "image_url", "img_url")
@@ -47,6 +47,8 @@ class Source:
 
     count: int
     rows: Callable[[], Iterator[LazyPair]]
+    has_texts: bool = True  # False for images of which none has a text file.
+    passed_over: Sequence[str] = ()  # Files that were not read, and might hold texts.
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,7 @@ class Columns:
 @lru_cache(maxsize=64)
 def find_columns(names: tuple[str, ...], options: ReadOptions) -> Columns:
     def find(wanted: tuple[str, ...]) -> tuple[str, ...]:
-        found = [name for word in wanted for name in names if _fold(name) == _fold(word)]
+        found = list(dict.fromkeys(name for word in wanted for name in names if _fold(name) == _fold(word)))
         exact = [name for name in found if name == wanted[0]]
         return tuple(exact or [name for name in found if _fold(name) == _fold(wanted[0])] or found)
 
@@ -90,7 +92,9 @@ def check_rows(where: Path, rows: Iterable[Row], options: ReadOptions) -> None:
         has_local_image |= bool(image) and not is_url
         has_url |= is_url or (not columns.image and "url" in dict(columns.labels))
     if has_url and not has_local_image and (has_image or not options.image_column):
-        raise PairsiftError(f"{where} has only image URLs. {DOWNLOAD_FIRST}")
+        raise PairsiftError(
+            f"{where} has only image URLs. {DOWNLOAD_FIRST} If a column has paths, pass --image-column."
+        )
     for role, present in (("image", has_image), ("text", has_text)):
         if names and not present:
             listing = ", ".join(map(repr, list(names)[:20]))
@@ -105,7 +109,7 @@ def row_pair(row: Row, base: Path, options: ReadOptions) -> Pair:
     text = rest.pop(columns.text[0], None) if columns.text else None
     path = None
     if isinstance(image, Mapping):  # As Hugging Face's datasets store an image.
-        path = image.get("path")
+        path = _string(image.get("path"))
         image = image.get("bytes") or path
     if isinstance(image, str) and image.strip():
         path, image = image, _load(base, image.strip())
@@ -113,7 +117,7 @@ def row_pair(row: Row, base: Path, options: ReadOptions) -> Pair:
         image = _no_image(rest)
     if path and "key" in dict(columns.labels):
         rest[columns.image[0]] = path
-    return make_pair(image, text, rest, path, options)
+    return make_pair(image, text, rest, path or None, options)
 
 
 def make_pair(image: bytes | Fault, text: Any, rest: Row, default_key: str | None, options: ReadOptions) -> Pair:

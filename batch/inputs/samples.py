@@ -15,6 +15,10 @@ _NAME = re.compile(
     rf"\.(?:(?P<image>{_IMAGE})|(?P<text>txt|text|caption)|(?P<json>json))",
     re.IGNORECASE | re.DOTALL,
 )
+_DATA = re.compile(
+    r"(?!\.|readme|licen[cs]e|\d+_stats\.json).*\.(?:txt|jsonl?|ndjson|csv|tsv|parquet|xlsx?|gz|zst|bz2|xz|zip)",
+    re.IGNORECASE,
+)
 
 
 class Part(StrEnum):
@@ -29,6 +33,10 @@ def classify(name: str) -> tuple[str, Part] | None:
     if match is None or name.rpartition("/")[2].startswith("."):
         return None
     return match["stem"], Part(str(match.lastgroup))
+
+
+def may_hold_texts(name: str) -> bool:
+    return bool(_DATA.fullmatch(name.rpartition("/")[2]))
 
 
 def sample_pair(

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batch.inputs.discover import open_inputs
-from batch.inputs.rows import ReadOptions
+from batch.inputs.rows import IMAGE_NAMES, TEXT_NAMES, ReadOptions
 from schemas.codec import PAIR
 from schemas.errors import PairsiftError
 from tests.support import write_jsonl
@@ -241,3 +241,77 @@ def test_memory_does_not_grow_with_the_input(folder, kind):
             tracemalloc.stop()
 
     assert peak(6000) < peak(1500) + 200_000
+
+
+def test_every_usual_column_name_works(folder):
+    for image, text in [(name, "text") for name in (*IMAGE_NAMES, "FileName")] + [
+        ("image", name) for name in TEXT_NAMES
+    ]:
+        assert brief(write_jsonl(folder / "p.jsonl", [{image: "img/b.jpg", text: "NA"}])) == EXPECTED[1:]
+
+
+def test_quotes_in_a_plain_tsv_do_not_join_its_rows(folder):
+    texts = ['"The best day of my...', "a dog", 'Monitor 27"']
+    path = save(folder / "p.tsv", "image\ttext\n" + "".join(f"img/a.jpg\t{text}\n" for text in texts))
+    assert brief(path) == [(b"A", text) for text in texts]
+
+
+def test_captions_in_an_unexpected_place_are_not_taken_for_missing(folder, caplog):
+    save(folder / "img/a.json", '{"description": "x"}')
+    assert brief(folder) == [(b"A", ""), (b"B", "")] and "pass --text-column" in caplog.text
+    assert brief(folder, text_column="description")[0] == (b"A", "x")
+    with pytest.raises(PairsiftError, match="has 'descr'"):
+        read(folder, text_column="descr")
+    with pytest.raises(PairsiftError, match=r"captions\.txt, pass that file"):
+        read(save(folder / "captions.txt", "image,caption\n").parent)
+    with pytest.raises(PairsiftError, match=r"metadata\.jsonl in"):
+        read(save(folder / "s.tar", tar_bytes([("1.jpg", b"A"), ("metadata.jsonl", b"{}")])))
+
+
+def test_a_table_in_another_folder_owns_its_images_and_unread_files_are_named(folder, caplog):
+    (folder / "meta").mkdir()
+    write_jsonl(folder / "meta/p.jsonl", [{"image": "../img/b.jpg", "text": "NA"}])
+    save(folder / "meta/more.jsonl.gz", b"")
+    save(folder / "img/b.json", '{"width": 1}')
+    assert brief(folder) == EXPECTED[1:] and "more.jsonl.gz" in caplog.text
+
+
+def test_a_text_named_for_one_image_is_not_its_namesakes(folder):
+    save(folder / "img/b.png", "C")
+    save(folder / "img/b.jpg.txt", "NA")
+    assert brief(folder)[1:] == [(b"B", "NA"), (b"C", "")]
+
+
+@pytest.mark.parametrize(
+    ("members", "pairs"),
+    [
+        ({"0.jpg": b"A", "0.png": b"B", "0.txt": b"x"}, [(b"A", "x"), (b"B", "x")]),
+        ({"0.jpg": b"A", "0.en.txt": b"x", "0.de.txt": b"y"}, [(b"A", "x"), (b"A", "y")]),
+        ({"0.left.jpg": b"A", "0.txt": b"x"}, [(b"A", "x")]),
+        ({"v1.2.jpg": b"A", "v1.3.txt": b"x"}, [(b"A", ""), "missing_image"]),
+    ],
+)
+def test_webdatasets_keys_end_at_the_first_dot(tmp_path, members, pairs):
+    assert brief(save(tmp_path / "s.tar", tar_bytes(members.items()))) == pairs
+
+
+def test_hard_links_in_a_tar_are_followed(folder):
+    os.link(folder / "img/a.jpg", folder / "img/b2.jpg")
+    save(folder / "img/b2.txt", "linked")
+    with tarfile.open(folder / "s.tar", "w") as tar:
+        tar.add(folder / "img", ".")
+    assert (b"A", "linked") in brief(folder / "s.tar")
+
+
+def test_a_gzip_file_with_altered_bytes_is_refused(tmp_path):
+    packed = gzip.compress(tar_bytes([("1.jpg", b"A"), ("1.txt", b"a black dog")]), compresslevel=0)
+    with pytest.raises(PairsiftError, match="is damaged"):
+        read(save(tmp_path / "s.tar.gz", packed.replace(b"black", b"white")))
+
+
+def test_odd_parquet_values_affect_only_their_row(folder):
+    texts = pa.array([b"\xff", b"NA"]).view(pa.string())
+    seen = pa.array([1, 1_700_000_000_123_456_789], pa.timestamp("ns"))
+    pq.write_table(pa.table({"jpg": [b"A", b"B"], "text": texts, "seen": seen}), folder / "p.parquet")
+    assert brief(folder / "p.parquet") == ["bad_row", EXPECTED[1]]
+    assert "20.123456789" in read(folder / "p.parquet")[1].metadata

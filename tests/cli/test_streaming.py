@@ -14,7 +14,11 @@ ROOT = Path(__file__).parents[2]
 def test_submit_workers_and_export_one_by_one(cluster, tmp_path):
     pairs, out = build_demo(tmp_path), tmp_path / "out"
     assert "no topic" in pairsift("export", "--out", out, *on(cluster), status=1).stderr
-    assert pairsift("submit", pairs, *on(cluster)).stdout == "Submitted 31 pairs.\n"
+    assert (
+        pairsift("submit", pairs, *on(cluster)).stdout
+        == "Submitted 31 pairs. Of these, some will be dead: 1 missing_image.\n"
+    )
+    assert "takes JSON Lines" in pairsift("submit", *on(cluster), input="image,text", status=1).stderr
     pairsift("submit", *on(cluster), input=pairs.read_text(), cwd=tmp_path)
     pairsift("worker", "score", *FAST, "--until-idle", *on(cluster))
     pairsift("export", "--out", out, *on(cluster))

@@ -76,8 +76,8 @@ def test_an_animation_shows_its_first_frame(kind):
     assert facts.format == kind.lower()
 
 
-def giant_png():
-    header = b"IHDR" + struct.pack(">IIBBBBB", 60_000, 60_000, 8, 2, 0, 0, 0)
+def giant_png(width, height):
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0)
     return SMALL[1][:12] + header + struct.pack(">I", zlib.crc32(header)) + SMALL[1][33:]
 
 
@@ -89,9 +89,10 @@ def giant_png():
         (b"<!DOCTYPE html><html>404</html>", "not_an_image", "HTML"),
         (b'<?xml version="1.0"?><svg/>', "not_an_image", "SVG"),
         (encoded(CAT, "EPS"), "not_an_image", "none of"),
-        (giant_png(), "image_too_large", "pixels"),
+        (giant_png(60_000, 60_000), "image_too_large", "pixels"),
+        (giant_png(70_000_000, 1), "image_too_large", "a side"),
     ],
-    ids=["cut", "cut in the header", "html", "svg", "eps", "gigapixels"],
+    ids=["cut", "cut in the header", "html", "svg", "eps", "gigapixels", "one endless row"],
 )
 def test_a_bad_image_names_its_cause(value, reason, words):
     with pytest.raises(Unreadable, match=f"{reason}: .*{words}"):

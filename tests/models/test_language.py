@@ -10,7 +10,7 @@ def test_the_crawlers_tag_wins_in_any_spelling(tag):
     assert language_of("A dog runs on the beach", tag) == "zh"
 
 
-@pytest.mark.parametrize("tag", [None, "", "und", "unknown", "??"])
+@pytest.mark.parametrize("tag", [None, "", "und", "unknown", "NA", "nan", "??"])
 def test_a_tag_that_names_no_language_is_passed_over(tag):
     assert language_of("Ein Hund läuft über die Wiese", tag) == "de"
 
