@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TaskID, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from batch.bands.sweep import Point
     from batch.tally import Counts, Tally
 
+LOG_EVERY_S = 30
 TABLE_LANGUAGES = 8
 LOOSE_BAND = 0.07  # Of decoys passing. calibrate goes no further than 5%.
 
@@ -27,9 +28,22 @@ class _Rate(ProgressColumn):
         return Text(f"{speed:,.1f} pairs/s" if speed else "")
 
 
+class _Bar(Progress):
+    """In a log file, where rich would draw it only at the end, it is written as a line now and then."""
+
+    _written_at = 0.0
+
+    def advance(self, task_id: TaskID, advance: float = 1) -> None:
+        super().advance(task_id, advance)
+        elapsed = self.tasks[0].elapsed or 0
+        if not (self.console.is_terminal or self.disable) and elapsed > self._written_at + LOG_EVERY_S:
+            self._written_at = elapsed
+            self.console.print(self.get_renderable())
+
+
 def progress_bar(hidden: bool = False) -> Progress:
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), _Rate())
-    return Progress(
+    return _Bar(
         *columns,
         TimeRemainingColumn(elapsed_when_finished=True),
         console=Console(stderr=True),

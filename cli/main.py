@@ -1,5 +1,6 @@
 """The entry point: the commands, logging, and how failures are told."""
 
+import io
 import logging
 import os
 import sys
@@ -66,6 +67,8 @@ def main() -> None:
     logging.getLogger("pairsift").setLevel(logging.INFO)
     logging.getLogger("librdkafka").setLevel(logging.ERROR)  # Its warnings are about retries that it handles.
     logging.getLogger("librdkafka").addFilter(_Seldom())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A crawler's domain name, in an ASCII locale.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # Only its tokenizers are used.
     try:
         app()
