@@ -65,7 +65,7 @@ def calibrate(feed: FeedProfile, aim: Aim, unreadable: Collection[str] = ()) -> 
         legibility = Legibility.READABLE if lang in readable else profile.evidence.legibility()
         if legibility is Legibility.UNREADABLE:
             marked[lang] = Finding(
-                pairs, ["its own images fit little better than decoys, and all its texts pick the same"]
+                pairs, ["own images fit little better than decoys, and all texts pick the same decoys"]
             )
         elif lang in feed.rules.unreadable and (not enough or legibility is Legibility.UNCLEAR):
             marked[lang] = Finding(pairs, ["this feed cannot tell; carried over"])
