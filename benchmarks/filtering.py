@@ -69,7 +69,7 @@ def of(rows: Rows, lang: str) -> Rows:
 
 
 def shipped(store: Store, data: Path) -> None:
-    test = flickr_rows(data, "test")
+    test = flickr_rows(data, "test", captions=6)
     sets = {lang: of(test, lang) for lang in LANGUAGES} | {
         name: read_rows(data / name / "pairs.jsonl") for name in ("coco", "web-zh")
     }
