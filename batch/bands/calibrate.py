@@ -79,7 +79,7 @@ def calibrate(feed: FeedProfile, aim: Aim, unreadable: Collection[str] = ()) -> 
         if profile.evidence.ranked >= MIN_PAIRS and lang in languages and languages[lang].band:
             domains[lang, domain] = _fit(profile, aim)
     if aim.precision and not _has_labels(pooled):
-        raise PairsiftError(f"--precision needs a match or grades column, with some {4 * MIN_LABELS} of each label.")
+        raise PairsiftError(f"--precision needs a match or grades column, with some {2 * MIN_LABELS} of each label.")
     return Calibration(
         _default(feed, pooled, aim, bool(marked.keys() & feed.languages.keys())), languages, domains, marked
     )
