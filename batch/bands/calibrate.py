@@ -113,6 +113,8 @@ def _fit(profile: Profile, aim: Aim, legibility: Legibility = Legibility.READABL
         kept, wrong = (counts[low] - (counts[high] if high < 2 * STEPS else 0) for counts in (true, false))
         held_out = (kept / max(kept + wrong, 1), kept / true[0])
     good_kept = None if evidence.mismatched > 0.85 else curves.good_kept[low] - curves.good_kept[high]
+    if held_out:  # Labels may be stricter than decoys about what is good.
+        good_kept = held_out[1]
     band = Band(low=float(THRESHOLDS[low]), high=float(THRESHOLDS[high]))
     return Finding(evidence.pairs, [why, why_high], band, curves.decoys_passing[low], good_kept, held_out, warning)
 
