@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import open_clip
@@ -30,6 +31,8 @@ class Scorer:
         self.preprocess = weights.preprocess
         self.precision = tune(weights.model, self.device, PRESETS.get(name))
         self._model = weights.model.to(self.device)
+        if name in PRESETS and getattr(self._model.visual, "pool_type", None) == "tok":
+            _end_with_class_token(self._model.visual.transformer.resblocks[-1])
         self._tokenizer = weights.tokenizer
         self._mean, self._std = (
             255 * torch.tensor(values, device=self.device).view(3, 1, 1)
@@ -104,6 +107,17 @@ class Scorer:
                 "Check the weights and the hardware."
             )
         return unit
+
+
+def _end_with_class_token(block: Any) -> None:
+    """CLIP reads an image's embedding from its first token, so the last block need not compute the others."""
+
+    def forward(tokens: torch.Tensor, attn_mask: None = None) -> Any:
+        normed = block.ln_1(tokens)
+        first = tokens[:, :1] + block.ls_1(block.attention(q_x=normed[:, :1], k_x=normed, v_x=normed))
+        return first + block.ls_2(block.mlp(block.ln_2(first)))
+
+    block.forward = forward
 
 
 def _device(name: str | None) -> torch.device:
