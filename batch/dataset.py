@@ -1,6 +1,7 @@
 """The files of an output folder, written from a stream of verdicts and accepted pairs."""
 
 import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,44 +9,75 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batch.gallery import FetchImages, Gallery
-from batch.out_dir import ACCEPTED, REPORT, SUMMARY, VERDICTS
+from batch.increment import POSITION, POSITION_KEY, EarlierExport, Position
+from batch.out_dir import ACCEPTED, REPORT, SUMMARY, VERDICTS, WITHDRAWN
 from batch.report import render_report
 from batch.shards import ShardWriter
 from batch.tally import Tally
 from batch.verdict_rows import SCHEMA, verdict_row
+from schemas.errors import PairsiftError
 from schemas.policy import Policy
 from schemas.records import Routed, Verdict
 
 ROW_GROUP = 20_000
 
 
+@dataclass(slots=True)
+class Changes:
+    added: int = 0
+    withdrawn: int = 0
+
+
 class DatasetWriter:
-    def __init__(self, folder: Path, policy: Policy | None) -> None:
-        self._folder, self._policy = folder, policy
+    """After an earlier export, the shards and the report's samples hold only what is new. All else is whole."""
+
+    def __init__(self, folder: Path, policy: Policy | None, earlier: EarlierExport | None = None) -> None:
+        self._folder, self._policy, self._earlier = folder, policy, earlier
         self._shards = ShardWriter(folder / ACCEPTED)
         self._parquet = pq.ParquetWriter(folder / VERDICTS, SCHEMA, compression="zstd")
         self._rows: list[dict[str, Any]] = []
-        self._tally, self._gallery = Tally(policy), Gallery(policy)
+        self._withdrawn: list[str] = []
+        self._met_again = 0
+        self._gallery = Gallery(policy)
+        self.tally, self.changes = Tally(policy), Changes()
 
     def add_verdict(self, verdict: Verdict) -> None:
-        self._tally.add(verdict)
-        self._gallery.add(verdict)
+        self.tally.add(verdict)
+        revision = self._earlier and self._earlier.revision(verdict.id)
+        self._met_again += revision is not None
+        if revision != verdict.revision:
+            self._gallery.add(verdict)
+            if self._earlier and self._earlier.withdraws(verdict):
+                self._withdrawn.append(verdict.id)
         self._rows.append(verdict_row(verdict))
         if len(self._rows) == ROW_GROUP:
             self._flush()
 
+    def wants(self, verdict: Verdict) -> bool:
+        """Whether an accepted pair belongs in the shards."""
+        return self._earlier is None or self._earlier.adds(verdict)
+
     def add_accepted(self, routed: Routed) -> None:
         self._shards.add(routed)
+        self.changes.added += 1
 
-    def finish(self, fetch_images: FetchImages) -> Tally:
+    def finish(self, fetch_images: FetchImages, position: Position) -> None:
+        if self._earlier and self._met_again != self._earlier.pairs:
+            raise PairsiftError(f"{self._earlier.path} has pairs that these topics never had. Were they made anew?")
         self._flush()
+        self._parquet.add_key_value_metadata({POSITION_KEY: POSITION.dump_json(position)})
         self._parquet.close()
         self._shards.close()
-        report = render_report(self._tally, self._gallery, self._gallery.thumbnails(fetch_images), self._policy)
+        report = render_report(self.tally, self._gallery, self._gallery.thumbnails(fetch_images), self._policy)
         (self._folder / REPORT).write_text(report, encoding="utf-8")
-        (self._folder / SUMMARY).write_text(json.dumps(self._tally.summary(), indent=2) + "\n", encoding="utf-8")
-        return self._tally
+        summary = self.tally.summary() | (asdict(self.changes) if self._earlier else {})
+        (self._folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
 
     def _flush(self) -> None:
         self._parquet.write_table(pa.Table.from_pylist(self._rows, SCHEMA))
         self._rows.clear()
+        if self._earlier:
+            with (self._folder / WITHDRAWN).open("a", encoding="utf-8") as file:
+                file.writelines(f"{id_}\n" for id_ in self._withdrawn)
+            self.changes.withdrawn += len(self._withdrawn)
+            self._withdrawn.clear()

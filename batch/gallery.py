@@ -41,8 +41,10 @@ class Gallery:
         self.under_low, self.over_low, self.under_high, self.over_high = (Shelf(EDGE_PAIRS) for _ in range(4))
 
     def add(self, verdict: Verdict) -> None:
+        if verdict.reason is Reason.BLOCKED:
+            return
         self.routes[verdict.route].offer(verdict)
-        if not (self._policy and (m := verdict.measurements)):
+        if not (self._policy and (m := verdict.judged) and self._policy.holds_for(m)):
             return
         band = self._policy.band_for(m.lang, m.domain)
         if verdict.reason is Reason.BELOW_BAND:

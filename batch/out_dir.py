@@ -13,7 +13,8 @@ from schemas.errors import PairsiftError
 from schemas.policy_file import PolicyFile, load_policy
 
 WORK_DIR = ".pairsift"
-ACCEPTED, VERDICTS, REPORT, SUMMARY = OUTPUTS = ("accepted", "verdicts.parquet", "report.html", "summary.json")
+OUTPUTS = ("accepted", "verdicts.parquet", "withdrawn.txt", "report.html", "summary.json")
+ACCEPTED, VERDICTS, WITHDRAWN, REPORT, SUMMARY = OUTPUTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,7 @@ class OutDir:
         return PairsiftError(
             f"{self.path} holds the output of a different run: its {difference} is not the same. "
             "Choose another --out, or delete that folder."
+            + (" To change its policy, see `pairsift policy apply --run`." if difference == "policy" else "")
         )
 
     @contextmanager
@@ -101,5 +103,6 @@ class OutDir:
             if (self.path / name).exists():
                 (self.path / name).replace(staging / "old" / name)
         for name in OUTPUTS:
-            (staging / name).replace(self.path / name)
+            if (staging / name).exists():
+                (staging / name).replace(self.path / name)
         shutil.rmtree(staging)

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from batch.verdict_rows import language
 from models.noise import Evidence, Noise, blind_spots, estimate
 from schemas.policy import Policy
 from schemas.records import Reason, Route, Verdict
@@ -24,9 +23,11 @@ class Counts:
     def add(self, verdict: Verdict, policy: Policy | None) -> None:
         self.duplicates += verdict.duplicates
         self.outcomes[verdict.route, verdict.reason] += 1
-        if (m := verdict.measurements) and policy:
-            self.bins[math.floor(m.score / BIN_WIDTH), verdict.route] += 1
-            self.evidence[m.lang].add(m, policy, verdict.route is Route.ACCEPT)
+        if (m := verdict.measurements) and policy and policy.holds_for(m):
+            # These describe the crawled texts. One that a generated text has replaced was not accepted.
+            route = Route.RECAPTION if verdict.recaptioned else verdict.route
+            self.bins[math.floor(m.score / BIN_WIDTH), route] += 1
+            self.evidence[m.lang].add(m, policy, route is Route.ACCEPT)
 
     @property
     def pairs(self) -> int:
@@ -64,7 +65,7 @@ class Tally:
         self._sources = defaultdict[str, Counts](Counts)
 
     def add(self, verdict: Verdict) -> None:
-        groups = [self.total, self._languages[language(verdict)]]
+        groups = [self.total, self._languages[verdict.lang]]
         if source := verdict.source:
             groups.append(
                 self._sources[source if source in self._sources or len(self._sources) < MAX_SOURCES else OTHER]

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from schemas.records import Decoys, ImageFacts, Measurements, TextFlag, Verdict
-from schemas.words import UNDETERMINED, phrase
+from schemas.words import phrase
 
 SCHEMA = pa.schema(
     {
@@ -15,7 +15,10 @@ SCHEMA = pa.schema(
         "score": pa.float64(),
         **dict.fromkeys(("route", "reason", "detail"), pa.string()),
         "policy_version": pa.int32(),
-        "original_text": pa.string(),
+        **dict.fromkeys(("original_text", "original_lang"), pa.string()),
+        "original_score": pa.float64(),
+        "generated_text": pa.string(),
+        "generated_score": pa.float64(),
         "revision": pa.int32(),
         "duplicates": pa.int64(),
         **dict.fromkeys(("source", "domain", "fingerprint", "text_flag", "image_sha256", "image_format"), pa.string()),
@@ -30,16 +33,14 @@ _EMPTY_ROW = dict.fromkeys(SCHEMA.names)
 _CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
-def language(verdict: Verdict) -> str:
-    return verdict.measurements.lang if verdict.measurements else UNDETERMINED
-
-
 def verdict_row(verdict: Verdict) -> dict[str, Any]:
+    judged, caption = verdict.judged, verdict.caption
     row = _EMPTY_ROW | {
         "id": verdict.id,
         "key": verdict.key,
         "text": verdict.text,
-        "lang": language(verdict),
+        "lang": judged.lang if judged else verdict.lang,
+        "score": judged and judged.score,
         "route": verdict.route.value,
         "reason": verdict.reason.value,
         "detail": verdict.detail and str(verdict.detail),
@@ -48,10 +49,13 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
         "revision": verdict.revision,
         "duplicates": verdict.duplicates,
         "source": verdict.source,
+        "generated_text": caption and caption.text,
+        "generated_score": caption and caption.measurements.score,
     }
     if m := verdict.measurements:
         row |= {
-            "score": m.score,
+            "original_lang": m.lang if verdict.recaptioned else None,
+            "original_score": m.score if verdict.recaptioned else None,
             "domain": m.domain,
             "fingerprint": m.fingerprint,
             "text_flag": m.text_flag and m.text_flag.value,
@@ -73,8 +77,14 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
     return row
 
 
+def as_crawled(row: dict[str, Any]) -> dict[str, Any]:
+    if row["original_text"] is None:
+        return row
+    return row | {name: row[f"original_{name}"] for name in ("text", "lang", "score")}
+
+
 def row_measurements(row: dict[str, Any]) -> Measurements | None:
-    """The other way. None for a dead record."""
+    """The other way, for a row as crawled. None for a dead record."""
     if row["score"] is None:
         return None
     image = ImageFacts(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from models.decoys import Caption, Picture, Reservoir, words_of
+from models.decoys import Picture, Reservoir, Wording, words_of
 from models.measure import scout_positions
 from models.scorer import Embeddings
 from schemas.policy import Policy
@@ -47,7 +47,7 @@ def noisy_feed(
         for row in order
     ]
     captions = [
-        Caption(frozenset() if flagged else words_of(corpus.texts[row]), corpus.text_vectors[row])
+        Wording(frozenset() if flagged else words_of(corpus.texts[row]), corpus.text_vectors[row])
         for row, flagged in zip(text_of, is_junk, strict=True)
     ]
     reservoir = Reservoir()

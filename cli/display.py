@@ -1,6 +1,8 @@
 """What the terminal shows. Results go to stdout, and all else to stderr."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,13 +37,16 @@ class _Bar(Progress):
 
     def advance(self, task_id: TaskID, advance: float = 1) -> None:
         super().advance(task_id, advance)
+        self.log_now_and_then()
+
+    def log_now_and_then(self) -> None:
         elapsed = self.tasks[0].elapsed or 0
         if not (self.console.is_terminal or self.disable) and elapsed > self._written_at + LOG_EVERY_S:
             self._written_at = elapsed
             self.console.print(self.get_renderable())
 
 
-def progress_bar(hidden: bool = False) -> Progress:
+def progress_bar(hidden: bool = False) -> _Bar:
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), _Rate())
     return _Bar(
         *columns,
@@ -52,6 +57,25 @@ def progress_bar(hidden: bool = False) -> Progress:
         redirect_stdout=False,
         disable=hidden,
     )
+
+
+@contextmanager
+def step_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar for each step that is named, with how much of it is done, and of how much."""
+    tasks: dict[str, TaskID] = {}
+    with progress_bar() as bar:
+
+        def show(step: str, done: int, total: int) -> None:
+            if step not in tasks:
+                tasks[step] = bar.add_task(step, total=total)
+            bar.update(tasks[step], completed=done, total=total)
+            bar.log_now_and_then()
+
+        yield show
+
+
+def moment(milliseconds: int) -> str:
+    return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def percent(share: float | None) -> str:
@@ -95,7 +119,7 @@ def print_tally(tally: "Tally", out: Path) -> None:
     print(f"Shards: {out / 'accepted'}\nReport: {out / 'report.html'}")
 
 
-def print_calibration(calibration: "Calibration", pointer: str, out: Path) -> None:
+def print_calibration(calibration: "Calibration", pointer: str, where: object) -> None:
     def cells(name: str, finding: "Finding") -> list[str]:
         if not finding.band:
             return [name, f"{finding.pairs:,}", "too few", "default"]
@@ -120,7 +144,7 @@ def print_calibration(calibration: "Calibration", pointer: str, out: Path) -> No
             print(f"{name}: {finding.warning}.")
     if found := [lang for lang, finding in calibration.unreadable.items() if finding.pairs]:
         print(f"Marked unreadable: {', '.join(found)}. {pointer}")
-    print(f"Policy: {out}")
+    print(f"Policy: {where}")
 
 
 def print_sweep(points: Sequence["Point"]) -> None:

@@ -1,20 +1,43 @@
 """Topics to an output folder."""
 
+from contextlib import ExitStack, closing
+from pathlib import Path
+
 from batch.dataset import DatasetWriter
-from batch.out_dir import OutDir
-from batch.tally import Tally
+from batch.increment import EarlierExport, Position
+from batch.out_dir import SUMMARY, OutDir, Owner
+from cli.pipeline import Pipeline
+from schemas.errors import PairsiftError
 from streams.reading import Reader
 from streams.snapshot import Snapshot
 from streams.topics import Layout
 
 
-def export(layout: Layout, out: OutDir) -> Tally:
+def export_to(pipeline: Pipeline, path: Path, after: Path | None) -> DatasetWriter:
+    layout, out = pipeline.layout, OutDir(path)
+    if after and (path / SUMMARY).exists():  # A trainer may have taken it in already, or not yet.
+        raise PairsiftError(f"{path} already holds an export. With --after, each export needs a new --out.")
+    if pipeline.folder and path.resolve() == pipeline.folder.path.resolve() and not after:
+        return export(layout, pipeline.folder)
+    owner = Owner("export --after" if after else "export", layout.cluster_id, layout.cluster.prefix)
+    with ExitStack() as stack:
+        earlier = stack.enter_context(closing(EarlierExport(after))) if after else None
+        if earlier and (earlier.position.cluster, earlier.position.topic_prefix) != (owner.cluster, owner.topic_prefix):
+            raise PairsiftError(f"{after} is an export of another pipeline, so this one cannot go on from it.")
+        stack.enter_context(out.claim(owner))
+        out.bind(owner)
+        return export(layout, out, earlier)
+
+
+def export(layout: Layout, out: OutDir, earlier: EarlierExport | None = None) -> DatasetWriter:
     """The caller has claimed the folder."""
     with Reader(layout.cluster) as reader, out.publishing() as staging:
-        snapshot = Snapshot(layout, reader, scratch=staging)
+        snapshot = Snapshot(layout, reader, earlier.position.offsets if earlier else None)
+        position = Position(layout.cluster_id, layout.cluster.prefix, snapshot.offsets())
         live = snapshot.policy().file
+        writer = DatasetWriter(staging, live.policy if live else None, earlier)
+        snapshot.walk(writer.add_verdict, writer.add_accepted, writer.wants)
+        writer.finish(snapshot.images, position)
         if live:
             out.policy_path.write_text(live.toml, encoding="utf-8")
-        writer = DatasetWriter(staging, live.policy if live else None)
-        snapshot.walk(writer.add_verdict, writer.add_accepted)
-        return writer.finish(snapshot.images)
+        return writer

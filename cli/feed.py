@@ -50,7 +50,10 @@ def open_feed(
         reader = Reader(cluster)
         snapshot = Snapshot(layout, reader)
         used = snapshot.policy().file
-        observations, images = from_verdicts(snapshot.verdicts()), partial(_topic_images, snapshot)
+        observations, images = (
+            from_verdicts(snapshot.verdicts(), used.policy if used else None),
+            partial(_topic_images, snapshot),
+        )
     elif len(finished) == len(paths):
         observations = itertools.chain.from_iterable(map(from_folder, finished))
         used, images = OutDir(finished[0]).policy(), partial(_folder_images, finished)

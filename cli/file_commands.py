@@ -41,6 +41,9 @@ def run(
     model: o.Model = DEFAULT_MODEL,
     policy: o.PolicyName = None,
     no_recaption: o.NoRecaption = False,
+    calibrate: Annotated[
+        bool, o.option("--calibrate", "Once all is scored, fit the bands to this feed, and route by those.")
+    ] = False,
     image_column: o.ImageColumn = None,
     text_column: o.TextColumn = None,
     encoding: o.Encoding = o.UTF8,
@@ -65,7 +68,7 @@ def run(
 
     choice = ModelChoice(model, policy, device)
     source = open_inputs(inputs, ReadOptions(image_column, text_column, encoding))
-    settings = pipeline.RunSettings(bootstrap_servers, topic_prefix, batch_size)
+    settings = pipeline.RunSettings(bootstrap_servers, topic_prefix, batch_size, calibrate)
     print_tally(pipeline.run(source, OutDir(out), choice, settings), out)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from confluent_kafka import KafkaException
 
-from cli import band_commands, file_commands, stream_commands
+from cli import band_commands, file_commands, inspect_commands, policy_commands, replay_commands, stream_commands
 from schemas.errors import PairsiftError
 
 app = typer.Typer(
@@ -23,6 +23,9 @@ app = typer.Typer(
 app.add_typer(file_commands.app)
 app.add_typer(stream_commands.app)
 app.add_typer(band_commands.app)
+app.add_typer(replay_commands.app)
+app.add_typer(inspect_commands.app)
+app.add_typer(policy_commands.app, name="policy")
 
 
 def _print_version(asked: bool) -> None:
@@ -37,7 +40,7 @@ def pairsift(
 ) -> None:
     """A streaming filter for crawled image-text pairs.
 
-    Every flag can also be set as a variable (--model as PAIRSIFT_MODEL), or in pairsift.toml.
+    A setting can also be a variable (--model as PAIRSIFT_MODEL), or a line in pairsift.toml.
 
     Example: pairsift demo
     """

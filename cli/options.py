@@ -1,6 +1,7 @@
 """Options that commands share. Each comes from its flag, then a PAIRSIFT_ variable, then a TOML file."""
 
 import codecs
+import shlex
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,6 +21,11 @@ def option(flag: str, help: str, **settings: Any) -> Any:
     name = flag.removeprefix("--").replace("-", "_")
     _SETTINGS.add(name)
     return typer.Option(flag, help=help, envvar=f"PAIRSIFT_{name.upper()}", show_envvar=False, **settings)
+
+
+def run_flag(run: Path | None) -> str:
+    """For a command that is suggested next."""
+    return f" --run {shlex.quote(str(run))}" if run else ""
 
 
 def _read_config(context: typer.Context, path: Path | None) -> None:
@@ -64,7 +70,8 @@ Inputs = Annotated[
         help="JSON Lines, CSV, TSV or parquet with image and text; a WebDataset tar; a folder of these or of images.",
     ),
 ]
-Out = Annotated[Path, option("--out", "The folder for the shards, verdicts, summary and report.", metavar="DIR")]
+OUT_HELP = "The folder for the shards, verdicts, summary and report."
+Out = Annotated[Path, option("--out", OUT_HELP, metavar="DIR")]
 MODEL_HELP = f"{', '.join(PRESETS)}, an open_clip name (ARCHITECTURE/TAG or hf-hub:ORG/REPO), or a folder."
 Model = Annotated[str, option("--model", MODEL_HELP)]
 PolicyName = Annotated[str | None, option("--policy", "A policy file, or `classic`. Default: the model's own.")]
@@ -78,6 +85,13 @@ TextColumn = Annotated[str | None, option("--text-column", "The column that has 
 Encoding = Annotated[str, option("--encoding", "Of text files.", callback=_known_encoding, show_default="UTF-8")]
 Servers = Annotated[str, option("--bootstrap-servers", "The Kafka cluster, as HOST:PORT[,HOST:PORT...].")]
 Prefix = Annotated[str, option("--topic-prefix", "What the names of the topics and groups start with.")]
+StateDir = Annotated[
+    Path | None,
+    option("--state-dir", "For a router's cache of state.", metavar="DIR", show_default="your cache folder"),
+]
+Run = Annotated[
+    Path | None, typer.Option("--run", help="Work on the --out of a run, and not on a cluster.", metavar="DIR")
+]
 Partitions = Annotated[
     int | None,
     option(

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from batch.out_dir import OutDir, Owner
 from batch.tally import Tally
 from cli.display import progress_bar
 from cli.export import export
+from cli.pipeline import EMBEDDED, RUN, Pipeline, own_prefix
+from cli.recalibrate import recalibrate
 from cli.wiring import ModelChoice, stop_on_signal
 from schemas.errors import PairsiftError
 from schemas.policy import Policy
@@ -29,22 +30,20 @@ from streams.workers import run_stages
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
-EMBEDDED = "embedded"
-WORKER_NAME = "run"
-
 
 @dataclass(frozen=True, slots=True)
 class RunSettings:
     bootstrap_servers: str | None = None
     topic_prefix: str | None = None
     batch_size: int | None = None
+    calibrate: bool = False
 
 
 def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings) -> Tally:
-    policy = choice.policy()
+    policy = choice.provisional_policy() if settings.calibrate else choice.policy()
     servers, prefix = settings.bootstrap_servers, settings.topic_prefix
     cluster = str(Cluster(servers).describe().cluster_id) if servers else EMBEDDED
-    owner = Owner("run", cluster, prefix, choice.fingerprint, _digest(policy.policy), source.count)
+    owner = Owner(RUN, cluster, prefix, choice.fingerprint, _digest(policy.policy), source.count)
     out.check(owner)
     choice.measurer()
     with ExitStack() as stack:
@@ -56,13 +55,15 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
             broker = stack.enter_context(embedded_broker(out.kafka))
             layout, watch = ensure_topics(Cluster(broker.address, prefix or DEFAULT_PREFIX), 1), broker.check
         out.bind(owner)
-        _process(source, out, choice, layout, settings.batch_size, watch)
-        return export(layout, out)
+        pipeline = Pipeline(layout, out)
+        _process(source, out, choice, PolicyWish(policy), pipeline, settings.batch_size, watch)
+        if settings.calibrate:
+            recalibrate(pipeline)
+        return export(layout, out).tally
 
 
 def _own_topics(servers: str, prefix: str | None, out: OutDir) -> Layout:
-    """On a shared cluster a run gets topics of its own, so that it mixes with no other run and no crawler."""
-    cluster = Cluster(servers, prefix or f"{DEFAULT_PREFIX}run-{out.remember('run', uuid.uuid4().hex[:8])}.")
+    cluster = Cluster(servers, prefix or own_prefix(out))
     layout = ensure_topics(cluster, 1)
     if not out.owner():
         with Reader(cluster) as reader:
@@ -73,20 +74,26 @@ def _own_topics(servers: str, prefix: str | None, out: OutDir) -> Layout:
 
 
 def _process(
-    source: Inputs, out: OutDir, choice: ModelChoice, layout: Layout, batch_size: int | None, watch: Callable[[], None]
+    source: Inputs,
+    out: OutDir,
+    choice: ModelChoice,
+    wish: PolicyWish,
+    pipeline: Pipeline,
+    batch_size: int | None,
+    watch: Callable[[], None],
 ) -> None:
     from streams.scoring import ScoreStage
 
+    layout = pipeline.layout
     submit = ResumableSubmit(layout.cluster, source.pairs())
     if not submit.skip_sent():
         raise out.refusal("input")
     done = 0
     if submit.sent:
-        layout.cluster.producer(
-            f"{RouteStage.role}-{WORKER_NAME}"
-        )  # Ends the transaction of a killed run, which a read would wait out.
+        # Ends the transaction of a killed run, which a read would wait out.
+        layout.cluster.producer(f"{RouteStage.role}-{RUN}")
         with Reader(layout.cluster) as reader:
-            done = sum(1 + verdict.duplicates for verdict in Snapshot(layout, reader, out.work).verdicts())
+            done = sum(1 + verdict.duplicates for verdict in Snapshot(layout, reader).verdicts())
         log.info("Going on after %s of %s pairs", f"{done:,}", f"{source.count:,}")
 
     if done < source.count:
@@ -95,9 +102,9 @@ def _process(
     with stop_on_signal() as stop, progress_bar() as bar:
         task = bar.add_task("Sifting", total=source.count, completed=done)
         bar.advance(task, 0)
-        router = RouteStage(layout, PolicyWish(choice.policy()), out.work / "state", lambda n: bar.advance(task, n))
+        router = RouteStage(layout, wish, pipeline.state_dir(), lambda n: bar.advance(task, n))
         stages = [ScoreStage(layout, choice.measurer(), batch_size), router]
-        run_stages(layout, stages, LoopSettings(WORKER_NAME, stop=stop), True, lambda: submit.send_rest(stop), watch)
+        run_stages(layout, stages, LoopSettings(RUN, stop=stop), True, lambda: submit.send_rest(stop), watch)
     if stop.is_set():
         raise PairsiftError("Interrupted. The same command goes on from here.")
 

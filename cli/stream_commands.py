@@ -3,7 +3,6 @@
 import io
 import logging
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,19 +11,15 @@ from platformdirs import user_data_path
 
 from cli import options as o
 from cli.display import print_tally, progress_bar
+from cli.pipeline import open_pipeline
 from cli.wiring import ModelChoice, stop_on_signal
 from models.presets import DEFAULT_MODEL
-from streams.cluster import DEFAULT_PREFIX, Cluster
+from streams.cluster import DEFAULT_PREFIX, Cluster, Role
 from streams.topics import ensure_topics
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
 app = typer.Typer()
-
-
-class Role(StrEnum):
-    SCORE = "score"
-    ROUTE = "route"
 
 
 @app.command()
@@ -98,14 +93,12 @@ def worker(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
     batch_wait: Annotated[float, o.option("--batch-wait", "Seconds to wait for a batch to fill.", min=0, max=60)] = 0.1,
-    state_dir: Annotated[
-        Path | None,
-        o.option("--state-dir", "For the router's cache of state.", metavar="DIR", show_default="your cache folder"),
-    ] = None,
+    state_dir: o.StateDir = None,
     worker_name: Annotated[
         str | None, o.option("--worker-name", "A name of its own, under which a restarted worker takes over at once.")
     ] = None,
     skip_expired: Annotated[bool, o.option("--skip-expired", "Go on past records that retention has removed.")] = False,
+    run: o.Run = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
     partitions: o.Partitions = None,
@@ -120,29 +113,39 @@ def worker(
     from streams.workers import run_stages
 
     choice = ModelChoice(model or DEFAULT_MODEL, policy, device)
-    layout = ensure_topics(Cluster(bootstrap_servers, topic_prefix), partitions)
-    stages = build_stages(layout, choice, Role.SCORE in roles, Role.ROUTE in roles, bool(model), batch_size, state_dir)
-    with stop_on_signal() as stop:
-        log.info("Ready to %s", " and ".join(stage.role for stage in stages))
-        run_stages(layout, stages, LoopSettings(worker_name, batch_wait, skip_expired, stop), until_idle)
+    with open_pipeline(run, bootstrap_servers, topic_prefix, create=True, partitions=partitions) as pipeline:
+        layout, name = pipeline.layout, pipeline.worker_name or worker_name
+        stages = build_stages(layout, choice, set(roles), bool(model), batch_size, pipeline.state_dir(state_dir))
+        with stop_on_signal() as stop:
+            log.info("Ready to %s", " and ".join(stage.role for stage in stages))
+            run_stages(layout, stages, LoopSettings(name, batch_wait, skip_expired, stop), until_idle)
 
 
 @app.command()
 def export(
-    out: o.Out,
+    out: Annotated[
+        Path | None, o.option("--out", o.OUT_HELP, metavar="DIR", show_default="the folder of --run")
+    ] = None,
+    after: Annotated[
+        Path | None,
+        typer.Option(help="An earlier export to go on from: write only new pairs, and withdrawn.txt.", metavar="DIR"),
+    ] = None,
+    run: o.Run = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
     config: o.Config = None,
 ) -> None:
     """Write the topics' present state as a dataset. It replaces an earlier export of the same topics.
 
-    Example: pairsift export --out out/ --bootstrap-servers kafka:9092
+    Example: pairsift export --out tuesday/ --after monday/ --bootstrap-servers kafka:9092
     """
-    from batch.out_dir import OutDir, Owner
-    from cli.export import export as write
+    from cli.export import export_to
 
-    layout = ensure_topics(Cluster(bootstrap_servers, topic_prefix), create=False)
-    folder, owner = OutDir(out), Owner("export", layout.cluster_id, topic_prefix)
-    with folder.claim(owner):
-        folder.bind(owner)
-        print_tally(write(layout, folder), out)
+    if (out := out or run) is None:
+        raise typer.BadParameter("name a folder with --out.")
+    with open_pipeline(run, bootstrap_servers, topic_prefix) as pipeline:
+        written = export_to(pipeline, out, after)
+    print_tally(written.tally, out)
+    if after:
+        changes = written.changes
+        print(f"Since {after}: {changes.added:,} pairs added, and {changes.withdrawn:,} withdrawn (withdrawn.txt).")

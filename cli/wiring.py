@@ -1,5 +1,6 @@
 """Pieces that several commands put together in the same way."""
 
+import json
 import logging
 import signal
 import threading
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from models.presets import PRESETS
-from schemas.policy_file import PolicyFile, default_policy, load_policy
+from schemas.policy_file import PolicyFile, default_policy, load_policy, parse_policy, shipped_for
 
 if TYPE_CHECKING:
     from models.measure import Measurer
@@ -34,6 +35,14 @@ class ModelChoice:
         policy = self.named_policy or default_policy(self.fingerprint, self.name)
         policy.require(self.fingerprint, self.name)
         return policy
+
+    def provisional_policy(self) -> PolicyFile:
+        """To route by until a feed has been calibrated. Where none is shipped or named, it accepts every score."""
+        if self.named_policy or shipped_for(self.fingerprint):
+            return self.policy()
+        model = json.dumps(self.name, ensure_ascii=False)
+        toml = f'model = {model}\nfingerprint = "{self.fingerprint}"\n\n[default]\nlow = -1.0\nhigh = 1.0\n'
+        return parse_policy(toml, "the provisional policy")
 
     def measurer(self) -> "Measurer":
         if self._measurer is None:

@@ -46,7 +46,7 @@ class Picture:
 
 
 @dataclass(frozen=True, slots=True)
-class Caption:
+class Wording:
     words: frozenset[str]  # Empty for junk text.
     vector: Vector
 
@@ -64,7 +64,7 @@ class Reservoir:
         self._groups = np.zeros((2, CAPACITY), np.int64)
         self._keys: list[str] = []
         self._held: set[str] = set()
-        self._captions: dict[str, deque[Caption]] = {}
+        self._captions: dict[str, deque[Wording]] = {}
         self._scouts, self._stride = np.zeros(0), 0.0
         self._start = self._arrived = self._offered = 0
         self._random = np.random.default_rng(0)
@@ -79,7 +79,7 @@ class Reservoir:
             self._put(slot, f"scout {slot}", -np.inf, picture)
         self._scouts, self._stride, self._start = np.array(list(usable)), stride, start
 
-    def compare(self, pictures: Sequence[Picture], captions: Sequence[Caption], arrived: int) -> list[Decoys | None]:
+    def compare(self, pictures: Sequence[Picture], captions: Sequence[Wording], arrived: int) -> list[Decoys | None]:
         """For the pairs of a batch, of which `arrived` came, dead ones included. They are each other's decoys too."""
         self._arrived += arrived
         for picture in pictures:
@@ -149,7 +149,7 @@ class Reservoir:
             echo=None if other is None else _correlation(scores[used], other[used]),
         )
 
-    def _other(self, lang: str, caption: Caption) -> Caption | None:
+    def _other(self, lang: str, caption: Wording) -> Wording | None:
         """An earlier text in this language that says something else."""
         if not caption.words or (lang not in self._captions and len(self._captions) == ECHO_LANGUAGES):
             return None

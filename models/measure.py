@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from models.decoys import Caption, Picture, Reservoir, words_of
+from models.decoys import Picture, Reservoir, Wording, words_of
 from models.images import decode
 from models.language import language_of
 from models.scorer import Embeddings, Scorer
 from models.text import junk_flag
-from schemas.codec import PAIR
+from schemas.codec import id_of
 from schemas.errors import Unreadable
 from schemas.limits import BATCH_BYTES, LABEL_CHARS, excess
-from schemas.records import Fault, ImageFacts, Measurements, Pair, Proposal, Reason, TextFlag, pair_id, record_id
+from schemas.records import Fault, ImageFacts, Measurements, Pair, Proposal, Reason, TextFlag
 from schemas.words import phrase
 
 MAX_DECODERS = 16  # Each may hold a decoded image of several hundred megabytes.
@@ -81,9 +81,9 @@ class Measurer:
         sound = [(pair, image) for pair, image in zip(pairs, decoded, strict=True) if isinstance(image, _Decoded)]
         measured = iter(self._measure(sound, len(pairs)) if sound else [])
         return [
-            Proposal(_id(pair), pair, fault=image)
+            Proposal(id_of(pair), pair, fault=image)
             if isinstance(image, Fault)
-            else Proposal(_id(pair), pair, next(measured))
+            else Proposal(id_of(pair), pair, next(measured))
             for pair, image in zip(pairs, decoded, strict=True)
         ]
 
@@ -92,7 +92,7 @@ class Measurer:
         flags = list(map(junk_flag, texts))
         pictures = self._pictures(sound, flags)
         captions = [
-            Caption(frozenset() if flag else words_of(text), vector)
+            Wording(frozenset() if flag else words_of(text), vector)
             for text, flag, vector in zip(texts, flags, self.scorer.embed_texts(texts), strict=True)
         ]
         decoys = self._reservoir.compare(pictures, captions, arrived)
@@ -133,10 +133,6 @@ def scout_positions(count: int) -> list[int]:
     """One in the middle of each equal stretch of the feed."""
     scouts = min(SCOUTS, count // 4)
     return [(2 * n + 1) * count // (2 * scouts) for n in range(scouts)]
-
-
-def _id(pair: Pair) -> str:
-    return pair_id(pair.image, pair.text) if pair.image else record_id(PAIR.encode(pair))
 
 
 def _batches(pairs: Iterable[Pair], size: int) -> Iterator[list[Pair]]:

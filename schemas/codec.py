@@ -10,8 +10,20 @@ from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
 from pydantic import TypeAdapter, ValidationError
 
 from schemas.errors import Unreadable
-from schemas.limits import RAW_BYTES
-from schemas.records import AppliedPolicy, Fault, Pair, Proposal, Reason, Routed, Verdict
+from schemas.limits import RAW_BYTES, sendable
+from schemas.records import (
+    AppliedPolicy,
+    Block,
+    Fault,
+    Pair,
+    Proposal,
+    Reason,
+    Resent,
+    Routed,
+    Verdict,
+    pair_id,
+    record_id,
+)
 
 AVRO_DIR = Path(__file__).parent / "avro"
 MAGIC = b"\xc3\x01"
@@ -69,4 +81,20 @@ PAIR = Codec(Pair)
 PROPOSAL = Codec(Proposal)
 VERDICT = Codec(Verdict)
 ROUTED = Codec(Routed)
+RESENT = Codec(Resent)
 APPLIED_POLICY = Codec(AppliedPolicy)
+BLOCK = Codec(Block)
+
+
+def raw_pair(value: bytes | None) -> Pair:
+    """The pair in a record of `raw`, whatever its bytes."""
+    try:
+        pair = PAIR.decode(value)
+    except Unreadable as error:
+        return salvage(value, error.fault)
+    # Compression, or a higher limit on `raw`, lets in records that no other topic could hold.
+    return pair if len(value or b"") <= RAW_BYTES else sendable(pair)
+
+
+def id_of(pair: Pair) -> str:
+    return pair_id(pair.image, pair.text) if pair.image else record_id(PAIR.encode(pair))

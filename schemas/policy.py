@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from schemas.records import Measurements
 from schemas.words import PHRASE_CHARS, UNDETERMINED, language_code, phrase
 
 
@@ -78,6 +79,9 @@ class Policy(Section):
     recaption_below: Score | None = None
     image: ImageRules = ImageRules()
     recaption: RecaptionRules = RecaptionRules()
+
+    def holds_for(self, measurements: Measurements) -> bool:
+        return measurements.fingerprint == self.fingerprint
 
     def band_for(self, lang: str, domain: str | None = None) -> Band:
         """The most specific band: language and domain, then domain, then language, then the default."""

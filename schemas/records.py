@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from enum import StrEnum
 
+from schemas.words import UNDETERMINED
+
 
 class Route(StrEnum):
     ACCEPT = "accept"
@@ -20,6 +22,8 @@ class Reason(StrEnum):
     UNREADABLE_LANGUAGE = "unreadable_language"
     JUNK_IMAGE = "junk_image"
     SMALL_IMAGE = "small_image"
+    CAPTION_REJECTED = "caption_rejected"
+    BLOCKED = "blocked"
     # The causes of a dead record.
     NOT_AVRO = "not_avro"
     UNKNOWN_SCHEMA = "unknown_schema"
@@ -106,14 +110,37 @@ class Measurements:
 
 
 @dataclass(frozen=True, slots=True)
+class Caption:
+    """A generated text."""
+
+    text: str
+    measurements: Measurements
+    model: str
+    prompt: str
+    details: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Resent:
+    """Marks a pair that pairsift itself has put back on `raw`."""
+
+    counted: bool
+    arrived_at: int
+    caption: Caption | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Proposal:
-    """A pair with its measurements, or with the fault that prevented them."""
+    """A pair with its measurements, or with the fault that prevented them, or with the revision to move it from."""
 
     id: str
     pair: Pair
     measurements: Measurements | None = None
     fault: Fault | None = None
     revision: int | None = None
+    caption: Caption | None = None
+    counted: bool = False
+    arrived_at: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +157,27 @@ class Verdict:
     original_text: str | None
     measurements: Measurements | None
     duplicates: int = 0
+    caption: Caption | None = None
+    arrived_at: int = 0
+
+    @property
+    def recaptioned(self) -> bool:
+        """Whether `text` is the generated one."""
+        return self.original_text is not None
+
+    @property
+    def crawled_text(self) -> str:
+        return self.text if self.original_text is None else self.original_text
+
+    @property
+    def lang(self) -> str:
+        """As crawled, which is what counts and limits go by."""
+        return self.measurements.lang if self.measurements else UNDETERMINED
+
+    @property
+    def judged(self) -> Measurements | None:
+        """The measurements of `text`."""
+        return self.caption.measurements if self.caption and self.recaptioned else self.measurements
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +192,11 @@ class Routed:
 class AppliedPolicy:
     version: int
     toml: str
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    digest: str
 
 
 def pair_id(image: bytes, text: str) -> str:

@@ -29,6 +29,14 @@ class Topic(StrEnum):
     STATE = "state"
     VERDICTS = "verdicts"
     POLICY = "policy"
+    BLOCKS = "blocks"
+
+
+class Role(StrEnum):
+    """Each names a consumer group."""
+
+    SCORE = "score"
+    ROUTE = "route"
 
 
 PLACES = {

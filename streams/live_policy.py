@@ -1,50 +1,73 @@
-"""The policy that a pipeline's routers share, from the `policy` topic."""
+"""The policy that a pipeline's routers share, and its earlier versions, from the `policy` topic."""
 
-import time
-import uuid
+from dataclasses import dataclass
 
 from schemas.codec import APPLIED_POLICY
-from schemas.errors import PairsiftError, Unreadable
+from schemas.errors import PairsiftError
+from schemas.policy import Policy
 from schemas.policy_file import PolicyFile, parse_policy
 from schemas.records import AppliedPolicy
-from streams.cluster import TIMEOUT_S, Cluster, Topic
-from streams.reading import Reader, offset_of
+from streams.cluster import Cluster, Topic
+from streams.ledger import Ledger
+from streams.reading import Reader, offset_of, time_of
 
-REFRESH_S = 2
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    number: int
+    file: PolicyFile
+    applied_at: int
+    offset: int
 
 
 class LivePolicy:
     def __init__(self, cluster: Cluster, reader: Reader) -> None:
-        self._cluster, self._reader = cluster, reader
-        self._next_offset = 0
-        self._read_at = 0.0
-        self.version = 0
-        self.file: PolicyFile | None = None
-        self._read()
+        self._ledger = Ledger(cluster, reader, Topic.POLICY, APPLIED_POLICY)
+        self.versions: list[Version] = []
+        self.refresh()
+
+    @property
+    def version(self) -> int:
+        return len(self.versions)
+
+    @property
+    def file(self) -> PolicyFile | None:
+        return self.versions[-1].file if self.versions else None
+
+    @property
+    def policy(self) -> Policy | None:
+        return self.file.policy if self.file else None
+
+    def get(self, number: int | None = None) -> Version:
+        """The live version, or an earlier one."""
+        if not self.versions:
+            raise PairsiftError("This pipeline has no policy yet. Start a router, or run `pairsift policy apply FILE`.")
+        if number is not None and not 1 <= number <= self.version:
+            raise PairsiftError(f"There is no version {number}: the latest is {self.version}.")
+        return self.versions[(number or self.version) - 1]
 
     def refresh(self) -> None:
-        if self.file is None or time.monotonic() - self._read_at > REFRESH_S:
-            self._read()
+        for applied, message in self._ledger.news():
+            if applied.version == self.version + 1:  # Of two that claim a version, the first has it.
+                file = parse_policy(applied.toml, f"{self._ledger.name} version {applied.version}")
+                self.versions.append(Version(applied.version, file, time_of(message), offset_of(message)))
 
     def establish(self, candidate: PolicyFile) -> None:
         """Makes the candidate version 1 if there is none. It never replaces a live policy."""
-        if self.file is None:
-            producer = self._cluster.producer(f"policy-{uuid.uuid4().hex}")
-            producer.begin_transaction()
-            record = APPLIED_POLICY.encode(AppliedPolicy(1, candidate.toml))
-            producer.produce(self._cluster.name(Topic.POLICY), key="1", value=record, partition=0)
-            producer.commit_transaction(TIMEOUT_S)
-            self._read()
+        if not self.versions:
+            self._claim(candidate)
 
-    def _read(self) -> None:
-        topic = self._cluster.name(Topic.POLICY)
-        for message in self._reader.read(Topic.POLICY, 0, self._next_offset):
-            try:
-                applied = APPLIED_POLICY.decode(message.value())
-            except Unreadable as error:
-                raise PairsiftError(f"Offset {message.offset()} of {topic} is no policy: {error}") from error
-            if applied.version == self.version + 1:  # Of two that claim a version, the first has it.
-                self.file = parse_policy(applied.toml, f"{topic} version {applied.version}")
-                self.version = applied.version
-            self._next_offset = offset_of(message) + 1
-        self._read_at = time.monotonic()
+    def apply(self, candidate: PolicyFile) -> None:
+        """Makes the candidate the version after the one that was last read, unless another has got there first."""
+        number = self.version + 1
+        if not self._claim(candidate):
+            raise PairsiftError(
+                f"Another apply has just published version {number}, so {candidate.name} was not applied. "
+                "See `pairsift policy show`, and apply again if you still want to."
+            )
+
+    def _claim(self, candidate: PolicyFile) -> bool:
+        number = self.version + 1
+        offset = self._ledger.append([AppliedPolicy(number, candidate.toml)])
+        self.refresh()
+        return self.get(number).offset == offset

@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -21,6 +21,7 @@ log = logging.getLogger(f"pairsift.{__name__}")
 
 MAX_FAILURES = 20  # In a row. Then the cause is no passing one.
 IDLE_CHECK_S = 0.25
+ANY_PARTITION = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,7 @@ class Output:
     partition: int
     key: str | None
     value: bytes | None
+    headers: Mapping[str, str | bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +129,7 @@ class TransactionLoop:
                 key=output.key,
                 value=output.value,
                 partition=output.partition,
-                headers={PARTITIONS_HEADER: str(self._layout.partitions)},
+                headers={PARTITIONS_HEADER: str(self._layout.partitions), **output.headers},
                 on_delivery=note_offset(index),
             )
         # The group metadata dates from when the batch was read, so the broker refuses a worker that has since

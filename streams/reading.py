@@ -26,6 +26,15 @@ def partition_of(message: Message) -> int:
     return partition
 
 
+def key_of(message: Message) -> str:
+    return (message.key() or b"").decode(errors="replace")
+
+
+def time_of(message: Message) -> int:
+    """When the broker took it, in milliseconds since 1970."""
+    return message.timestamp()[1]
+
+
 class Reader:
     """Reads one partition at a time: finish or drop a read before starting the next."""
 
@@ -54,6 +63,9 @@ class Reader:
 
     def end(self, topic: Topic, partition: int) -> int:
         return self._offset(topic, partition, OffsetSpec.latest())
+
+    def ends(self, topic: Topic) -> list[int]:
+        return [self.end(topic, partition) for partition in self.partitions(topic)]
 
     def read(self, topic: Topic, partition: int, start: int = OFFSET_BEGINNING) -> Generator[Message, None, None]:
         """The committed records from `start` to what is now the end."""

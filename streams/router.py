@@ -5,20 +5,22 @@ import logging
 import sqlite3
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from confluent_kafka import Message
 from filelock import FileLock, Timeout
 
-from schemas.codec import PAIR, PROPOSAL, ROUTED, VERDICT, salvage
-from schemas.decide import verdict_on
+from schemas.codec import PROPOSAL, ROUTED, VERDICT, salvage
 from schemas.errors import Unreadable
-from schemas.records import Proposal, Reason, Route, Routed, Verdict, record_id
-from streams.cluster import PLACES, Topic
+from schemas.policy_file import default_policy
+from schemas.records import Pair, Proposal, Reason, Resent, Routed, Verdict, record_id
+from schemas.rules import Rules
+from streams.blocks import BlockList
+from streams.cluster import PLACES, Role, Topic
 from streams.loop import NotReady, Outcome, Output, Stage
 from streams.reading import Reader, partition_of
-from streams.router_policy import PolicyWish, RouterPolicy
+from streams.resending import resend
+from streams.router_policy import SCORED_BY, PolicyWish, adopt
 from streams.state import StateCache, is_damage
 from streams.topics import Layout
 
@@ -28,7 +30,7 @@ RESTORE_SLICE_S = 10  # Between slices the loop polls, so a long restore does no
 
 
 class RouteStage(Stage):
-    role = "route"
+    role = Role.ROUTE
     source = Topic.SCORED
     batch_size = 500
 
@@ -41,7 +43,8 @@ class RouteStage(Stage):
     ) -> None:
         self._on_routed = on_routed
         self._reader = Reader(layout.cluster)
-        self._policy = RouterPolicy(layout, self._reader, wish)
+        self._live = adopt(layout, self._reader, wish)
+        self._blocks = BlockList(layout.cluster, self._reader)
         self._folder, self._lock = _private_folder(state_dir / f"{layout.cluster_id}-{layout.cluster.name('state')}")
         self._caches: dict[int, StateCache] = {}
         self._current: set[int] = set()
@@ -62,28 +65,26 @@ class RouteStage(Stage):
 
     def _route(self, records: list[Message]) -> Outcome:
         proposals = [(partition_of(record), _proposal(record.value())) for record in records]
-        self._policy.settle([p.measurements.fingerprint for _, p in proposals if p.measurements])
+        rules = self._rules([proposal for _, proposal in proposals])
         latest: dict[tuple[int, str], Verdict] = {}
         outputs: list[Output] = []
         for partition, proposal in proposals:
-            if not self._policy.can_judge(proposal):
-                outputs.append(Output(Topic.RAW, -1, proposal.id, PAIR.encode(proposal.pair)))
-                continue
             known = latest.get((partition, proposal.id)) or self._lookup(partition, proposal.id)
-            if verdict := self._judge(proposal, known):
-                latest[partition, proposal.id] = verdict
-                outputs += _publish(partition, proposal, known, verdict)
+            match rules.respond(proposal, known):
+                case Verdict() as verdict:
+                    latest[partition, proposal.id] = verdict
+                    outputs += _publish(partition, proposal.pair, known, verdict)
+                case Resent() as note:
+                    outputs.append(resend(proposal.id, proposal.pair, note))
         return Outcome(outputs, lambda offsets: self._committed(outputs, offsets, len(records)))
 
-    def _judge(self, proposal: Proposal, known: Verdict | None) -> Verdict | None:
-        """The id's next state, or None when the proposal is stale."""
-        if proposal.revision is not None:
-            if known is None or proposal.revision != known.revision:
-                return None
-        elif known and not (known.route is Route.DEAD and proposal.measurements):  # A dead pair may come again, sound.
-            return replace(known, duplicates=known.duplicates + 1)
-        verdict = verdict_on(proposal, self._policy.policy, self._policy.version, known.revision + 1 if known else 1)
-        return replace(verdict, duplicates=known.duplicates + (proposal.revision is None)) if known else verdict
+    def _rules(self, proposals: list[Proposal]) -> Rules:
+        """Read anew for every batch, after its records. A replay relies on that: see `Routers.wait`."""
+        self._live.refresh()
+        self._blocks.refresh()
+        if self._live.file is None and (measured := next((p.measurements for p in proposals if p.measurements), None)):
+            self._live.establish(default_policy(measured.fingerprint, SCORED_BY))
+        return Rules(self._live.policy, self._live.version, self._blocks.digests)
 
     def _lookup(self, partition: int, id_: str) -> Verdict | None:
         # A record of this partition has arrived, so its former owner's last transaction has ended.
@@ -124,20 +125,22 @@ class RouteStage(Stage):
 def _proposal(value: bytes | None) -> Proposal:
     try:
         proposal = PROPOSAL.decode(value)
-        if not (proposal.measurements or proposal.fault):
-            raise Unreadable(Reason.BROKEN_RECORD, "the proposal has neither measurements nor a fault")
+        if not (proposal.measurements or proposal.fault or proposal.revision):
+            raise Unreadable(Reason.BROKEN_RECORD, "the proposal has no measurements, fault or revision")
     except Unreadable as error:
         return Proposal(record_id(value or b""), salvage(value, error.fault), fault=error.fault)
     return proposal
 
 
-def _publish(partition: int, proposal: Proposal, known: Verdict | None, verdict: Verdict) -> list[Output]:
+def _publish(partition: int, pair: Pair, known: Verdict | None, verdict: Verdict) -> list[Output]:
+    if verdict.reason is Reason.BLOCKED:  # No image, and nothing that leads to it.
+        pair = Pair(text=verdict.text, key=verdict.key, source=verdict.source)
     encoded = VERDICT.encode(verdict)
     values: dict[Topic, bytes | None] = {Topic.STATE: encoded}
     if known is None or known.revision != verdict.revision:  # A duplicate moves only its counter.
         if known:
             values[PLACES[known.route]] = None  # A tombstone, unless the next line puts the pair there again.
-        values[PLACES[verdict.route]] = ROUTED.encode(Routed(proposal.pair, verdict))
+        values[PLACES[verdict.route]] = ROUTED.encode(Routed(pair, verdict))
         values[Topic.VERDICTS] = encoded
     return [Output(topic, partition, verdict.id, value) for topic, value in values.items()]
 

@@ -1,23 +1,23 @@
 """The score worker: `raw` to proposals on `scored`. It keeps no state, so it can come and go."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from confluent_kafka import Message, murmur2
+from confluent_kafka import Message
 
 from models.measure import Measurer
-from schemas.codec import PAIR, PROPOSAL, salvage
-from schemas.errors import Unreadable
-from schemas.limits import RAW_BYTES, sendable
-from schemas.records import Pair
-from streams.cluster import Topic
+from schemas.codec import PROPOSAL, raw_pair
+from schemas.records import Caption, Pair, Proposal
+from streams.cluster import Role, Topic
 from streams.live_policy import LivePolicy
 from streams.loop import Outcome, Output, Stage
 from streams.reading import Reader
+from streams.resending import note_on
 from streams.topics import Layout
 
 
 class ScoreStage(Stage):
-    role = "score"
+    role = Role.SCORE
     source = Topic.RAW
     looks_ahead = True
 
@@ -30,13 +30,23 @@ class ScoreStage(Stage):
 
     def start(self, records: list[Message]) -> Callable[[], Outcome]:
         self._check_model()
-        finish = self._measurer.start([_pair(record.value()) for record in records])
-        return lambda: Outcome(
-            [
-                Output(Topic.SCORED, murmur2(p.id.encode(), self._layout.partitions), p.id, PROPOSAL.encode(p))
-                for p in finish()
-            ]
-        )
+        pairs, notes = [raw_pair(record.value()) for record in records], list(map(note_on, records))
+        captioned = [_with_text(pair, note.caption) for pair, note in zip(pairs, notes, strict=True) if note.caption]
+        finish = self._measurer.start(pairs + captioned)
+
+        def outcome() -> Outcome:
+            proposals = finish()
+            of_captions = iter(proposals[len(pairs) :])
+            outputs = []
+            for proposal, note in zip(proposals, notes, strict=False):
+                caption = note.caption and _remeasured(note.caption, next(of_captions))
+                value = PROPOSAL.encode(
+                    replace(proposal, caption=caption, counted=note.counted, arrived_at=note.arrived_at)
+                )
+                outputs.append(Output(Topic.SCORED, self._layout.partition_for(proposal.id), proposal.id, value))
+            return Outcome(outputs)
+
+        return outcome
 
     def close(self) -> None:
         self._reader.close()
@@ -47,10 +57,9 @@ class ScoreStage(Stage):
             self._live.file.require(self._measurer.scorer.fingerprint, self._measurer.scorer.name)
 
 
-def _pair(value: bytes | None) -> Pair:
-    try:
-        pair = PAIR.decode(value)
-    except Unreadable as error:
-        return salvage(value, error.fault)
-    # Compression, or a higher limit on `raw`, lets in records that no other topic could hold.
-    return pair if len(value or b"") <= RAW_BYTES else sendable(pair)
+def _with_text(pair: Pair, caption: Caption) -> Pair:
+    return replace(pair, text=caption.text, lang=caption.measurements.lang)
+
+
+def _remeasured(caption: Caption, proposal: Proposal) -> Caption | None:
+    return replace(caption, measurements=proposal.measurements) if proposal.measurements else None

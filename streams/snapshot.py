@@ -1,44 +1,58 @@
 """The present state of a pipeline, read while its workers may be running."""
 
-import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from pathlib import Path
 
 from confluent_kafka import Message
 
-from schemas.codec import ROUTED
-from schemas.errors import PairsiftError, Unreadable
+from schemas.errors import PairsiftError
 from schemas.records import Route, Routed, Verdict
 from streams.cluster import PLACES, Topic
 from streams.live_policy import LivePolicy
+from streams.places import decode_placed
 from streams.reading import Reader
 from streams.state import StateCache
 from streams.topics import Layout
+
+Offsets = Mapping[Route, Sequence[int]]  # In each partition of each place.
 
 
 class Snapshot:
     """Topics are not read at one instant. So `state` is read first, and a pair counts only at its revision there."""
 
-    def __init__(self, layout: Layout, reader: Reader, scratch: Path | None = None) -> None:
-        self._layout, self._reader, self._scratch = layout, reader, scratch
+    def __init__(self, layout: Layout, reader: Reader, start: Offsets | None = None) -> None:
+        """With `start`, the places are read from there on."""
+        self._layout, self._reader, self._start = layout, reader, start
 
-    def walk(self, on_verdict: Callable[[Verdict], None], on_accepted: Callable[[Routed], None]) -> None:
-        """Every id's latest verdict, and every accepted pair, once."""
+    def offsets(self) -> Offsets:
+        """Whatever a walk that begins after this call does not see, stands at these offsets or later."""
+        ends = {route: self._reader.ends(topic) for route, topic in PLACES.items()}
+        for partition, end in enumerate(ends[Route.ACCEPT]):
+            # Waits out an open transaction, which may have written the pair but not yet its state.
+            list(self._reader.read(Topic.ACCEPTED, partition, max(end - 1, 0)))
+        return ends
+
+    def walk(
+        self,
+        on_verdict: Callable[[Verdict], None],
+        on_accepted: Callable[[Routed], None],
+        is_wanted: Callable[[Verdict], bool] = lambda _: True,
+    ) -> None:
+        """Every id's latest verdict, and every accepted pair that is wanted, once."""
         for partition, cache in self._caches():
             wanted = 0
             for verdict in cache:
                 on_verdict(verdict)
-                wanted += verdict.route is Route.ACCEPT
-            for routed in map(self._decode, self._records(Route.ACCEPT, partition)):
+                wanted += verdict.route is Route.ACCEPT and is_wanted(verdict)
+            for routed in map(decode_placed, self._records(Route.ACCEPT, partition)):
                 current = cache.get(routed.verdict.id)
-                if current and current.revision == routed.verdict.revision:
+                if current and current.revision == routed.verdict.revision and is_wanted(current):
                     on_accepted(Routed(routed.pair, current))
                     wanted -= 1
             if wanted:
                 raise PairsiftError(
                     f"Partition {partition} of {self._layout.cluster.name(Topic.ACCEPTED)} differs from `state` by "
-                    f"{abs(wanted):,} pairs. If pairs were being moved, try again; otherwise records have been deleted."
+                    f"{abs(wanted):,} pairs. Try again, and if it stays so, run `pairsift audit`."
                 )
 
     def verdicts(self) -> Iterator[Verdict]:
@@ -47,34 +61,25 @@ class Snapshot:
 
     def images(self, route: Route, ids: Collection[str]) -> Iterator[tuple[str, bytes]]:
         """The images of some pairs in one place."""
-        wanted = {id_.encode() for id_ in ids}
         for partition in range(self._layout.partitions):
-            for record in self._records(route, partition) if wanted else ():
-                if (key := record.key()) in wanted:
-                    wanted.remove(key)
-                    routed = self._decode(record)
-                    yield routed.verdict.id, routed.pair.image or b""
-                    if not wanted:
-                        return
+            wanted = {id_.encode() for id_ in ids if self._layout.partition_for(id_) == partition}
+            with closing(self._records(route, partition)) as records:
+                while wanted and (record := next(records, None)) is not None:
+                    if (key := record.key()) in wanted:
+                        wanted.remove(key)
+                        routed = decode_placed(record)
+                        yield routed.verdict.id, routed.pair.image or b""
 
     def policy(self) -> LivePolicy:
         return LivePolicy(self._layout.cluster, self._reader)
 
     def _caches(self) -> Iterator[tuple[int, StateCache]]:
         for partition in range(self._layout.partitions):
-            with (
-                tempfile.TemporaryDirectory(dir=self._scratch) as folder,
-                closing(StateCache(Path(folder, "state.sqlite"), partition)) as cache,
-            ):
+            with closing(StateCache(None, partition)) as cache:
                 cache.catch_up(self._reader)
                 yield partition, cache
 
-    def _records(self, route: Route, partition: int) -> Iterator[Message]:
-        return (record for record in self._reader.read(PLACES[route], partition) if record.value() is not None)
-
-    def _decode(self, record: Message) -> Routed:
-        try:
-            return ROUTED.decode(record.value())
-        except Unreadable as error:
-            where = f"{record.topic()} [{record.partition()}] offset {record.offset()}"
-            raise PairsiftError(f"{where} was not written by a router: {error}") from error
+    def _records(self, route: Route, partition: int) -> Generator[Message, None, None]:
+        start = self._start[route][partition] if self._start else 0
+        with closing(self._reader.read(PLACES[route], partition, start)) as records:
+            yield from (record for record in records if record.value() is not None)

@@ -13,7 +13,7 @@ from schemas.codec import VERDICT
 from schemas.errors import PairsiftError, Unreadable
 from schemas.records import Verdict
 from streams.cluster import Topic
-from streams.reading import Reader, offset_of
+from streams.reading import Reader, key_of, offset_of
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
@@ -25,7 +25,8 @@ Entry = tuple[str, bytes | None]  # The key and the value of a record of `state`
 class StateCache:
     """Written only from committed records, together with the offset and checksum of the last of them."""
 
-    def __init__(self, path: Path, partition: int) -> None:
+    def __init__(self, path: Path | None, partition: int) -> None:
+        """With no path it is SQLite's temporary file, which even a killed process does not leave behind."""
         self._path, self._partition = path, partition
         try:
             self._open()
@@ -63,7 +64,7 @@ class StateCache:
                 offset = -1
         with closing(reader.read(Topic.STATE, self._partition, offset + 1)) as messages:
             while chunk := list(itertools.islice(messages, CHUNK)):
-                self.apply([((record.key() or b"").decode(), record.value()) for record in chunk], offset_of(chunk[-1]))
+                self.apply([(key_of(record), record.value()) for record in chunk], offset_of(chunk[-1]))
                 if len(chunk) == CHUNK and time.monotonic() > deadline:
                     return False
         return True
@@ -71,12 +72,12 @@ class StateCache:
     def discard(self, why: str) -> None:
         log.info("Rebuilding the state of partition %d from Kafka: %s", self._partition, why)
         self.close()
-        for suffix in ("", "-wal", "-shm"):
+        for suffix in ("", "-wal", "-shm") if self._path else ():
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
         self._open()
 
     def _open(self) -> None:
-        self._db = sqlite3.connect(self._path)
+        self._db = sqlite3.connect(self._path or "")
         self._db.executescript(
             """
             PRAGMA journal_mode = WAL;
@@ -87,13 +88,17 @@ class StateCache:
         )
 
     def _decode(self, value: bytes | None) -> Verdict:
-        try:
-            return VERDICT.decode(value)
-        except Unreadable as error:
-            raise PairsiftError(
-                f"A record of state [{self._partition}] is no verdict ({error}). Only routers may write that topic. "
-                f"If nothing else has, delete the cache {self._path}."
-            ) from error
+        return decode_state(value, self._partition, self._path)
+
+
+def decode_state(value: bytes | None, partition: int, cache: Path | None = None) -> Verdict:
+    try:
+        return VERDICT.decode(value)
+    except Unreadable as error:
+        raise PairsiftError(
+            f"A record of state [{partition}] is no verdict ({error}). Only routers may write that topic."
+            + (f" If nothing else has, delete the cache {cache}." if cache else "")
+        ) from error
 
 
 def is_damage(error: sqlite3.DatabaseError) -> bool:

@@ -7,51 +7,29 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import TopicPartition
 
 from schemas.codec import PAIR
 from schemas.errors import PairsiftError
 from schemas.limits import BATCH_BYTES
 from schemas.records import Pair, Reason
 from streams.cluster import TIMEOUT_S, Cluster, Topic
+from streams.loop import ANY_PARTITION, Output
 from streams.reading import Reader
+from streams.sending import send
 
 TRANSACTION_PAIRS = 500
 
 
 def submit(cluster: Cluster, pairs: Iterable[Pair]) -> tuple[int, Counter[Reason]]:
-    """Sends each pair as it comes, so a slow pipe is not held up. Once the brokers have them all, returns how
-    many there were, and how many of them could not be read."""
-    producer = cluster.plain_producer()
-    delivered, failures, faults = 0, list[KafkaError](), Counter[Reason]()
+    """Returns how many pairs there were, and how many of them could not be read."""
+    faults = Counter[Reason]()
 
-    def on_delivery(error: KafkaError | None, _: Message) -> None:
-        nonlocal delivered
-        if error:
-            failures.append(error)
-        else:
-            delivered += 1
+    def output(pair: Pair) -> Output:
+        faults.update([pair.fault.reason] if pair.fault else [])
+        return Output(Topic.RAW, ANY_PARTITION, None, PAIR.encode(pair))
 
-    try:
-        for pair in pairs:
-            faults.update([pair.fault.reason] if pair.fault else [])
-            while not failures:
-                try:
-                    producer.produce(cluster.name(Topic.RAW), PAIR.encode(pair), on_delivery=on_delivery)
-                    break
-                except BufferError:
-                    producer.poll(0.1)
-            producer.poll(0)
-            if failures:
-                break
-    finally:
-        producer.flush()
-    if failures:
-        raise PairsiftError(
-            f"Kafka took {delivered:,} pairs, and then failed: {failures[0].str()}. "
-            "Submit the whole input again; what arrives twice is published once."
-        )
-    return delivered, faults
+    return send(cluster, map(output, pairs))[0], faults
 
 
 class ResumableSubmit:

@@ -3,12 +3,13 @@
 import time
 from dataclasses import dataclass
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, murmur2
 from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
 from schemas.errors import PairsiftError
 from schemas.limits import MESSAGE_BYTES, RAW_BYTES
+from schemas.rules import NEVER_EXPIRING
 from streams.cluster import PLACES, TIMEOUT_S, Cluster, Topic
 from streams.reading import Reader
 
@@ -17,6 +18,9 @@ PARTITIONS_HEADER = "partitions"  # On every keyed record: the count that its pa
 
 COMPACTED = (*PLACES.values(), Topic.STATE)
 KEYED = (Topic.SCORED, *COMPACTED, Topic.VERDICTS)
+LEDGERS = (Topic.POLICY, Topic.BLOCKS)  # One partition, kept for ever, and read whole by every router.
+MAY_EXPIRE = tuple(topic for route, topic in PLACES.items() if route not in NEVER_EXPIRING)
+DAY_MS = 86_400_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +30,9 @@ class Layout:
     cluster: Cluster
     cluster_id: str
     partitions: int  # Of every keyed topic.
+
+    def partition_for(self, id_: str) -> int:
+        return murmur2(id_.encode(), self.partitions)
 
 
 def ensure_topics(cluster: Cluster, partitions: int | None = None, *, create: bool = True) -> Layout:
@@ -58,6 +65,8 @@ def _settings(topic: Topic) -> dict[str, str]:
         "retention.ms": "-1",
         "retention.bytes": "-1",
         "message.timestamp.type": "LogAppendTime",  # A crawler's wrong clock must not age a record.
+        # An export that has read `state` must still find the record of a pair that moves meanwhile.
+        **({"min.compaction.lag.ms": str(DAY_MS)} if topic is Topic.ACCEPTED else {}),
     }
 
 
@@ -70,7 +79,7 @@ def _create(admin: AdminClient, cluster: Cluster, topics: list[Topic], partition
     durable = {"min.insync.replicas": str(max(1, replicas - 1))}
     requests = [
         NewTopic(
-            cluster.name(topic), 1 if topic is Topic.POLICY else partitions, replicas, config=_settings(topic) | durable
+            cluster.name(topic), 1 if topic in LEDGERS else partitions, replicas, config=_settings(topic) | durable
         )
         for topic in topics
     ]
@@ -90,7 +99,9 @@ def _check_settings(admin: AdminClient, cluster: Cluster) -> None:
         wanted = _settings(topic)
         actual = {name: entry.value for name, entry in answers[resource].result().items()}
         # Other topics may have a retention of the operator's choice: a worker notices what expires unseen.
-        exact = ["cleanup.policy", *(["retention.ms", "retention.bytes"] if topic is Topic.POLICY else [])]
+        exact = ["cleanup.policy", *(["retention.ms", "retention.bytes"] if topic in LEDGERS else [])]
+        if topic in MAY_EXPIRE and "compact" in actual["cleanup.policy"]:
+            exact = []
         wrong = [name for name in exact if actual[name] != wanted[name]]
         if int(actual["max.message.bytes"]) < int(wanted["max.message.bytes"]):
             wrong.append("max.message.bytes")
@@ -102,8 +113,9 @@ def _check_settings(admin: AdminClient, cluster: Cluster) -> None:
 
 
 def _check_partitions(cluster: Cluster, counts: dict[Topic, int]) -> None:
-    if counts[Topic.POLICY] != 1:
-        raise PairsiftError(f"{cluster.name(Topic.POLICY)} must have one partition, to keep its versions in order.")
+    for topic in LEDGERS:
+        if counts[topic] != 1:
+            raise PairsiftError(f"{cluster.name(topic)} must have one partition, to keep its records in order.")
     remedy = "An id's partition must never change: start a new pipeline under another --topic-prefix."
     if len({counts[topic] for topic in KEYED}) > 1:
         listing = ", ".join(f"{cluster.name(topic)} has {counts[topic]}" for topic in KEYED)

@@ -6,20 +6,25 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.resources import files
 
-from confluent_kafka import murmur2
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from PIL import Image
 
 from schemas.codec import PROPOSAL, VERDICT
-from schemas.policy_file import load_policy
-from schemas.records import ImageFacts, Measurements, Pair, Proposal, pair_id
+from schemas.policy_file import load_policy, parse_policy
+from schemas.records import Caption, ImageFacts, Measurements, Pair, Proposal, pair_id
 from streams.cluster import Topic
+from streams.live_policy import LivePolicy
 from streams.loop import LoopSettings
 from streams.reading import Reader
 from streams.router import RouteStage
 from streams.router_policy import PolicyWish
+from streams.topics import COMPACTED
 from streams.workers import run_stages
 
 B32 = load_policy("clip-b32")
@@ -56,6 +61,36 @@ def proposal(text, score=IN_BAND, revision=None, image=b"picture", **changes):
     return Proposal(pair_id(image, text), Pair(image, text), measurements(score, **changes), revision=revision)
 
 
+def caption(text="a generated caption", score=IN_BAND, **changes):
+    return Caption(text, measurements(score, **changes), "a-vlm", "a-prompt")
+
+
+def policy(low, high=1.0, more=""):
+    toml = f'fingerprint = "{B32.policy.fingerprint}"\n{more}\n[default]\nlow = {low}\nhigh = {high}\n'
+    return parse_policy(toml, "policy.toml")
+
+
+def apply(layout, file):
+    with Reader(layout.cluster) as reader:
+        LivePolicy(layout.cluster, reader).apply(file)
+
+
+def expire(cluster, topic):
+    """Removes all that the topic holds now, as a retention would."""
+    admin, name = cluster.admin(), cluster.name(topic)
+    if topic in COMPACTED:
+        entry = ConfigEntry("cleanup.policy", "compact,delete", incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", name, incremental_configs=[entry])
+        admin.incremental_alter_configs([resource])[resource].result()
+
+    def deleted():
+        with Reader(cluster) as reader:
+            ends = [TopicPartition(name, partition, end) for partition, end in enumerate(reader.ends(topic))]
+        return not any(answer.exception() for answer in admin.delete_records(ends).values())
+
+    eventually(deleted)
+
+
 def produce(cluster, topic, records):
     """`records` are (partition, key, value)."""
     producer, errors = cluster.plain_producer(), []
@@ -68,7 +103,7 @@ def produce(cluster, topic, records):
 
 
 def propose(layout, proposals):
-    records = [(murmur2(p.id.encode(), layout.partitions), p.id, PROPOSAL.encode(p)) for p in proposals]
+    records = [(layout.partition_for(p.id), p.id, PROPOSAL.encode(p)) for p in proposals]
     produce(layout.cluster, Topic.SCORED, records)
 
 
@@ -82,6 +117,19 @@ def drain(layout, *stages, **settings):
     finally:
         watchdog.cancel()
     assert not loop.stop.is_set(), "the workers never caught up"
+
+
+@contextmanager
+def running(layout, *stages):
+    """Workers in the background, until the block ends."""
+    settings = LoopSettings()
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(run_stages, layout, stages, settings, until_idle=False)
+        try:
+            yield
+        finally:
+            settings.stop.set()
+        job.result()
 
 
 def route(layout, state_dir, policy=B32):

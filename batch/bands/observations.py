@@ -1,6 +1,7 @@
 """Measured pairs to learn from, whether fresh from the model, from an output folder or from a cluster."""
 
 import json
+import logging
 import re
 import sqlite3
 import statistics
@@ -13,10 +14,13 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from batch.out_dir import ACCEPTED, VERDICTS
-from batch.verdict_rows import row_measurements
+from batch.out_dir import ACCEPTED, VERDICTS, OutDir
+from batch.verdict_rows import as_crawled, row_measurements
 from schemas.errors import PairsiftError
-from schemas.records import Measurements, Pair, Proposal, Verdict
+from schemas.policy import Policy
+from schemas.records import Measurements, Pair, Proposal, Reason, Verdict
+
+log = logging.getLogger(f"pairsift.{__name__}")
 
 MATCHING_GRADE = 3  # Of 1 (unrelated) to 4 (describes the image), 3 is "describes it with minor errors".
 WORDS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(("false", "no", "n", "0", "0.0"), False)
@@ -40,16 +44,36 @@ def from_proposals(proposals: Iterable[Proposal]) -> Iterator[Observation]:
                 yield Observation(p.id, p.pair.text, p.measurements, label_of(p.pair), p.pair.image)
 
 
-def from_verdicts(verdicts: Iterable[Verdict]) -> Iterator[Observation]:
-    return (Observation(v.id, v.text, v.measurements) for v in verdicts if v.measurements)
+def from_verdicts(verdicts: Iterable[Verdict], policy: Policy | None) -> Iterator[Observation]:
+    seen = (
+        Observation(v.id, v.crawled_text, v.measurements)
+        for v in verdicts
+        if v.measurements and v.reason is not Reason.BLOCKED
+    )
+    return _of_one_model(seen, policy)
 
 
 def from_folder(folder: Path) -> Iterator[Observation]:
-    with pq.ParquetFile(folder / VERDICTS) as file:
-        for batch in file.iter_batches(5000):
-            for row in batch.to_pylist():
-                if measurements := row_measurements(row):
-                    yield Observation(row["id"], row["text"], measurements)
+    def seen() -> Iterator[Observation]:
+        with pq.ParquetFile(folder / VERDICTS) as file:
+            for batch in file.iter_batches(5000):
+                for row in map(as_crawled, batch.to_pylist()):
+                    if row["reason"] != Reason.BLOCKED and (measurements := row_measurements(row)):
+                        yield Observation(row["id"], row["text"], measurements)
+
+    used = OutDir(folder).policy()
+    return _of_one_model(seen(), used.policy if used else None)
+
+
+def _of_one_model(observations: Iterable[Observation], policy: Policy | None) -> Iterator[Observation]:
+    left_out = 0
+    for seen in observations:
+        if policy is None or policy.holds_for(seen.measurements):
+            yield seen
+        else:
+            left_out += 1
+    if left_out:
+        log.warning("Left out %d pairs with an earlier model's scores. See `pairsift replay --rescore`.", left_out)
 
 
 def shard_images(folder: Path, ids: Collection[str]) -> Iterator[tuple[str, bytes]]:

@@ -5,13 +5,15 @@ import pytest
 import webdataset
 
 from batch import shards
+from batch.bands.observations import from_folder
 from batch.dataset import DatasetWriter
+from batch.increment import Position
 from batch.out_dir import OutDir, Owner
 from batch.verdict_rows import verdict_line
 from schemas.decide import verdict_on
 from schemas.errors import PairsiftError
 from schemas.records import Routed
-from tests.support import B32, BELOW_BAND, encoded, photo, proposal
+from tests.support import B32, BELOW_BAND, caption, encoded, photo, proposal
 
 JPEG = encoded(photo(), "JPEG")
 HOSTILE = '<script>alert(1)</script>"><img src=x> \x1b[2J\x9b\u2028{{ 7*7 }}'
@@ -24,7 +26,7 @@ def write(folder, proposals):
         writer.add_verdict(verdict)
         if verdict.route == "accept":
             writer.add_accepted(Routed(proposed.pair, verdict))
-    writer.finish(lambda route, ids: [(id_, JPEG) for id_ in ids])
+    writer.finish(lambda route, ids: [(id_, JPEG) for id_ in ids], Position("cluster", "prefix.", {}))
     return json.loads((folder / "summary.json").read_text())
 
 
@@ -46,6 +48,18 @@ def test_the_summary_counts_by_language(tmp_path):
     assert summary["routes"] == {"accept": 2, "recaption": 2, "drop": 0, "dead": 0}
     assert summary["retention"] == 0.5
     assert {lang: entry["retention"] for lang, entry in summary["languages"].items()} == {"en": 2 / 3, "zh": 0}
+
+
+def test_a_recaptioned_pair_is_exported_by_its_new_text_and_calibrated_by_its_old(tmp_path):
+    rescued = replace(proposal("ein Bild", BELOW_BAND, lang="de"), caption=caption("a cat", 0.35))
+    summary = write(tmp_path, [rescued])
+    (sample,) = webdataset.WebDataset([str(tmp_path / "accepted/00000.tar")], shardshuffle=False)
+    row = json.loads(sample["json"])
+    assert (sample["txt"], row["lang"], row["score"]) == (b"a cat", "en", 0.35)
+    assert (row["original_text"], row["original_lang"], row["original_score"]) == ("ein Bild", "de", BELOW_BAND)
+    assert list(summary["languages"]) == ["de"]
+    (seen,) = from_folder(tmp_path)
+    assert (seen.text, seen.measurements.lang, seen.measurements.score) == ("ein Bild", "de", BELOW_BAND)
 
 
 def test_an_empty_pipeline_exports_too(tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models import decoys
-from models.decoys import Caption, Picture, Reservoir
+from models.decoys import Picture, Reservoir, Wording
 from models.noise import RANK_STEPS, RANK_WEIGHTS, Evidence, blind_spots, estimate
 from schemas.decide import decide
 from schemas.policy_file import load_policy
@@ -76,7 +76,7 @@ def test_the_reservoir_is_bounded_and_keeps_the_same_images_in_any_order(order, 
 
     def held(numbers):
         reservoir = Reservoir()
-        reservoir.compare([pictures[n] for n in numbers], [Caption(frozenset(), vectors[n]) for n in numbers], 60)
+        reservoir.compare([pictures[n] for n in numbers], [Wording(frozenset(), vectors[n]) for n in numbers], 60)
         return reservoir._held
 
     with pytest.MonkeyPatch.context() as patch:

@@ -22,6 +22,7 @@ from tests.support import (
     B32,
     BELOW_BAND,
     PAIRSIFT,
+    caption,
     compacted,
     eventually,
     on,
@@ -54,10 +55,11 @@ def test_a_pair_is_published_once_and_its_repeats_are_counted(layout, tmp_path):
 
 
 def test_a_move_leaves_a_tombstone_and_a_stale_proposal_is_ignored(layout, tmp_path):
-    moved, stale = proposal("a cat", BELOW_BAND, revision=1), proposal("a cat", revision=1)
-    propose(layout, [CAT, moved, stale, proposal("never seen", revision=1)])
+    moved, stale = (replace(DOG, revision=1, caption=caption(text)) for text in ("first", "second"))
+    propose(layout, [DOG, moved, stale, proposal("never seen", revision=1)])
     route(layout, tmp_path)
-    assert places(layout.cluster) == [(CAT.id, "recaption")]
+    assert places(layout.cluster) == [(DOG.id, "accept")]
+    assert compacted(layout.cluster, Topic.STATE)[DOG.id].text == "first"
     assert [VERDICT.decode(record.value()).revision for record in records(layout.cluster, Topic.VERDICTS)] == [1, 2]
 
 

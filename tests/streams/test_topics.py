@@ -28,6 +28,9 @@ def test_new_topics_let_nothing_expire(layout):
     ("topic", "config", "words"),
     [
         ("accepted", {"cleanup.policy": "compact,delete"}, "cleanup.policy=compact,delete, and needs compact"),
+        ("recaption", {"cleanup.policy": "compact,delete"}, "cleanup.policy=compact,delete, and needs compact"),
+        ("dropped", {"cleanup.policy": "delete"}, "cleanup.policy=delete, and needs compact"),
+        ("blocks", {}, "retention.ms=604800000"),
         ("raw", {"cleanup.policy": "compact"}, "cleanup.policy=compact, and needs delete"),
         ("scored", {"max.message.bytes": "1000000"}, "max.message.bytes=1000000"),
         ("policy", {}, "retention.ms=604800000"),

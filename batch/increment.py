@@ -1,0 +1,67 @@
+"""What has changed since an earlier export. Its verdicts say what a trainer holds, so no tombstone is needed."""
+
+import hashlib
+import sqlite3
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from batch.out_dir import VERDICTS
+from schemas.errors import PairsiftError
+from schemas.records import Route, Verdict
+
+POSITION_KEY = b"pairsift.position"  # In the parquet file's metadata, so that the two cannot be parted.
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    cluster: str
+    topic_prefix: str
+    offsets: Mapping[Route, Sequence[int]]
+
+
+POSITION = TypeAdapter(Position)
+
+
+class EarlierExport:
+    def __init__(self, path: Path) -> None:
+        """`path` is its folder, or its verdicts alone."""
+        self.path = path / VERDICTS if path.is_dir() else path
+        self._db = sqlite3.connect("")  # Spills to disk.
+        self._db.execute("CREATE TABLE held (id TEXT PRIMARY KEY, revision, accepted_text) WITHOUT ROWID")
+        try:
+            with pq.ParquetFile(self.path) as file:
+                self.position = POSITION.validate_json((file.metadata.metadata or {})[POSITION_KEY])
+                self.pairs: int = file.metadata.num_rows
+                for batch in file.iter_batches(20_000, columns=["id", "revision", "route", "text"]):
+                    rows = ((r["id"], r["revision"], _mark(r["route"], r["text"])) for r in batch.to_pylist())
+                    self._db.executemany("INSERT INTO held VALUES (?, ?, ?)", rows)
+        except (OSError, KeyError, ValueError, pa.ArrowException) as error:
+            self.close()
+            raise PairsiftError(f"{path} is not a finished export: it needs the {VERDICTS} that one wrote.") from error
+
+    def close(self) -> None:
+        self._db.close()
+
+    def revision(self, id_: str) -> int | None:
+        return self._held(id_)[0]
+
+    def adds(self, verdict: Verdict) -> bool:
+        """Whether the pair is accepted now, and was not with this text."""
+        return _mark(verdict.route, verdict.text) not in (None, self._held(verdict.id)[1])
+
+    def withdraws(self, verdict: Verdict) -> bool:
+        """Whether the pair was accepted, and is not now with that text."""
+        return self._held(verdict.id)[1] not in (None, _mark(verdict.route, verdict.text))
+
+    def _held(self, id_: str) -> tuple[int | None, bytes | None]:
+        row = self._db.execute("SELECT revision, accepted_text FROM held WHERE id = ?", (id_,)).fetchone()
+        return row or (None, None)
+
+
+def _mark(route: str, text: str) -> bytes | None:
+    return hashlib.blake2s(text.encode(), digest_size=16).digest() if route == Route.ACCEPT else None

@@ -1,0 +1,112 @@
+"""Replay against scoring: the pairs that each handles in a second, on one machine, in one run.
+
+    python -m benchmarks.replay
+
+The stored pairs have real photos and captions, and made-up measurements. The commands are timed whole, start-up
+included, with no router running. Scoring is the default model alone, warm, without Kafka.
+"""
+
+import argparse
+import hashlib
+import itertools
+import json
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from models.presets import DEFAULT_MODEL
+from schemas.codec import PROPOSAL
+from schemas.policy_file import PolicyFile, load_policy, parse_policy
+from schemas.records import Decoys, ImageFacts, Measurements, Pair, Proposal, pair_id
+from schemas.words import phrase
+from streams.cluster import Cluster, Topic
+from streams.embedded.broker import embedded_broker
+from streams.loop import LoopSettings, Output
+from streams.router import RouteStage
+from streams.router_policy import PolicyWish
+from streams.sending import send
+from streams.topics import Layout, ensure_topics
+from streams.workers import run_stages
+
+FINGERPRINT = load_policy(DEFAULT_MODEL).policy.fingerprint
+WARM_UP, SCORED = 32, 96
+
+
+def band(low: float) -> PolicyFile:
+    return parse_policy(f'fingerprint = "{FINGERPRINT}"\n[default]\nlow = {low}\nhigh = 1.0\n', "policy.toml")
+
+
+def real_pairs(flickr: Path) -> list[Pair]:
+    with (flickr / "captions.jsonl").open(encoding="utf-8") as file:
+        texts = {row["image"]: row["text"] for row in map(json.loads, file) if row["lang"] == "en"}
+    return [Pair((flickr / image).read_bytes(), text, key=image, source="flickr8k") for image, text in texts.items()]
+
+
+def proposals(layout: Layout, real: list[Pair], count: int) -> Iterator[Output]:
+    """Scores are spread evenly from 0 to 0.2, so a tenth lie between the two bands' ends."""
+    rng = random.Random(0)
+    for number, model in zip(range(count), itertools.cycle(real)):
+        pair = Pair(model.image, f"{model.text} {number}", f"{number}/{model.key}", source=model.source)
+        assert pair.image
+        facts = ImageFacts(hashlib.sha256(pair.image).hexdigest(), "jpg", 500, 375, 800.0, 0.01)
+        decoys = Decoys(rng.random(), tuple(rng.gauss(0, 0.04) for _ in range(16)), rng.random())
+        measured = Measurements(FINGERPRINT, number % 200 / 1000, "en", None, None, phrase(pair.text), facts, decoys)
+        id_ = pair_id(pair.image, pair.text)
+        proposal = Proposal(id_, pair, measured, arrived_at=round(time.time() * 1000))
+        yield Output(Topic.SCORED, layout.partition_for(id_), id_, PROPOSAL.encode(proposal))
+
+
+def scoring_rate(real: list[Pair]) -> float:
+    from models.measure import Measurer
+    from models.scorer import Scorer
+
+    measurer = Measurer(Scorer(DEFAULT_MODEL))
+    list(measurer.stream(real[:WARM_UP]))
+    start = time.perf_counter()
+    list(measurer.stream(real[WARM_UP : WARM_UP + SCORED]))
+    return SCORED / (time.perf_counter() - start)
+
+
+def timed(cluster: Cluster, *arguments: object) -> tuple[float, str]:
+    command = [sys.executable, "-m", "cli", *map(str, arguments), "--bootstrap-servers", cluster.bootstrap_servers]
+    start = time.perf_counter()
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr)
+    return time.perf_counter() - start, result.stdout
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--pairs", type=int, default=100_000, help="a multiple of 200")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    real, count = real_pairs(arguments.data / "flickr8k"), arguments.pairs
+    scoring = scoring_rate(real)
+    size = sum(len(pair.image or b"") for pair in real) / len(real)
+    print(f"scoring: {scoring:.2f} pairs/s; {count:,} stored pairs, of {size / 1000:.0f} kB an image", flush=True)
+
+    with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name, "kafka")) as broker:
+        folder, layout = Path(name), ensure_topics(cluster := Cluster(broker.address))
+        send(cluster, proposals(layout, real, count))
+        run_stages(layout, [RouteStage(layout, PolicyWish(band(0.08)), folder / "filling")], LoopSettings(), True)
+        for round_ in range(arguments.rounds):
+            (folder / "policy.toml").write_text(band(0.08 if round_ % 2 else 0.1).toml)
+            timed(cluster, "policy", "apply", folder / "policy.toml")
+            for step, flags in (("dry run", ["--dry-run"]), ("replay", ["--state-dir", folder / str(round_)])):
+                seconds, printed = timed(cluster, "replay", *flags)
+                assert re.search(f"oved? {count // 10:,} of {count:,} pairs", printed), printed
+                rate = count / seconds
+                print(
+                    f"{step:8} {seconds:5.1f} s, {rate:7,.0f} pairs/s, {rate / scoring:6,.0f} times scoring", flush=True
+                )
+
+
+if __name__ == "__main__":
+    main()

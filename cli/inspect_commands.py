@@ -1,0 +1,72 @@
+"""The commands that check on pairs: audit and explain."""
+
+from typing import Annotated
+
+import typer
+
+from cli import options as o
+from cli.display import step_bars
+from cli.pipeline import open_pipeline
+from cli.story import story
+from schemas.errors import PairsiftError
+from schemas.records import Route
+from streams import audit as auditing
+from streams.blocks import BlockList
+from streams.cluster import DEFAULT_PREFIX
+from streams.history import MAX_PAIRS, find
+from streams.live_policy import LivePolicy
+from streams.reading import Reader
+
+app = typer.Typer()
+
+
+@app.command()
+def audit(
+    run: o.Run = None,
+    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
+    topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    config: o.Config = None,
+) -> None:
+    """Check that every pair has exactly one place, or still waits. Exit status 1 if not. Workers may be running.
+
+    Example: pairsift audit --bootstrap-servers kafka:9092
+    """
+    with open_pipeline(run, bootstrap_servers, topic_prefix) as pipeline, step_bars() as on_progress:
+        found = auditing.audit(pipeline.layout, lambda done, total: on_progress("Auditing", done, total))
+    print(f"In raw: {found.raw_records:,} records of {found.raw_ids:,} pairs.")
+    if found.raw_trimmed:
+        print("Retention has removed the start of raw. Of those pairs, only the ones with a verdict were checked.")
+    print(f"Routed: {found.routes.total():,} ({', '.join(f'{route} {found.routes[route]:,}' for route in Route)}).")
+    if found.expired:
+        print(f"Of these, removed from dropped or dead by retention: {found.expired:,}.")
+    print(
+        f"Waiting for a first verdict: {found.waiting:,}. Records that workers have yet to handle: {found.backlog:,}."
+    )
+    for anomaly, count in found.anomalies.items():
+        examples = [id_ if id_.isalnum() else repr(id_) for id_ in found.examples[anomaly]]
+        print(f"Pairs {anomaly}: {count:,}", *examples, *["..."] * (count > len(examples)), sep="\n  ")
+    if found.anomalies:
+        raise PairsiftError(f"{found.anomalies.total():,} pairs do not have exactly one place.")
+    print("Every pair has exactly one place, or is waiting.")
+
+
+@app.command()
+def explain(
+    name: Annotated[str, typer.Argument(metavar="ID", help="A pair's id, or the crawler's key.")],
+    run: o.Run = None,
+    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
+    topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    config: o.Config = None,
+) -> None:
+    """Tell one pair's story: its score, its band, why it is where it is, and how it got there.
+
+    Example: pairsift explain images/cat.jpg --run out/
+    """
+    with open_pipeline(run, bootstrap_servers, topic_prefix) as pipeline, Reader(pipeline.layout.cluster) as reader:
+        histories = find(pipeline.layout, reader, name)
+        live, blocks = LivePolicy(pipeline.layout.cluster, reader), BlockList(pipeline.layout.cluster, reader)
+    if not histories:
+        raise PairsiftError(f"No pair has the id or the key {name!r}.")
+    print("\n\n".join("\n".join(story(history, live, blocks.digests)) for history in histories[:MAX_PAIRS]))
+    if len(histories) > MAX_PAIRS:
+        print(f"\nMore pairs than these {MAX_PAIRS} have this key.")

@@ -1,0 +1,131 @@
+"""The commands for the live policy: show, list and apply."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli import options as o
+from cli.display import moment
+from cli.pipeline import open_pipeline
+from schemas.errors import PairsiftError
+from schemas.policy_diff import differences
+from schemas.policy_file import load_policy
+from streams.cluster import DEFAULT_PREFIX
+from streams.live_policy import LivePolicy
+from streams.reading import Reader
+
+app = typer.Typer(
+    no_args_is_help=True, help="Show or change the live policy.\n\nExample: pairsift policy apply policy.toml"
+)
+
+HEADING = re.compile(r"\A# Version \d+, applied .*\n")  # Left in a file that was shown, edited and applied.
+LISTED_CHANGES = 3
+
+
+@contextmanager
+def _live(
+    run: Path | None, servers: str, prefix: str, create: bool = False, partitions: int | None = None
+) -> Iterator[LivePolicy]:
+    with (
+        open_pipeline(run, servers, prefix, create=create, partitions=partitions) as pipeline,
+        Reader(pipeline.layout.cluster) as reader,
+    ):
+        yield LivePolicy(pipeline.layout.cluster, reader)
+
+
+@app.command()
+def show(
+    version: Annotated[int | None, typer.Option("--version", help="An earlier version.", metavar="N")] = None,
+    run: o.Run = None,
+    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
+    topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    config: o.Config = None,
+) -> None:
+    """Print the live policy, as a file that can be edited and applied.
+
+    Example: pairsift policy show > policy.toml
+    """
+    with _live(run, bootstrap_servers, topic_prefix) as live:
+        shown = live.get(version)
+    print(f"# Version {shown.number}, applied {moment(shown.applied_at)}.")
+    print(HEADING.sub("", shown.file.toml).rstrip("\n"))
+
+
+@app.command("list")
+def list_versions(
+    run: o.Run = None,
+    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
+    topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    config: o.Config = None,
+) -> None:
+    """List every version, and what it changed. The last is live.
+
+    Example: pairsift policy list
+    """
+    with _live(run, bootstrap_servers, topic_prefix) as live:
+        latest, before = live.get(), None
+    for version in live.versions:
+        policy = version.file.policy
+        state = " (live)" if version is latest else ""
+        print(
+            f"Version {version.number}{state}, {moment(version.applied_at)}, for {policy.model or policy.fingerprint}"
+        )
+        changes: list[str] = differences(before, policy) if before else []
+        more = [f"and {len(changes) - LISTED_CHANGES} more"] if len(changes) > LISTED_CHANGES else []
+        for line in changes[:LISTED_CHANGES] + more:
+            print(f"  {line}")
+        before = policy
+
+
+@app.command()
+def apply(
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A policy file, or a shipped one's name.")
+    ] = None,
+    version: Annotated[
+        int | None, typer.Option("--version", help="Apply an earlier version again.", metavar="N")
+    ] = None,
+    change_model: Annotated[
+        bool, typer.Option("--change-model", help="Allow a policy for another model. The score workers then stop.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check it, and show the difference.")] = False,
+    run: o.Run = None,
+    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
+    topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    partitions: o.Partitions = None,
+    config: o.Config = None,
+) -> None:
+    """Publish the next version. Routers use it from their next batch; stored pairs move only with replay.
+
+    Example: pairsift policy apply policy.toml
+    """
+    if (file is None) == (version is None):
+        raise typer.BadParameter("name a FILE, or else a --version.")
+    named = None if file is None else load_policy(file)
+    with _live(run, bootstrap_servers, topic_prefix, bool(named) and not dry_run, partitions) as live:
+        candidate, old = named or live.get(version).file, live.policy
+        if candidate.policy == old:
+            print(f"No difference: version {live.version} stays live.")
+            return
+        new_model = old is not None and old.fingerprint != candidate.policy.fingerprint
+        if old:
+            print(f"Difference from version {live.version}:", *differences(old, candidate.policy), sep="\n  ")
+        if dry_run:
+            print("Nothing was applied.")
+            return
+        if new_model and not change_model:
+            raise PairsiftError(
+                f"{candidate.name} is for another model than the live policy, so the score workers would stop and the "
+                "stored scores no longer apply. If that is meant, pass --change-model."
+            )
+        number = live.version + 1
+        live.apply(candidate)
+    print(f"Version {number} is live.")
+    if new_model:
+        print(f"Next: start score workers with the new model, and run `pairsift replay --rescore{o.run_flag(run)}`.")
+    elif old:
+        print(f"To bring stored pairs under it, run `pairsift replay{o.run_flag(run)}`.")

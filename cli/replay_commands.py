@@ -1,0 +1,148 @@
+"""The commands that move stored pairs: replay and block."""
+
+import hashlib
+import re
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli import options as o
+from cli.display import step_bars
+from cli.pipeline import open_pipeline
+from cli.replay_display import print_replay, print_takedown
+from schemas.errors import PairsiftError
+from schemas.policy_file import load_policy
+from schemas.words import UNDETERMINED, language_code
+from streams.blocks import BlockList
+from streams.cluster import DEFAULT_PREFIX
+from streams.history import ID, find
+from streams.reading import Reader
+from streams.replay import run as replaying
+from streams.replay.plan import Selection
+from streams.topics import Layout
+
+app = typer.Typer()
+
+UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+SHA256 = re.compile("[0-9a-f]{64}")
+
+
+def _milliseconds(text: str | None, flag: str) -> int | None:
+    if text is None:
+        return None
+    try:
+        if ago := re.fullmatch(r"(\d+(?:\.\d+)?)([mhdw])", text.strip()):
+            time = datetime.now(UTC) - timedelta(**{UNITS[ago[2]]: float(ago[1])})
+        else:
+            time = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
+    except (ValueError, OverflowError) as error:
+        raise typer.BadParameter(f"{flag} takes a time such as 2026-05-01, 2026-05-01T14:00+02:00 or 36h.") from error
+    return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
+
+
+def _selection(since: str | None, until: str | None, langs: list[str], sources: list[str]) -> Selection:
+    start, end = _milliseconds(since, "--since"), _milliseconds(until, "--until")
+    if start is not None and end is not None and start >= end:
+        raise typer.BadParameter("--since must be earlier than --until.")
+    tags = [tag.strip().lower() for listed in langs for tag in listed.split(",")]
+    codes = {tag if tag == UNDETERMINED else language_code(tag) or "" for tag in tags}
+    if not all(codes):
+        raise typer.BadParameter("--lang takes language codes, such as en,zh.")
+    return Selection(start, end, codes, set(sources))
+
+
+@app.command()
+def replay(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would move.")] = False,
+    candidate: Annotated[
+        str | None, typer.Option("--policy", help="With --dry-run: try this, and not the live policy.", metavar="FILE")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(help="Only pairs that first came then or later: ISO 8601, UTC unless it says, or 90m, 36h, 7d."),
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="Only pairs that first came before then.")] = None,
+    lang: Annotated[list[str] | None, typer.Option(help="Only these languages, as crawled: en,zh.")] = None,
+    source: Annotated[list[str] | None, typer.Option(help="Only this source. It can be repeated.")] = None,
+    rescore: Annotated[
+        bool, typer.Option("--rescore", help="Send pairs with another model's scores to the score workers.")
+    ] = False,
+    retry_dead: Annotated[bool, typer.Option("--retry-dead", help="Send dead pairs to the score workers.")] = False,
+    processes: Annotated[
+        int | None, o.option("--processes", "To split the partitions over. Default: up to one a core.", min=1)
+    ] = None,
+    state_dir: o.StateDir = None,
+    run: o.Run = None,
+    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
+    topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    config: o.Config = None,
+) -> None:
+    """Bring stored pairs under the live policy, with no model. If it is killed, run it again.
+
+    Example: pairsift replay --dry-run --policy stricter.toml
+    """
+    if candidate and not dry_run:
+        raise typer.BadParameter("--policy goes with --dry-run. To make it live, run `pairsift policy apply` first.")
+    request = replaying.Request(_selection(since, until, lang or [], source or []), rescore, retry_dead, processes)
+    tried = load_policy(candidate) if candidate else None
+    with open_pipeline(run, bootstrap_servers, topic_prefix) as pipeline, step_bars() as on_progress:
+        if dry_run:
+            result = replaying.dry_run(pipeline.layout, request, tried, on_progress)
+        else:
+            result = replaying.replay(
+                pipeline.layout, request, pipeline.state_dir(state_dir), pipeline.worker_name, on_progress
+            )
+    print_replay(result, candidate or f"version {result.plan.rules.version}", run)
+
+
+@app.command()
+def block(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Pairs to take down.")] = None,
+    image: Annotated[
+        list[str] | None,
+        typer.Option(help="Every pair with this image: a file, its SHA-256, or one pair's id. It can be repeated."),
+    ] = None,
+    state_dir: o.StateDir = None,
+    run: o.Run = None,
+    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
+    topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    config: o.Config = None,
+) -> None:
+    """Take pairs down for good. No replay or later crawl brings them back, and it cannot be undone.
+
+    Example: pairsift block --image complaint/photo.jpg
+    """
+    digests = {id_.strip().lower() for id_ in ids or []}
+    if wrong := [id_ for id_ in ids or [] if not ID.fullmatch(id_.strip().lower())]:
+        raise typer.BadParameter(
+            f"{wrong[0]!r} is not an id of 32 hex digits. `pairsift explain KEY` finds one; an image goes with --image."
+        )
+    if not digests and not image:
+        raise typer.BadParameter("name an ID or an --image.")
+    with open_pipeline(run, bootstrap_servers, topic_prefix) as pipeline:
+        layout = pipeline.layout
+        with Reader(layout.cluster) as reader:
+            digests |= {_image_hash(layout, reader, name) for name in image or []}
+            BlockList(layout.cluster, reader).add(digests)
+        with step_bars() as on_progress:
+            request = replaying.Request(Selection(digests=digests))
+            result = replaying.replay(layout, request, pipeline.state_dir(state_dir), pipeline.worker_name, on_progress)
+        if pipeline.folder:  # Its shards and its report hold the pairs too.
+            from cli.export import export
+
+            export(layout, pipeline.folder)
+    print_takedown(result, run)
+
+
+def _image_hash(layout: Layout, reader: Reader, name: str) -> str:
+    if Path(name).is_file():
+        with Path(name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    if SHA256.fullmatch(digest := name.strip().lower()):
+        return digest
+    for history in find(layout, reader, digest) if ID.fullmatch(digest) else []:
+        if history.id == digest and history.latest and history.latest.measurements:
+            return history.latest.measurements.image.sha256
+    raise PairsiftError(f"--image {name} is not a file, a SHA-256 or the id of a scored pair. Nothing was blocked.")

@@ -1,0 +1,81 @@
+"""What replay and block print."""
+
+from collections import Counter
+from pathlib import Path
+
+from cli.display import moment, percent, print_table
+from cli.options import run_flag
+from schemas.errors import PairsiftError
+from schemas.records import Route
+from streams.replay.plan import Case, Findings
+from streams.replay.run import Result
+
+ALL = "all"
+NOTES = {
+    Case.OTHER_MODEL: "Left alone, as their scores are another model's: {count:,}. Pass --rescore.",
+    Case.RESCORED: "{sent} to the score workers, for the new model: {count:,}.",
+    Case.RETRIED: "{sent} to the score workers, from dead: {count:,}.",
+    Case.UNDER_WAY: "Sent earlier, and still waiting for a score worker: {count:,}.",
+    Case.HOPELESS: "Dead with no image to try again, or over a limit: {count:,}. Submit those anew.",
+    Case.EXPIRED: "Out of reach, as retention has removed them from dropped or dead: {count:,}. "
+    "They are judged anew if they are submitted again.",
+    Case.AT_RISK: "Retention has removed part of dropped or dead, so up to {count:,} of these pairs are out of reach.",
+}
+
+
+def print_replay(result: Result, policy_name: str, run: Path | None) -> None:
+    findings, dry = result.findings, result.plan.dry_run
+    if findings.moved:
+        rows = [[lang, old, new, f"{count:,}"] for (lang, old, new), count in sorted(findings.moved.items())]
+        print_table(["lang", "from", "to", "pairs"], rows)
+        print()
+    if findings.pairs:
+        print_table(["lang", "pairs", "moving", "retention\nbefore", "retention\nafter"], _retention(findings))
+        print()
+    verb = "Would move" if dry else "Moved"
+    print(f"{verb} {findings.moved.total():,} of {findings.pairs:,} pairs under {policy_name}.")
+    if within := sum(count for (_, old, new), count in findings.moved.items() if old is new):
+        print(f"With the same route, but another reason or text: {within:,}.")
+    if findings.oldest:
+        print(f"The oldest stored pair came at {moment(findings.oldest)}.")
+    for case, note in NOTES.items():
+        if count := findings.cases[case]:
+            print(note.format(count=count, sent="Would be sent" if dry else "Sent"))
+    if not dry and any(findings.cases[case] for case in (Case.RESCORED, Case.RETRIED, Case.UNDER_WAY)):
+        if run:
+            print(f"Next: `pairsift worker score route --until-idle{run_flag(run)}` with the --model, then export.")
+        else:
+            print("`pairsift audit` shows how many are left.")
+    elif run and not dry:
+        print(f"To write the folder's files anew, run `pairsift export{run_flag(run)}`.")
+    if missing := findings.cases[Case.MISSING]:
+        raise PairsiftError(f"{missing:,} pairs could not move, as they are not in their places. Run `pairsift audit`.")
+
+
+def _retention(findings: Findings) -> list[list[str]]:
+    pairs, moving, before, after = (Counter[str]() for _ in range(4))
+    for (lang, old, new), count in findings.steps().items():
+        for name in (lang, ALL):
+            pairs[name] += count
+            moving[name] += findings.moved[lang, old, new]
+            before[name] += count * (old is Route.ACCEPT)
+            after[name] += count * (new is Route.ACCEPT)
+    return [
+        [name, f"{pairs[name]:,}", f"{moving[name]:,}", *(percent(c[name] / pairs[name]) for c in (before, after))]
+        for name in sorted(pairs, key=lambda name: (name == ALL, -pairs[name], name))
+    ]
+
+
+def print_takedown(result: Result, run: Path | None) -> None:
+    findings = result.findings
+    accepted = sum(count for (_, old, _), count in findings.moved.items() if old is Route.ACCEPT)
+    print(
+        f"Taken down: {findings.moved.total():,}, of which accepted: {accepted:,}. "
+        f"Blocked before: {findings.stayed.total():,}."
+    )
+    for digest in sorted(result.plan.selection.digests - findings.named):
+        print(f"No stored pair has {digest}. One that comes later will be dropped.")
+    if run:
+        print(f"The files in {run} have been written anew.")
+    elif accepted:
+        print("Earlier exports still hold them. Export again, or list them with `pairsift export --after`.")

@@ -1,0 +1,77 @@
+"""One pair's history, in words. A stranger's text is always quoted, so that it cannot steer the terminal."""
+
+from collections.abc import Iterator, Set
+
+from cli.display import moment
+from schemas.decide import Decision
+from schemas.policy import Policy
+from schemas.records import Reason, Verdict
+from schemas.rules import Rules
+from streams.history import History
+from streams.live_policy import LivePolicy
+
+SIDES = {Reason.IN_BAND: "within", Reason.BELOW_BAND: "under", Reason.ABOVE_BAND: "over"}
+CAUSES = {
+    Reason.JUNK_TEXT: "the text is junk",
+    Reason.UNREADABLE_LANGUAGE: "the policy says that the model cannot read its language",
+    Reason.JUNK_IMAGE: "the image is blank, or a tracking pixel",
+    Reason.SMALL_IMAGE: "the image is under the minimum size",
+    Reason.CAPTION_REJECTED: "neither the crawled text nor the generated one passes",
+    Reason.BLOCKED: "it was taken down",
+}
+
+
+def story(history: History, live: LivePolicy, blocks: Set[str]) -> Iterator[str]:
+    yield f"Pair {history.id}"
+    if (verdict := history.latest) is None:
+        yield "  It is in raw, and has no verdict yet. If the workers have caught up, run `pairsift audit`."
+        return
+    yield from (f"  {label + ':':10} {text}" for label, text in _facts(verdict, live) if text)
+    yield "  History:"
+    if gone := verdict.revision - len(history.verdicts):
+        yield f"    Retention has removed {gone} of its {verdict.revision} verdicts."
+    for time, past in history.verdicts:
+        yield f"    {past.revision}. {moment(time)}: {_outcome(past, live)}"
+    due = Rules(live.policy, live.version, blocks).review(verdict)
+    if due is None:
+        yield "  Its scores are not the live model's. `pairsift replay --rescore` has it scored again."
+    elif due != Decision.of(verdict):
+        yield f"  Under the live policy, version {live.version}, a replay would make it {due.route} ({due.reason})."
+
+
+def _facts(verdict: Verdict, live: LivePolicy) -> Iterator[tuple[str, str | None]]:
+    yield "Key", verdict.key and repr(verdict.key)
+    yield "Source", verdict.source and repr(verdict.source)
+    again = f", and again {verdict.duplicates:,} times" if verdict.duplicates > 1 else ", and once more"
+    yield "Came", moment(verdict.arrived_at) + (again if verdict.duplicates else "")
+    yield "Text", repr(verdict.crawled_text)
+    if m := verdict.measurements:
+        policy, image = _policy_of(verdict, live), m.image
+        domain = f" and the domain {m.domain!r}" if m.domain else ""
+        yield "Score", f"{m.score:.4f} in {m.lang}{domain}, by {(policy and policy.model) or m.fingerprint}"
+        if policy:
+            band = policy.band_for(m.lang, m.domain)
+            yield "Band", f"{band.low:g} to {band.high:g}"
+        quality = f"sharpness {image.sharpness:.0f}, blankness {image.blankness:.3f}"
+        yield "Image", f"{image.format}, {image.width}x{image.height}, {quality}, SHA-256 {image.sha256}"
+    if caption := verdict.caption:
+        use = "" if verdict.recaptioned else ", not in use"
+        yield "Generated", f"{caption.text!r}, by {caption.model!r}, scoring {caption.measurements.score:.4f}{use}"
+    yield "Now", _outcome(verdict, live)
+
+
+def _outcome(verdict: Verdict, live: LivePolicy) -> str:
+    policy, m = _policy_of(verdict, live), verdict.judged
+    if policy and m and verdict.reason in SIDES:
+        band = policy.band_for(m.lang, m.domain)
+        whose = "the generated text's " if verdict.recaptioned else ""
+        cause = f"{whose}{m.score:.4f} is {SIDES[verdict.reason]} the band {band.low:g} to {band.high:g}"
+    else:
+        cause = CAUSES.get(verdict.reason, "it cannot be read") + (f" ({verdict.detail!r})" if verdict.detail else "")
+    return f"{verdict.route} ({verdict.reason}) under policy version {verdict.policy_version}: {cause}"
+
+
+def _policy_of(verdict: Verdict, live: LivePolicy) -> Policy | None:
+    """The one that decided, if it holds for the verdict's scores."""
+    policy = live.get(verdict.policy_version).file.policy if verdict.policy_version else None
+    return policy if policy and verdict.measurements and policy.holds_for(verdict.measurements) else None

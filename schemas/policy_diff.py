@@ -1,0 +1,30 @@
+"""How two policies differ in what they say, whatever their files' comments and order."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from schemas.policy import Policy
+
+
+def differences(old: Policy | None, new: Policy) -> list[str]:
+    before, after = (dict(_settings(policy.model_dump())) if policy else {} for policy in (old, new))
+    lines = []
+    for name in sorted(before.keys() | after.keys()):
+        if name not in after:
+            lines.append(f"- {name}{before[name]}")
+        elif name not in before:
+            lines.append(f"+ {name}{after[name]}")
+        elif before[name] != after[name]:
+            lines.append(f"~ {name}{before[name]} -> {after[name].removeprefix(': ')}")
+    return lines
+
+
+def _settings(table: dict[str, Any], path: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        name = path + (key if key.isidentifier() else repr(key))
+        if isinstance(value, dict):
+            yield from _settings(value, f"{name}.")
+        elif isinstance(value, set | frozenset):
+            yield from ((f"{name}: {member!r}", "") for member in value)
+        elif value is not None:
+            yield name, f": {value!r}"

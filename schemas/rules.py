@@ -1,0 +1,83 @@
+"""What becomes of an id: the live policy and the takedowns, applied to what is known about it. Pure, like `decide`."""
+
+from collections.abc import Set
+from dataclasses import dataclass, replace
+
+from schemas.decide import Decision, decide_with_caption, verdict_from
+from schemas.policy import Policy
+from schemas.records import Caption, Fault, Measurements, Proposal, Reason, Resent, Route, Verdict
+
+# Retention may remove the pairs in other places, and then only a new crawl can bring one back.
+NEVER_EXPIRING = (Route.ACCEPT, Route.RECAPTION)
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    policy: Policy | None
+    version: int
+    blocks: Set[str] = frozenset()  # Ids and image hashes.
+
+    def can_judge(self, measurements: Measurements) -> bool:
+        return self.policy is not None and self.policy.holds_for(measurements)
+
+    def review(self, verdict: Verdict) -> Decision | None:
+        """What a stored pair deserves now. None when its scores are another model's."""
+        if verdict.reason is Reason.BLOCKED:
+            return Decision.of(verdict)
+        return self._decide(verdict.id, verdict.measurements, verdict.caption, _fault_of(verdict))
+
+    def respond(self, proposal: Proposal, known: Verdict | None) -> Verdict | Resent | None:
+        """The id's next state, or a request for fresh scores, or None when there is nothing to do."""
+        if proposal.revision is not None and (known is None or proposal.revision != known.revision):
+            return None
+        arrival = proposal.revision is None and not proposal.counted
+        unmoved = replace(known, duplicates=known.duplicates + 1) if known and arrival else None
+        if known and (known.reason is Reason.BLOCKED or (arrival and known.route in NEVER_EXPIRING)):
+            return unmoved
+        if known and known.measurements and proposal.fault and (arrival or self.review(known)):
+            return unmoved  # It has been read before. Only a pair that can no longer be judged dies.
+
+        facts = self._merge(proposal, known) if known else proposal
+        decision = self._decide(facts.id, facts.measurements, facts.caption, facts.fault)
+        if decision is None:
+            return Resent(not arrival, facts.arrived_at, facts.caption)
+        verdict = verdict_from(facts, decision, self.version)
+        if known is None:
+            return verdict
+        if _substance(verdict) == _substance(known):
+            return unmoved
+        return replace(verdict, revision=known.revision + 1, duplicates=known.duplicates + arrival)
+
+    def _decide(
+        self, id_: str, measurements: Measurements | None, caption: Caption | None, fault: Fault | None
+    ) -> Decision | None:
+        if id_ in self.blocks:
+            return Decision(Route.DROP, Reason.BLOCKED, "by id")
+        if measurements and measurements.image.sha256 in self.blocks:
+            return Decision(Route.DROP, Reason.BLOCKED, "by image")
+        if fault:
+            return Decision(Route.DEAD, fault.reason, fault.detail)
+        assert measurements
+        if self.policy and self.can_judge(measurements) and (not caption or self.can_judge(caption.measurements)):
+            return decide_with_caption(measurements, caption, self.policy)
+        return None
+
+    def _merge(self, proposal: Proposal, known: Verdict) -> Proposal:
+        """Stored measurements stand while their model does: a score varies a little from batch to batch."""
+        old, new = known.caption, proposal.caption
+        rescored = old and new and new.text == old.text and not self.can_judge(old.measurements)
+        merged = replace(proposal, caption=new if rescored else old or new, arrived_at=known.arrived_at)
+        stored = known.measurements
+        if proposal.revision is not None or (stored and self.can_judge(stored) and not proposal.fault):
+            return replace(merged, measurements=stored, fault=_fault_of(known))
+        return merged
+
+
+def _fault_of(verdict: Verdict) -> Fault | None:
+    return Fault(verdict.reason, verdict.detail or "") if verdict.route is Route.DEAD else None
+
+
+def _substance(verdict: Verdict) -> tuple[object, ...]:
+    if verdict.route is Route.DEAD:  # The same cause may be worded otherwise each time.
+        return verdict.route, verdict.reason
+    return Decision.of(verdict), verdict.measurements, verdict.caption

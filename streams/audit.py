@@ -1,0 +1,164 @@
+"""Whether every pair has exactly one place, or still waits for one. It may run while the workers do."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from confluent_kafka import Message
+
+from schemas.codec import id_of, raw_pair
+from schemas.records import Route
+from streams.cluster import PLACES, Role, Topic
+from streams.groups import Group
+from streams.places import decode_placed, has_expired
+from streams.reading import Reader, key_of, offset_of
+from streams.state import decode_state
+from streams.topics import Layout
+
+EXAMPLES = 10
+MAX_LOOKS = 10
+REPORT_EVERY = 1000
+
+OnProgress = Callable[[int, int], None]
+
+_TABLES = """
+    PRAGMA cache_size = -100000;
+    CREATE TABLE arrived (id TEXT PRIMARY KEY, waiting) WITHOUT ROWID;
+    CREATE TABLE state (id TEXT, part, route, revision, PRIMARY KEY (id, part)) WITHOUT ROWID;
+    CREATE TABLE placed (id TEXT, part, route, revision, PRIMARY KEY (id, part, route)) WITHOUT ROWID;
+    CREATE TABLE trimmed (part, route);
+"""
+_UNPLACED = "FROM state WHERE NOT EXISTS (SELECT 1 FROM placed WHERE placed.id = state.id)"
+_TRIMMED = "(part, route) IN trimmed"
+
+
+class Anomaly(StrEnum):
+    LOST = "that workers have passed, but that have no verdict"
+    NO_PLACE = "in no place, though they have a verdict"
+    TWO_PLACES = "in more than one place"
+    WRONG_PLACE = "in a place that their verdict does not name"
+
+
+# Each gives an id, and what was seen of it.
+_QUERIES = {
+    Anomaly.LOST: "SELECT id, '' FROM arrived WHERE NOT waiting AND id NOT IN (SELECT id FROM state)",
+    Anomaly.NO_PLACE: f"SELECT id, revision {_UNPLACED} AND NOT {_TRIMMED}",
+    Anomaly.TWO_PLACES: "SELECT id, group_concat(route || revision) FROM placed GROUP BY id HAVING count(*) > 1",
+    Anomaly.WRONG_PLACE: """
+        SELECT id, placed.revision || '/' || ifnull(state.revision, '') FROM placed LEFT JOIN state USING (id, part)
+        WHERE (state.route, state.revision) IS NOT (placed.route, placed.revision)
+        AND (SELECT count(*) FROM placed AS other WHERE other.id = placed.id) = 1
+    """,
+}
+
+
+@dataclass(slots=True)
+class Audit:
+    raw_records: int = 0
+    raw_ids: int = 0
+    raw_trimmed: bool = False
+    waiting: int = 0  # Ids with no verdict yet.
+    backlog: int = 0  # Records that workers have yet to handle, of known ids too.
+    routes: Counter[Route] = field(default_factory=Counter)
+    expired: int = 0
+    anomalies: Counter[Anomaly] = field(default_factory=Counter)
+    examples: dict[Anomaly, list[str]] = field(default_factory=dict)
+
+
+def audit(layout: Layout, on_progress: OnProgress = lambda *_: None) -> Audit:
+    with Reader(layout.cluster) as reader, closing(sqlite3.connect("")) as db:  # Spills to disk.
+        db.executescript(_TABLES)
+        return _Auditor(layout, reader, db, on_progress).run()
+
+
+class _Auditor:
+    def __init__(self, layout: Layout, reader: Reader, db: sqlite3.Connection, on_progress: OnProgress) -> None:
+        self._layout, self._reader, self._db, self._on_progress = layout, reader, db, on_progress
+        topics = (Topic.RAW, Topic.STATE, *PLACES.values())
+        self._done, self._total = 0, sum(sum(reader.ends(topic)) for topic in topics)  # Offsets, so too many.
+        self._next: dict[tuple[Topic, int], int] = {}
+        self._result = Audit()
+
+    def run(self) -> Audit:
+        self._read_arrivals()
+        # A move that is caught halfway has ended by the next look. Only what looks the same twice is an anomaly.
+        self._look(0)
+        self._db.execute("CREATE TABLE real (kind, id)")
+        for number in range(1, MAX_LOOKS):
+            before, now = f"look{number - 1}", f"look{number}"
+            if not self._count(f"FROM {before}"):
+                break
+            self._look(number)
+            self._db.executescript(
+                f"""
+                INSERT INTO real SELECT kind, id FROM (SELECT * FROM {now} INTERSECT SELECT * FROM {before});
+                DELETE FROM {now} WHERE id NOT IN (SELECT id FROM {before}) OR id IN (SELECT id FROM real);
+                """
+            )
+        self._on_progress(self._done, self._done)
+        return self._summary()
+
+    def _read_arrivals(self) -> None:
+        """In the pairs' own order, so that one which moves on meanwhile is met further down."""
+        scored, routed = (Group(self._layout.cluster, role).positions() for role in (Role.SCORE, Role.ROUTE))
+        note = "INSERT INTO arrived VALUES (?, ?) ON CONFLICT DO UPDATE SET waiting = waiting OR excluded.waiting"
+        for partition in self._reader.partitions(Topic.RAW):
+            self._result.raw_trimmed |= self._reader.bounds(Topic.RAW, partition)[0] > 0
+            for record in self._read_on(Topic.RAW, partition):
+                waiting = offset_of(record) >= scored.get(partition, 0)
+                self._db.execute(note, (id_of(raw_pair(record.value())), waiting))
+                self._result.raw_records += 1
+                self._result.backlog += waiting
+        self._result.raw_ids = self._count("FROM arrived")
+        for partition in range(self._layout.partitions):
+            self._next[Topic.SCORED, partition] = routed.get(partition, 0)
+            for record in self._read_on(Topic.SCORED, partition):
+                self._db.execute(note, (key_of(record), True))
+                self._result.backlog += 1
+
+    def _look(self, number: int) -> None:
+        db = self._db
+        for part in range(self._layout.partitions):
+            for record in self._read_on(Topic.STATE, part):
+                verdict = decode_state(record.value(), part)
+                db.execute(
+                    "REPLACE INTO state VALUES (?, ?, ?, ?)", (verdict.id, part, verdict.route, verdict.revision)
+                )
+            for route, topic in PLACES.items():
+                for record in self._read_on(topic, part):
+                    place = (key_of(record), part, route)
+                    if record.value() is None:
+                        db.execute("DELETE FROM placed WHERE (id, part, route) = (?, ?, ?)", place)
+                    else:
+                        revision = decode_placed(record).verdict.revision
+                        db.execute("REPLACE INTO placed VALUES (?, ?, ?, ?)", (*place, revision))
+                if has_expired(self._reader, route, part):
+                    db.execute("INSERT INTO trimmed VALUES (?, ?)", (part, route))
+        db.execute(f"CREATE TABLE look{number} (kind, id, seen)")
+        for kind, query in _QUERIES.items():
+            db.execute(f"INSERT INTO look{number} SELECT ?, * FROM ({query})", (kind,))
+
+    def _summary(self) -> Audit:
+        result, db = self._result, self._db
+        result.waiting = self._count("FROM arrived WHERE waiting AND id NOT IN (SELECT id FROM state)")
+        result.expired = self._count(f"{_UNPLACED} AND {_TRIMMED}")
+        result.routes.update({Route(r): n for r, n in db.execute("SELECT route, count(*) FROM state GROUP BY 1")})
+        for kind, count in db.execute("SELECT kind, count(*) FROM real GROUP BY 1").fetchall():
+            result.anomalies[Anomaly(kind)] = count
+            examples = db.execute("SELECT id FROM real WHERE kind = ? ORDER BY id LIMIT ?", (kind, EXAMPLES))
+            result.examples[Anomaly(kind)] = [id_ for (id_,) in examples]
+        return result
+
+    def _read_on(self, topic: Topic, partition: int) -> Iterator[Message]:
+        for record in self._reader.read(topic, partition, self._next.get((topic, partition), 0)):
+            self._next[topic, partition] = offset_of(record) + 1
+            self._done += 1
+            if self._done % REPORT_EVERY == 0:
+                self._on_progress(self._done, max(self._done, self._total))
+            yield record
+
+    def _count(self, rows: str) -> int:
+        return int(self._db.execute(f"SELECT count(*) {rows}").fetchone()[0])

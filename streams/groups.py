@@ -1,0 +1,26 @@
+"""A role's consumer group, seen from outside."""
+
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
+
+from streams.cluster import TIMEOUT_S, Cluster, Role
+
+
+class Group:
+    def __init__(self, cluster: Cluster, role: Role) -> None:
+        self._admin, self._name = cluster.admin(), cluster.name(role)
+
+    def positions(self) -> dict[int, int]:
+        """By partition: all before this offset has been handled. A partition that was never read is missing."""
+        request = [ConsumerGroupTopicPartitions(self._name)]
+        answer = self._admin.list_consumer_group_offsets(request, request_timeout=TIMEOUT_S)[self._name].result()
+        return {entry.partition: entry.offset for entry in answer.topic_partitions if entry.offset >= 0}
+
+    def has_members(self) -> bool:
+        """A killed worker counts until its session times out."""
+        answer = self._admin.describe_consumer_groups([self._name], request_timeout=TIMEOUT_S)[self._name]
+        try:
+            return bool(answer.result().members)
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
+                return False
+            raise

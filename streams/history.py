@@ -1,0 +1,77 @@
+"""What the topics remember of one pair."""
+
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from schemas.codec import id_of, raw_pair
+from schemas.records import Verdict
+from streams.cluster import Topic
+from streams.reading import Reader, key_of, time_of
+from streams.state import decode_state
+from streams.topics import Layout
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+ID = re.compile("[0-9a-f]{32}")
+MAX_PAIRS = 20  # A crawler's key need not be unique.
+
+
+@dataclass(slots=True)
+class History:
+    id: str
+    latest: Verdict | None = None  # None while it waits.
+    verdicts: list[tuple[int, Verdict]] = field(default_factory=list)  # With their times, as far as retention allows.
+
+
+def find(layout: Layout, reader: Reader, name: str) -> list[History]:
+    """The pair with this id, or else those with this key."""
+    id_ = name.strip().lower()
+    looks_like_id = bool(ID.fullmatch(id_))
+    if looks_like_id and (found := _histories(layout, reader, [id_]))[0].latest:
+        return found
+    ids = _ids_by_key(layout, reader, name) or _ids_in_raw(reader, name, id_ if looks_like_id else None)
+    return _histories(layout, reader, ids)
+
+
+def _ids_by_key(layout: Layout, reader: Reader, key: str) -> list[str]:
+    needle, ids = _bytes(key), dict[str, None]()
+    for partition in range(layout.partitions):
+        for record in reader.read(Topic.STATE, partition):
+            if needle in (record.value() or b"") and decode_state(record.value(), partition).key == key:
+                ids[key_of(record)] = None
+                if len(ids) > MAX_PAIRS:
+                    return list(ids)
+    return list(ids)
+
+
+def _ids_in_raw(reader: Reader, key: str, id_: str | None) -> list[str]:
+    """For a pair that still waits, or that first came under another key."""
+    log.info("No verdict has that id or key. Looking through raw.")
+    needle = _bytes(key)
+    for partition in reader.partitions(Topic.RAW):
+        for record in reader.read(Topic.RAW, partition):
+            if id_ or needle in (record.value() or b""):
+                pair = raw_pair(record.value())
+                if pair.key == key or id_of(pair) == id_:
+                    return [id_of(pair)]
+    return []
+
+
+def _histories(layout: Layout, reader: Reader, ids: Iterable[str]) -> list[History]:
+    found = {id_: History(id_) for id_ in ids}
+    for partition in {layout.partition_for(id_) for id_ in found}:
+        for record in reader.read(Topic.STATE, partition):
+            if history := found.get(key_of(record)):
+                history.latest = decode_state(record.value(), partition)
+        for record in reader.read(Topic.VERDICTS, partition):
+            if (history := found.get(key_of(record))) and history.latest:
+                verdict = decode_state(record.value(), partition)
+                if verdict.revision <= history.latest.revision:
+                    history.verdicts.append((time_of(record), verdict))
+    return list(found.values())
+
+
+def _bytes(key: str) -> bytes:
+    return key.encode(errors="surrogateescape")

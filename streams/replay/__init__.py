@@ -1,0 +1,1 @@
+"""Stored pairs, brought under the live policy from their stored measurements."""

@@ -1,0 +1,85 @@
+"""What a replay is asked to do, and what it finds."""
+
+from collections import Counter
+from collections.abc import Set
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from schemas.records import Route, Verdict
+from schemas.rules import Rules
+
+Step = tuple[str, Route, Route]  # The language, the route before, and the route after.
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Times are of a pair's first arrival, in milliseconds: from `since`, and before `until`. Empty sets mean all."""
+
+    since: int | None = None
+    until: int | None = None
+    langs: Set[str] = frozenset()
+    sources: Set[str] = frozenset()
+    digests: Set[str] = frozenset()  # Ids and image hashes.
+
+    def holds(self, verdict: Verdict) -> bool:
+        return (
+            (self.since is None or verdict.arrived_at >= self.since)
+            and (self.until is None or verdict.arrived_at < self.until)
+            and (not self.langs or verdict.lang in self.langs)
+            and (not self.sources or verdict.source in self.sources)
+            and (not self.digests or bool(self.named(verdict)))
+        )
+
+    def named(self, verdict: Verdict) -> set[str]:
+        image = verdict.measurements.image.sha256 if verdict.measurements else verdict.id
+        return {digest for digest in (verdict.id, image) if digest in self.digests}
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    rules: Rules
+    selection: Selection = field(default_factory=Selection)
+    dry_run: bool = False
+    rescore: bool = False
+    retry_dead: bool = False
+
+
+class Case(Enum):
+    """What became of a pair, besides staying or moving."""
+
+    OTHER_MODEL = auto()  # Left as it is, for want of --rescore.
+    RESCORED = auto()
+    RETRIED = auto()
+    UNDER_WAY = auto()  # An earlier replay has sent it to be scored, and it still waits.
+    HOPELESS = auto()  # Dead, with nothing that a worker could read.
+    EXPIRED = auto()
+    AT_RISK = auto()  # In a dry run: in a partition of which retention has removed some.
+    MISSING = auto()  # From a topic that no retention may touch.
+
+
+@dataclass(slots=True)
+class Findings:
+    stayed: Counter[tuple[str, Route]] = field(default_factory=Counter)
+    moved: Counter[Step] = field(default_factory=Counter)  # Within a route too, when the reason or the text changes.
+    cases: Counter[Case] = field(default_factory=Counter)
+    named: set[str] = field(default_factory=set)  # Those of the selection's digests that some pair has.
+    oldest: int | None = None  # The first arrival of any stored pair, selected or not.
+
+    @property
+    def pairs(self) -> int:
+        return self.stayed.total() + self.moved.total()
+
+    def saw(self, arrived_at: int | None) -> None:
+        if arrived_at and (self.oldest is None or arrived_at < self.oldest):
+            self.oldest = arrived_at
+
+    def add(self, other: "Findings") -> None:
+        self.stayed += other.stayed
+        self.moved += other.moved
+        self.cases += other.cases
+        self.named |= other.named
+        self.saw(other.oldest)
+
+    def steps(self) -> Counter[Step]:
+        """Of every pair, moved or not."""
+        return self.moved + Counter({(lang, route, route): count for (lang, route), count in self.stayed.items()})

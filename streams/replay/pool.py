@@ -1,0 +1,69 @@
+"""Partitions replayed side by side, each process reporting through shared memory."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, Executor, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from schemas.errors import PairsiftError
+from streams.reading import Reader
+from streams.replay.partition import PartitionReplay, Progress
+from streams.replay.plan import Findings, Plan
+from streams.topics import Layout
+
+POLL_S = 0.1
+WIDTH = len(Progress._fields)
+STOP = -1  # The board has a row for each partition, and then this flag.
+
+_local = threading.local()
+
+
+def replay_partitions(layout: Layout, plan: Plan, processes: int, watch: Callable[[Progress], None]) -> Findings:
+    context = multiprocessing.get_context("spawn")  # librdkafka's threads do not survive a fork.
+    board = context.RawArray("q", layout.partitions * WIDTH + 1)
+    pool: Executor = (
+        ProcessPoolExecutor(processes, context, _start, (board,))
+        if processes > 1
+        else ThreadPoolExecutor(1, "replay", _start, (board,))
+    )
+    findings = Findings()
+    try:
+        running = {pool.submit(_replay, layout, partition, plan) for partition in range(layout.partitions)}
+        while running:
+            ended, running = wait(running, POLL_S, FIRST_EXCEPTION)
+            for job in ended:
+                findings.add(job.result())
+            watch(Progress(*(sum(board[column:STOP:WIDTH]) for column in range(WIDTH))))
+    except BrokenProcessPool as error:
+        raise PairsiftError("A process of this replay was killed. Run it again, with fewer --processes.") from error
+    finally:
+        board[STOP] = 1
+        pool.shutdown(cancel_futures=True)
+    return findings
+
+
+def _start(board: Any) -> None:
+    _local.board = board
+    parent = multiprocessing.parent_process()
+    if parent and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+        def end_with_parent() -> None:  # Otherwise a killed replay's children would wait for work for ever.
+            parent.join()
+            os._exit(1)
+
+        threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _replay(layout: Layout, partition: int, plan: Plan) -> Findings:
+    def report(progress: Progress) -> None:
+        _local.board[partition * WIDTH : (partition + 1) * WIDTH] = progress
+        if _local.board[STOP]:
+            raise PairsiftError("The replay was stopped.")
+
+    with Reader(layout.cluster) as reader:
+        return PartitionReplay(layout, reader, partition, plan, report).run()

@@ -1,0 +1,64 @@
+"""A pipeline's routers, as a replay sees them. Where there is none, it runs one."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Self
+
+from streams.cluster import Role, Topic
+from streams.groups import Group
+from streams.loop import LoopSettings, TransactionLoop
+from streams.reading import Reader
+from streams.router import RouteStage
+from streams.router_policy import PolicyWish
+from streams.topics import Layout
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+POLL_S = 0.05
+
+
+class Routers:
+    def __init__(self, layout: Layout, reader: Reader, state_dir: Path, sole_name: str | None = None) -> None:
+        """`sole_name` is that of a pipeline's only router, which is known to have ended, and is taken over at once."""
+        self._layout, self._reader, self._state_dir = layout, reader, state_dir
+        self._group = Group(layout.cluster, Role.ROUTE)
+        self._settings = LoopSettings(sole_name)
+        self._thread = ThreadPoolExecutor(1, "route")
+        self._own: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._settings.stop.set()
+        self._thread.shutdown()
+
+    def wait(self, on_progress: Callable[[int, int], None]) -> None:
+        """Until all that is now on `scored` has been routed.
+
+        After that no verdict can come from an older policy than the one that was live when the wait began: a batch
+        with any later record is read later still, and a router reads the policy after each batch's records.
+        """
+        ends, total = self._reader.ends(Topic.SCORED), 0
+        while True:
+            positions = self._group.positions()
+            behind = sum(max(end - positions.get(partition, 0), 0) for partition, end in enumerate(ends))
+            if total := max(total, behind):
+                on_progress(total - behind, total)
+            if not behind:
+                return
+            self.attend()
+            time.sleep(POLL_S)
+
+    def attend(self) -> None:
+        """Sees to it that a router runs."""
+        if self._own is None and (self._settings.name or not self._group.has_members()):
+            if not self._settings.name:
+                log.info("No router is running, so this command runs one")
+            stage = RouteStage(self._layout, PolicyWish(), self._state_dir)
+            self._own = self._thread.submit(TransactionLoop(self._layout, stage, self._settings).run)
+        elif self._own and self._own.done():
+            self._own.result()

@@ -1,0 +1,29 @@
+"""Pairs that go back to `raw` to be scored again. The value stays a plain pair, and a header carries the rest."""
+
+from contextlib import suppress
+
+from confluent_kafka import Message
+
+from schemas.codec import PAIR, RESENT
+from schemas.errors import Unreadable
+from schemas.limits import MIB
+from schemas.records import Pair, Resent
+from streams.cluster import Topic
+from streams.loop import ANY_PARTITION, Output
+from streams.reading import time_of
+
+HEADER = "pairsift.resent"
+HEADER_BYTES = MIB // 2
+
+
+def resend(id_: str, pair: Pair, note: Resent, partition: int = ANY_PARTITION) -> Output:
+    return Output(Topic.RAW, partition, id_, PAIR.encode(pair), {HEADER: RESENT.encode(note)})
+
+
+def note_on(record: Message) -> Resent:
+    """A crawler's record has none, and counts as arriving now."""
+    header = dict(record.headers() or []).get(HEADER)
+    if isinstance(header, bytes) and len(header) <= HEADER_BYTES:
+        with suppress(Unreadable):
+            return RESENT.decode(header)
+    return Resent(counted=False, arrived_at=time_of(record))

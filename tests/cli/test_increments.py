@@ -1,0 +1,67 @@
+import json
+
+import pytest
+
+from cli.export import export_to
+from cli.pipeline import Pipeline
+from schemas.errors import PairsiftError
+from streams.cluster import Topic
+from tests.pipelines import exported, feed, recaption, replayed, shards, sifted
+from tests.support import apply, expire, on, pairsift, policy, proposal, propose, route
+
+
+def withdrawn(out):
+    return (out / "withdrawn.txt").read_text().split()
+
+
+def test_a_trainer_that_takes_each_increment_holds_what_a_whole_export_does(broker, tmp_path):
+    layout, last = sifted(broker, policy(0.2), feed(100), tmp_path), tmp_path / "0"
+    export_to(Pipeline(layout), last, None)
+    held, replaced = shards(last), set()
+    for step, lows in enumerate([[0.3], [0.1], [0.4, 0.1], [], [0.35]], 1):
+        for low in lows:
+            apply(layout, policy(low))
+            propose(layout, feed(20, seed=step))
+            replayed(layout, tmp_path)
+            recaption(layout, tmp_path)
+        export_to(Pipeline(layout), out := tmp_path / str(step), last)
+        for id_ in withdrawn(out):
+            del held[id_]
+        assert not held.keys() & shards(out).keys()
+        held |= shards(out)
+        assert held == exported(layout)[1]
+        summary = json.loads((out / "summary.json").read_text())
+        assert (summary["added"], summary["withdrawn"]) == (len(shards(out)), len(withdrawn(out)))
+        assert bool(summary["added"]) == bool(lows)
+        replaced |= shards(out).keys() & withdrawn(out)
+        last = out
+    assert replaced, "no pair changed its text"
+
+
+def test_a_withdrawal_is_listed_after_its_tombstone_has_gone(broker, tmp_path):
+    layout = sifted(broker, policy(0.2), [old := proposal("old", 0.25)], tmp_path)
+    pairsift("export", "--out", tmp_path / "a", *on(layout.cluster))
+    apply(layout, policy(0.3))
+    replayed(layout, tmp_path)
+    expire(layout.cluster, Topic.ACCEPTED)
+    propose(layout, [new := proposal("new", 0.35)])
+    route(layout, tmp_path, None)
+    export_to(Pipeline(layout), tmp_path / "b", tmp_path / "a/verdicts.parquet")
+    assert (withdrawn(tmp_path / "b"), list(shards(tmp_path / "b"))) == ([old.id], [new.id])
+
+
+def test_an_increment_never_overwrites_and_follows_only_its_own_pipeline(broker, tmp_path):
+    one, other = (Pipeline(sifted(broker, policy(0.2), feed(5), tmp_path)) for _ in range(2))
+    export_to(one, tmp_path / "a", None)
+    export_to(one, tmp_path / "b", tmp_path / "a")
+    for pipeline, out, after, words in (
+        (one, "a", "a", "already holds an export"),
+        (one, "b", "a", "already holds an export"),
+        (one, "b", None, "its command is not the same"),
+        (one, "c", "nowhere", "not a finished export"),
+        (one, "c", "a/summary.json", "not a finished export"),
+        (other, "c", "a", "another pipeline"),
+    ):
+        with pytest.raises(PairsiftError, match=words):
+            export_to(pipeline, tmp_path / out, after and tmp_path / after)
+    assert not (tmp_path / "c").exists()

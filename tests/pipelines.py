@@ -1,0 +1,98 @@
+"""Whole pipelines over made-up measurements, which is all that routing, replay and export ever see."""
+
+import hashlib
+import random
+import tarfile
+import tempfile
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from cli.export import export_to
+from cli.pipeline import Pipeline
+from schemas.codec import ROUTED
+from schemas.records import Fault, Proposal, Reason, TextFlag
+from streams.cluster import Cluster, Topic
+from streams.replay.run import Request, replay
+from streams.topics import ensure_topics
+from tests.support import PHOTO, apply, caption, compacted, proposal, propose, route
+
+
+def feed(count, seed=0):
+    """Pairs of every kind."""
+    rng, proposals = random.Random(seed), []
+    for n in range(count):
+        image = f"image {seed} {n // 2}".encode()
+        facts = replace(
+            PHOTO,
+            sha256=hashlib.sha256(image).hexdigest(),
+            width=rng.choice([20, 100, 640, 640, 640]),
+            sharpness=rng.choice([5.0, 500.0, 500.0]),
+        )
+        made = proposal(
+            f"pair {seed} {n}",
+            round(rng.uniform(0, 0.5), 2),
+            image=image,
+            lang=rng.choice(["en", "de", "zh"]),
+            domain=rng.choice([None, "art"]),
+            phrase=rng.choice([None, None, None, "acme"]),
+            text_flag=TextFlag.URL if n % 13 == 5 else None,
+        )
+        made = replace(
+            made,
+            pair=replace(made.pair, key=f"key{n}", source=f"site{n % 3}"),
+            measurements=replace(made.measurements, image=facts),
+            arrived_at=1000 * (n + 1),
+        )
+        dead = replace(made, measurements=None, fault=Fault(Reason.BROKEN_IMAGE, "cut"))
+        proposals.append(dead if n % 17 == 16 else made)
+    return proposals
+
+
+def sifted(broker, policy, proposals, state_dir, partitions=2):
+    layout = ensure_topics(Cluster(broker, f"t{uuid.uuid4().hex[:8]}."), partitions)
+    apply(layout, policy)
+    propose(layout, proposals)
+    route(layout, state_dir, None)
+    return layout
+
+
+def replayed(layout, state_dir, **request):
+    return replay(layout, Request(**request), state_dir).findings
+
+
+def recaption(layout, state_dir):
+    """Gives each waiting pair a caption that depends on the pair alone. Returns their ids."""
+    waiting = compacted(layout.cluster, Topic.RECAPTION, ROUTED)
+    proposals = []
+    for id_, routed in waiting.items():
+        measured = routed.verdict.measurements
+        made = caption(f"caption of {id_}", int(id_[:4], 16) % 50 / 100)
+        made = replace(made, measurements=replace(made.measurements, image=measured.image, domain=measured.domain))
+        proposals.append(Proposal(id_, routed.pair, revision=routed.verdict.revision, caption=made))
+    propose(layout, proposals)
+    route(layout, state_dir, None)
+    return list(waiting)
+
+
+def shards(out):
+    """Each id's text and image."""
+    members = {}
+    for path in (out / "accepted").iterdir():
+        with tarfile.open(path) as tar:
+            for member in tar:
+                assert member.name not in members
+                members[member.name] = tar.extractfile(member).read()
+    ids = {name.partition(".")[0] for name in members}
+    return {id_: (members[f"{id_}.txt"].decode(), members.get(f"{id_}.jpg")) for id_ in ids}
+
+
+def exported(layout):
+    """All that must not depend on how the pipeline came to its policy."""
+    with tempfile.TemporaryDirectory() as folder:
+        export_to(Pipeline(layout), out := Path(folder), None)
+        rows = pq.read_table(out / "verdicts.parquet").to_pylist()
+        columns = ("route", "reason", "detail", "text", "original_text", "score", "key")
+        return {row["id"]: tuple(row[name] for name in columns) for row in rows}, shards(out)

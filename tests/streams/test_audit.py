@@ -1,0 +1,67 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from schemas.codec import PAIR, ROUTED
+from streams.audit import Anomaly, audit
+from streams.cluster import Topic
+from streams.loop import Outcome, Stage
+from streams.router import RouteStage
+from streams.router_policy import PolicyWish
+from tests.pipelines import feed, replayed, sifted
+from tests.support import apply, compacted, drain, expire, on, pairsift, policy, produce, proposal, propose, running
+
+
+class Forgetful(Stage):
+    """A score worker that commits its offsets, and publishes nothing."""
+
+    role, source, batch_size = "score", Topic.RAW, 100
+
+    def start(self, records):
+        return lambda: Outcome([])
+
+
+def test_each_kind_of_damage_is_found_and_a_waiting_pair_is_not_damage(broker, tmp_path):
+    pairs = [proposal(text) for text in ("sound", "gone", "twice", "astray", "lost", "scored", "unscored")]
+    _, gone, twice, astray, lost, scored, unscored = pairs
+    layout = sifted(broker, policy(0.1), pairs[:4], tmp_path)
+    cluster = layout.cluster
+    produce(cluster, Topic.RAW, [(0, None, PAIR.encode(p.pair)) for p in pairs[:6]])
+    found = audit(layout)
+    assert (found.raw_ids, found.waiting, found.anomalies) == (6, 2, {})
+
+    drain(layout, Forgetful())
+    propose(layout, [scored])
+    produce(cluster, Topic.RAW, [(1, None, PAIR.encode(unscored.pair)), (1, None, b"garbage")])
+    accepted = compacted(cluster, Topic.ACCEPTED, ROUTED)
+    produce(cluster, Topic.ACCEPTED, [(layout.partition_for(p.id), p.id, None) for p in (gone, astray)])
+    copies = [(layout.partition_for(p.id), p.id, ROUTED.encode(accepted[p.id])) for p in (twice, astray)]
+    produce(cluster, Topic.DROPPED, copies)
+    found = audit(layout)
+    assert found.waiting == 3
+    assert found.examples == {
+        Anomaly.LOST: [lost.id],
+        Anomaly.NO_PLACE: [gone.id],
+        Anomaly.TWO_PLACES: [twice.id],
+        Anomaly.WRONG_PLACE: [astray.id],
+    }
+
+    expire(cluster, Topic.RAW)
+    result = pairsift("audit", *on(cluster), status=1)
+    assert "Retention has removed the start of raw" in result.stdout and twice.id in result.stdout
+
+
+def test_moves_that_an_audit_catches_halfway_are_no_anomaly(broker, tmp_path):
+    layout = sifted(broker, policy(0.1), feed(1500), tmp_path, partitions=1)
+
+    def churn():
+        for low in (0.4, 0.1) * 3:
+            apply(layout, policy(low))
+            replayed(layout, tmp_path)
+
+    router = RouteStage(layout, PolicyWish(), tmp_path)
+    router.batch_size = 50
+    with running(layout, router), ThreadPoolExecutor() as pool:
+        churning = pool.submit(churn)
+        while not churning.done():
+            found = audit(layout)
+            assert (found.routes.total(), found.anomalies) == (1500, {})
+        churning.result()
