@@ -1,7 +1,6 @@
 """The rule that pairsift exists for. Nothing else picks a route."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from schemas.limits import TEXT_CHARS, clip
 from schemas.policy import Policy
@@ -10,8 +9,7 @@ from schemas.records import Caption, ImageFacts, Measurements, Proposal, Reason,
 TRACKING_PIXEL_SIDE = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(NamedTuple):  # A third of a frozen dataclass's cost, which a dry run pays for every pair.
     route: Route
     reason: Reason
     detail: str | None = None

@@ -61,11 +61,16 @@ class Cluster:
         return f"{self.prefix}{suffix}"
 
     def admin(self) -> AdminClient:
-        return AdminClient(self._config({}))
+        """Connected. A request that is made before that may sit out a retry of several seconds."""
+        return self._connect()[0]
 
     def describe(self) -> ClusterMetadata:
+        return self._connect()[1]
+
+    def _connect(self) -> tuple[AdminClient, ClusterMetadata]:
+        admin = AdminClient(self._config({}))
         try:
-            return self.admin().list_topics(timeout=CONNECT_TIMEOUT_S)
+            return admin, admin.list_topics(timeout=CONNECT_TIMEOUT_S)
         except KafkaException as error:
             raise PairsiftError(
                 f"No Kafka broker answers at {self.bootstrap_servers}. "

@@ -43,6 +43,7 @@ class Reader:
         self._admin = cluster.admin()
         # A fetch that waits at the end of one partition holds up the read of the next.
         self._consumer = cluster.consumer("reader", {"fetch.wait.max.ms": 10})
+        self._met: set[Topic] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -75,6 +76,9 @@ class Reader:
         name = self._cluster.name(topic)
         self._consumer.assign([TopicPartition(name, partition, max(start, first))])
         try:
+            if topic not in self._met:  # Left alone, the client looks a new topic up only once a second.
+                self._consumer.list_topics(name, TIMEOUT_S)
+                self._met.add(topic)
             yield from self._until(end, f"{name} [{partition}]")
         finally:
             self._consumer.unassign()

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, Executor, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from typing import Any
 
 from schemas.errors import PairsiftError
@@ -32,7 +33,8 @@ def replay_partitions(layout: Layout, plan: Plan, processes: int, watch: Callabl
     )
     findings = Findings()
     try:
-        running = {pool.submit(_replay, layout, partition, plan) for partition in range(layout.partitions)}
+        shares = (range(first, layout.partitions, processes) for first in range(processes))  # Ids spread evenly.
+        running = {pool.submit(_replay, layout, share, plan) for share in shares}
         while running:
             ended, running = wait(running, POLL_S, FIRST_EXCEPTION)
             for job in ended:
@@ -59,11 +61,14 @@ def _start(board: Any) -> None:
         threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _replay(layout: Layout, partition: int, plan: Plan) -> Findings:
-    def report(progress: Progress) -> None:
+def _replay(layout: Layout, partitions: range, plan: Plan) -> Findings:
+    def report(partition: int, progress: Progress) -> None:
         _local.board[partition * WIDTH : (partition + 1) * WIDTH] = progress
         if _local.board[STOP]:
             raise PairsiftError("The replay was stopped.")
 
+    findings = Findings()
     with Reader(layout.cluster) as reader:
-        return PartitionReplay(layout, reader, partition, plan, report).run()
+        for partition in partitions:
+            findings.add(PartitionReplay(layout, reader, partition, plan, partial(report, partition)).run())
+    return findings

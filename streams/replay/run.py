@@ -80,7 +80,7 @@ def _scan(
     on_sending: Callable[[], None],
 ) -> Result:
     records = sum(reader.ends(Topic.STATE))  # No fewer than the pairs, whose number is not known yet.
-    processes = min(processes or min(os.cpu_count() or 1, records // RECORDS_A_PROCESS), layout.partitions)
+    processes = min(processes or min(os.cpu_count() or 1, records // RECORDS_A_PROCESS + 1), layout.partitions)
     checked = 0
 
     def watch(progress: Progress) -> None:
