@@ -47,8 +47,8 @@ class DatasetWriter:
         self._met_again += revision is not None
         if revision != verdict.revision:
             self._gallery.add(verdict)
-            if self._earlier and self._earlier.withdraws(verdict):
-                self._withdrawn.append(verdict.id)
+        if self._earlier and self._earlier.withdraws(verdict):
+            self._withdrawn.append(verdict.id)
         self._rows.append(verdict_row(verdict))
         if len(self._rows) == ROW_GROUP:
             self._flush()

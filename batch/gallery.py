@@ -39,12 +39,16 @@ class Gallery:
         self._policy = policy
         self.routes = {route: Shelf(ROUTE_PAIRS) for route in Route}
         self.under_low, self.over_low, self.under_high, self.over_high = (Shelf(EDGE_PAIRS) for _ in range(4))
+        self.rescued, self.not_rescued = Shelf(ROUTE_PAIRS), Shelf(EDGE_PAIRS)
 
     def add(self, verdict: Verdict) -> None:
         if verdict.reason is Reason.BLOCKED:
             return
+        if verdict.recaptioned:
+            (self.rescued if verdict.route is Route.ACCEPT else self.not_rescued).offer(verdict)
+            return
         self.routes[verdict.route].offer(verdict)
-        if not (self._policy and (m := verdict.judged) and self._policy.holds_for(m)):
+        if not (self._policy and (m := verdict.measurements) and self._policy.holds_for(m)):
             return
         band = self._policy.band_for(m.lang, m.domain)
         if verdict.reason is Reason.BELOW_BAND:
@@ -58,6 +62,7 @@ class Gallery:
     def thumbnails(self, fetch: FetchImages) -> dict[str, str]:
         """A data URI for each id on show. The page never holds a stranger's own bytes."""
         shelves = [*self.routes.values(), self.under_low, self.over_low, self.under_high, self.over_high]
+        shelves += [self.rescued, self.not_rescued]
         shown = [verdict for shelf in shelves for verdict in shelf.verdicts if verdict.measurements]
         return {
             id_: uri

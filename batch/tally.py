@@ -17,12 +17,15 @@ MAX_SOURCES, OTHER = 1000, "(other)"
 class Counts:
     duplicates: int = 0
     outcomes: Counter[tuple[Route, Reason]] = field(default_factory=Counter)
+    recaptioned: Counter[Route] = field(default_factory=Counter)
     bins: Counter[tuple[int, Route]] = field(default_factory=Counter)
     evidence: defaultdict[str, Evidence] = field(default_factory=lambda: defaultdict(Evidence))  # By language.
 
     def add(self, verdict: Verdict, policy: Policy | None) -> None:
         self.duplicates += verdict.duplicates
         self.outcomes[verdict.route, verdict.reason] += 1
+        if verdict.recaptioned:
+            self.recaptioned[verdict.route] += 1
         if (m := verdict.measurements) and policy and policy.holds_for(m):
             # These describe the crawled texts. One that a generated text has replaced was not accepted.
             route = Route.RECAPTION if verdict.recaptioned else verdict.route
@@ -51,6 +54,7 @@ class Counts:
             "duplicates": self.duplicates,
             "routes": self.routes,
             "reasons": dict(reasons.most_common()),
+            "recaptioned": {route: self.recaptioned[route] for route in (Route.ACCEPT, Route.DROP)},
             "retention": self.retention,
             "noise_rate": noise.feed and noise.feed.rate,
             "noise": asdict(noise),

@@ -19,6 +19,7 @@ SCHEMA = pa.schema(
         "original_score": pa.float64(),
         "generated_text": pa.string(),
         "generated_score": pa.float64(),
+        **dict.fromkeys(("generated_json", "generated_by", "generated_prompt", "detection"), pa.string()),
         "revision": pa.int32(),
         "duplicates": pa.int64(),
         **dict.fromkeys(("source", "domain", "fingerprint", "text_flag", "image_sha256", "image_format"), pa.string()),
@@ -49,9 +50,16 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
         "revision": verdict.revision,
         "duplicates": verdict.duplicates,
         "source": verdict.source,
-        "generated_text": caption and caption.text,
-        "generated_score": caption and caption.measurements.score,
     }
+    if caption:
+        row |= {
+            "generated_text": caption.text,
+            "generated_score": caption.measurements.score,
+            "generated_json": caption.details,
+            "generated_by": caption.model,
+            "generated_prompt": caption.prompt,
+            "detection": caption.detection,
+        }
     if m := verdict.measurements:
         row |= {
             "original_lang": m.lang if verdict.recaptioned else None,
@@ -98,5 +106,9 @@ def row_measurements(row: dict[str, Any]) -> Measurements | None:
 
 
 def verdict_line(verdict: Verdict) -> str:
-    line = json.dumps(verdict_row(verdict), ensure_ascii=False)
+    return json_line(verdict_row(verdict))
+
+
+def json_line(row: dict[str, Any]) -> str:
+    line = json.dumps(row, ensure_ascii=False)
     return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", line)

@@ -106,6 +106,8 @@ def print_tally(tally: "Tally", out: Path) -> None:
     print_table(headings, [*rows, cells("all", total)])
 
     print(f"\nSubmitted: {total.pairs + total.duplicates:,}. Duplicates: {total.duplicates:,}.")
+    if total.recaptioned:
+        print(f"Re-captioned: {total.recaptioned.total():,}, of which accepted: {total.recaptioned[Route.ACCEPT]:,}.")
     if dead := [f"{n:,} {reason}" for (route, reason), n in total.outcomes.most_common() if route is Route.DEAD]:
         print(f"Dead: {', '.join(dead)}.")
     if feed := (noise := tally.noise(total)).feed:

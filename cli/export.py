@@ -17,6 +17,11 @@ def export_to(pipeline: Pipeline, path: Path, after: Path | None) -> DatasetWrit
     layout, out = pipeline.layout, OutDir(path)
     if after and (path / SUMMARY).exists():  # A trainer may have taken it in already, or not yet.
         raise PairsiftError(f"{path} already holds an export. With --after, each export needs a new --out.")
+    if pipeline.folder and after and pipeline.folder.path.resolve() in (after.resolve(), after.resolve().parent):
+        raise PairsiftError(
+            f"{after} is written anew by export and block, so it may no longer be what was handed on. "
+            "Name the trainer's copy with --after, or an export to another folder."
+        )
     if pipeline.folder and path.resolve() == pipeline.folder.path.resolve() and not after:
         return export(layout, pipeline.folder)
     owner = Owner("export --after" if after else "export", layout.cluster_id, layout.cluster.prefix)

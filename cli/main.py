@@ -72,7 +72,7 @@ def main() -> None:
     logging.getLogger("librdkafka").addFilter(_Seldom())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A crawler's domain name, in an ASCII locale.
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # Only its tokenizers are used.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
         app()
     except (PairsiftError, OSError) as error:

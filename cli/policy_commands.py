@@ -125,6 +125,8 @@ def apply(
         number = live.version + 1
         live.apply(candidate)
     print(f"Version {number} is live.")
+    if old is None and not run:
+        print(f"This starts a new pipeline: {topic_prefix}* on {bootstrap_servers} had no policy before.")
     if new_model:
         print(f"Next: start score workers with the new model, and run `pairsift replay --rescore{o.run_flag(run)}`.")
     elif old:

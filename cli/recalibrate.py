@@ -1,5 +1,7 @@
 """The second half of `run --calibrate`: bands from the pairs that have been scored, and a replay under them."""
 
+import logging
+
 from batch.bands.calibrate import Aim, calibrate
 from batch.bands.observations import from_verdicts
 from batch.bands.policy_text import pointer, policy_text
@@ -11,6 +13,8 @@ from schemas.policy_file import parse_policy
 from streams.reading import Reader
 from streams.replay.run import Request, replay
 from streams.snapshot import Snapshot
+
+log = logging.getLogger(f"pairsift.{__name__}")
 
 
 def recalibrate(pipeline: Pipeline) -> None:
@@ -24,6 +28,9 @@ def recalibrate(pipeline: Pipeline) -> None:
             profile.add(seen)
         calibration = calibrate(profile, Aim())
         fitted = parse_policy(policy_text(calibration, rules, "pairsift run --calibrate"), "the calibrated policy")
+        if fitted.policy != live.policy and live.version > 1:
+            log.warning("Version %d of this folder's policy was applied later, and stays", live.version)
+            return
         if fitted.policy != live.policy:
             live.apply(fitted)
     with step_bars() as on_progress:

@@ -7,6 +7,7 @@ from cli.display import moment, percent, print_table
 from cli.options import run_flag
 from schemas.errors import PairsiftError
 from schemas.records import Route
+from streams.history import ID
 from streams.replay.plan import Case, Findings
 from streams.replay.run import Result
 
@@ -74,7 +75,8 @@ def print_takedown(result: Result, run: Path | None) -> None:
         f"Blocked before: {findings.stayed.total():,}."
     )
     for digest in sorted(result.plan.selection.digests - findings.named):
-        print(f"No stored pair has {digest}. One that comes later will be dropped.")
+        kind, hint = ("id", " If that is a key, `explain` gives its id.") if ID.fullmatch(digest) else ("image", "")
+        print(f"No stored pair has the {kind} {digest}. One that comes later will be dropped.{hint}")
     if run:
         print(f"The files in {run} have been written anew.")
     elif accepted:

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from batch.inputs.discover import Inputs
 from batch.out_dir import OutDir, Owner
 from batch.tally import Tally
+from cli.captioning import CaptionChoice
 from cli.display import progress_bar
 from cli.export import export
 from cli.pipeline import EMBEDDED, RUN, Pipeline, own_prefix
 from cli.recalibrate import recalibrate
+from cli.run_recaption import recaption
 from cli.wiring import ModelChoice, stop_on_signal
 from schemas.errors import PairsiftError
 from schemas.policy import Policy
@@ -37,6 +39,7 @@ class RunSettings:
     topic_prefix: str | None = None
     batch_size: int | None = None
     calibrate: bool = False
+    captioning: CaptionChoice | None = None
 
 
 def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings) -> Tally:
@@ -45,9 +48,12 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
     cluster = str(Cluster(servers).describe().cluster_id) if servers else EMBEDDED
     owner = Owner(RUN, cluster, prefix, choice.fingerprint, _digest(policy.policy), source.count)
     out.check(owner)
+    if settings.captioning:
+        settings.captioning.check_servers()
     choice.measurer()
     with ExitStack() as stack:
         stack.enter_context(out.claim(owner))
+        watch: Callable[[], None]
         if servers:
             layout, watch = _own_topics(servers, prefix, out), lambda: None
         else:
@@ -59,6 +65,15 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
         _process(source, out, choice, PolicyWish(policy), pipeline, settings.batch_size, watch)
         if settings.calibrate:
             recalibrate(pipeline)
+        try:
+            if settings.captioning:
+                recaption(pipeline, choice, settings.captioning, watch)
+        except PairsiftError as error:
+            watch()
+            export(layout, out)
+            raise PairsiftError(
+                f"{error}\nWhat is done is in {out.path}. The same command goes on from here."
+            ) from error
         return export(layout, out).tally
 
 

@@ -50,8 +50,10 @@ def _facts(verdict: Verdict, live: LivePolicy) -> Iterator[tuple[str, str | None
         domain = f" and the domain {m.domain!r}" if m.domain else ""
         yield "Score", f"{m.score:.4f} in {m.lang}{domain}, by {(policy and policy.model) or m.fingerprint}"
         if policy:
-            band = policy.band_for(m.lang, m.domain)
-            yield "Band", f"{band.low:g} to {band.high:g}"
+            then = policy.band_for(m.lang, m.domain)
+            now = live.policy.band_for(m.lang, m.domain) if live.policy and live.policy.holds_for(m) else then
+            later = f"; {now.low:g} to {now.high:g} in the live policy" if now != then else ""
+            yield "Band", f"{then.low:g} to {then.high:g}{later}"
         quality = f"sharpness {image.sharpness:.0f}, blankness {image.blankness:.3f}"
         yield "Image", f"{image.format}, {image.width}x{image.height}, {quality}, SHA-256 {image.sha256}"
     if caption := verdict.caption:

@@ -3,12 +3,15 @@
 import io
 import logging
 import sys
+import threading
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from platformdirs import user_data_path
 
+from cli import captioning as c
 from cli import options as o
 from cli.display import print_tally, progress_bar
 from cli.pipeline import open_pipeline
@@ -84,7 +87,8 @@ def submit(
 
 @app.command()
 def worker(
-    roles: Annotated[list[Role], typer.Argument(metavar="ROLE...", help="score, route, or both.")],
+    context: typer.Context,
+    roles: Annotated[list[Role], typer.Argument(metavar="ROLE...", help="Any of score, route and recaption.")],
     model: Annotated[str | None, o.option("--model", o.MODEL_HELP, show_default=DEFAULT_MODEL)] = None,
     policy: Annotated[
         str | None, o.option("--policy", "A new pipeline's policy: a file, or `classic`. Default: the model's own.")
@@ -93,6 +97,16 @@ def worker(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
     batch_wait: Annotated[float, o.option("--batch-wait", "Seconds to wait for a batch to fill.", min=0, max=60)] = 0.1,
+    characters: c.Characters = None,
+    vlm: c.VlmName = None,
+    vlm_url: c.VlmUrl = None,
+    vlm_api_key: c.VlmKey = None,
+    detector: c.DetectorName = None,
+    detector_url: c.DetectorUrl = None,
+    detector_api_key: c.DetectorKey = None,
+    concurrency: c.Concurrency = c.CONCURRENCY,
+    prompts: c.PromptDir = None,
+    caption_lang: c.CaptionLang = "en",
     state_dir: o.StateDir = None,
     worker_name: Annotated[
         str | None, o.option("--worker-name", "A name of its own, under which a restarted worker takes over at once.")
@@ -104,7 +118,7 @@ def worker(
     partitions: o.Partitions = None,
     config: o.Config = None,
 ) -> None:
-    """Score pairs, route them, or both, until stopped. To scale, start more workers.
+    """Score, route or re-caption pairs, until stopped. To scale, start more workers.
 
     Example: pairsift worker score route --bootstrap-servers kafka:9092
     """
@@ -113,11 +127,16 @@ def worker(
     from streams.workers import run_stages
 
     choice = ModelChoice(model or DEFAULT_MODEL, policy, device)
+    captioning = c.chosen(context) if Role.RECAPTION in roles else None
     with open_pipeline(run, bootstrap_servers, topic_prefix, create=True, partitions=partitions) as pipeline:
         layout, name = pipeline.layout, pipeline.worker_name or worker_name
-        stages = build_stages(layout, choice, set(roles), bool(model), batch_size, pipeline.state_dir(state_dir))
-        with stop_on_signal() as stop:
-            log.info("Ready to %s", " and ".join(stage.role for stage in stages))
+        stop = threading.Event()
+        captioner = partial(captioning.captioner, stop) if captioning else None
+        stages = build_stages(
+            layout, choice, set(roles), bool(model), batch_size, pipeline.state_dir(state_dir), captioner
+        )
+        with stop_on_signal(stop):
+            log.info("Ready to %s", ", ".join(stage.role for stage in stages))
             run_stages(layout, stages, LoopSettings(name, batch_wait, skip_expired, stop), until_idle)
 
 

@@ -57,9 +57,9 @@ class ModelChoice:
 
 
 @contextmanager
-def stop_on_signal() -> Iterator[threading.Event]:
+def stop_on_signal(event: threading.Event | None = None) -> Iterator[threading.Event]:
     """The first Ctrl-C or SIGTERM sets the event, and a second one ends the process, which loses nothing either."""
-    stop = threading.Event()
+    stop = event or threading.Event()
 
     def handle(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)

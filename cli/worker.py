@@ -1,6 +1,8 @@
 """The stages of `pairsift worker`, ready before any of them joins its group."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cli.wiring import ModelChoice
 from streams.cluster import Role
@@ -11,6 +13,9 @@ from streams.router import RouteStage
 from streams.router_policy import PolicyWish, adopt
 from streams.topics import Layout
 
+if TYPE_CHECKING:
+    from models.captioning.captioner import Captioner
+
 
 def build_stages(
     layout: Layout,
@@ -19,9 +24,10 @@ def build_stages(
     model_named: bool,
     batch_size: int | None,
     state_dir: Path,
+    open_captioner: "Callable[[], Captioner] | None",
 ) -> list[Stage]:
     wish = PolicyWish(choice.named_policy)
-    if Role.SCORE in roles or model_named:  # A router alone takes whichever model the pipeline has.
+    if roles != {Role.ROUTE} or model_named:  # A router alone takes whichever model the pipeline has.
         wish = PolicyWish(choice.named_policy, choice.fingerprint, choice.name)
         with Reader(layout.cluster) as reader:
             live = LivePolicy(layout.cluster, reader).file
@@ -34,6 +40,10 @@ def build_stages(
         from streams.scoring import ScoreStage
 
         stages.append(ScoreStage(layout, choice.measurer(), batch_size))
+    if open_captioner:
+        from streams.recaptioning import RecaptionStage
+
+        stages.append(RecaptionStage(layout, open_captioner(), choice.measurer()))
     if Role.ROUTE in roles:
         stages.append(RouteStage(layout, wish, state_dir))
     elif choice.named_policy:

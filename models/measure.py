@@ -1,5 +1,6 @@
 """Pairs to proposals: everything that is measured about a pair, a batch at a time."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -39,6 +40,7 @@ class Measurer:
         self._decoders = ThreadPoolExecutor(min(torch.get_num_threads(), MAX_DECODERS), "decode")
         self._remembered: OrderedDict[str, Embeddings] = OrderedDict()
         self._reservoir = Reservoir()
+        self._lock = threading.Lock()  # The score and re-caption loops of one worker share the model.
 
     def scout(self, count: int, pairs_at: Callable[[list[int]], Iterable[Pair]], start: int = 0) -> None:
         """For a feed that can be read ahead: takes decoys from all over it, so that its order does not matter."""
@@ -64,6 +66,28 @@ class Measurer:
             yield from previous()
         yield from finish()
 
+    def with_texts(self, pairs: Sequence[Pair], texts: Sequence[Sequence[str]]) -> list[list[Measurements]]:
+        """Each pair's image with other texts than its own, in whatever language they are. They are no part of the
+        feed, so they get no decoys. A row is empty where the image cannot be read."""
+        decoded = self._decoders.map(self._decode, pairs)
+        sound = {row: image for row, image in enumerate(decoded) if isinstance(image, _Decoded)}
+        rows: list[list[Measurements]] = [[] for _ in pairs]
+        if not sound:
+            return rows
+        distinct = list({text: None for row in sound for text in texts[row]})
+        with self._lock:
+            vectors = self._embed_images(list(sound.values()))
+            of_text = dict(zip(distinct, self.scorer.embed_texts(distinct), strict=True))
+        for (row, image), vector in zip(sound.items(), vectors, strict=True):
+            for text in texts[row]:
+                score, lang, domain = float(vector @ of_text[text]), language_of(text), pairs[row].domain
+                rows[row].append(
+                    Measurements(
+                        self.scorer.fingerprint, score, lang, domain, junk_flag(text), phrase(text), image.facts
+                    )
+                )
+        return rows
+
     def _decode(self, pair: Pair) -> _Decoded | Fault:
         if pair.fault:
             return Fault(pair.fault.reason, pair.fault.detail[:LABEL_CHARS])  # Its bytes stay in the pair.
@@ -79,7 +103,8 @@ class Measurer:
 
     def _finish(self, pairs: Sequence[Pair], decoded: list[_Decoded | Fault]) -> list[Proposal]:
         sound = [(pair, image) for pair, image in zip(pairs, decoded, strict=True) if isinstance(image, _Decoded)]
-        measured = iter(self._measure(sound, len(pairs)) if sound else [])
+        with self._lock:
+            measured = iter(self._measure(sound, len(pairs)) if sound else [])
         return [
             Proposal(id_of(pair), pair, fault=image)
             if isinstance(image, Fault)

@@ -25,7 +25,7 @@ TOKEN_CACHE_WORDS = 100_000
 class Scorer:
     def __init__(self, name: str, device: str | None = None) -> None:
         self.name = name
-        self.device = _device(device)
+        self.device = pick_device(device)
         weights = load_weights(name)
         self.fingerprint = weights.fingerprint
         self.preprocess = weights.preprocess
@@ -120,7 +120,7 @@ def _end_with_class_token(block: Any) -> None:
     block.forward = forward
 
 
-def _device(name: str | None) -> torch.device:
+def pick_device(name: str | None) -> torch.device:
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     usable = ["cpu", *(["cuda"] * torch.cuda.is_available()), *(f"cuda:{n}" for n in range(torch.cuda.device_count()))]

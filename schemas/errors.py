@@ -7,6 +7,10 @@ class PairsiftError(Exception):
     """A failure that the user can act on. The message says what was wrong, where, and what to do."""
 
 
+class Stopped(Exception):
+    """Long work has given up, because the process was asked to stop."""
+
+
 class Unreadable(Exception):
     """One record cannot be read. It goes to `dead`, and the work goes on."""
 

@@ -48,6 +48,11 @@ class TextFlag(StrEnum):
     URL = "url"
     PLACEHOLDER = "placeholder"
     KEYWORDS = "keywords"
+    # Of generated text alone.
+    LOOPING = "looping"
+    CUT_OFF = "cut_off"
+    MALFORMED = "malformed"
+    REFUSED = "refused"
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +123,8 @@ class Caption:
     model: str
     prompt: str
     details: str | None = None
+    nameless: str | None = None
+    detection: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,6 +180,10 @@ class Verdict:
     def lang(self) -> str:
         """As crawled, which is what counts and limits go by."""
         return self.measurements.lang if self.measurements else UNDETERMINED
+
+    @property
+    def image_sha256(self) -> str | None:
+        return self.measurements.image.sha256 if self.measurements else None
 
     @property
     def judged(self) -> Measurements | None:

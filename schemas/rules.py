@@ -1,5 +1,6 @@
 """What becomes of an id: the live policy and the takedowns, applied to what is known about it. Pure, like `decide`."""
 
+import hashlib
 from collections.abc import Set
 from dataclasses import dataclass, replace
 
@@ -24,7 +25,13 @@ class Rules:
         """What a stored pair deserves now. None when its scores are another model's."""
         if verdict.reason is Reason.BLOCKED:
             return Decision.of(verdict)
-        return self._decide(verdict.id, verdict.measurements, verdict.caption, _fault_of(verdict))
+        takedown = self.takedown(verdict.id, verdict.image_sha256)
+        return takedown or self._decide(verdict.measurements, verdict.caption, _fault_of(verdict))
+
+    def takedown(self, id_: str, image_sha256: str | None) -> Decision | None:
+        if id_ in self.blocks:
+            return Decision(Route.DROP, Reason.BLOCKED, "by id")
+        return Decision(Route.DROP, Reason.BLOCKED, "by image") if image_sha256 in self.blocks else None
 
     def respond(self, proposal: Proposal, known: Verdict | None) -> Verdict | Resent | None:
         """The id's next state, or a request for fresh scores, or None when there is nothing to do."""
@@ -32,13 +39,13 @@ class Rules:
             return None
         arrival = proposal.revision is None and not proposal.counted
         unmoved = replace(known, duplicates=known.duplicates + 1) if known and arrival else None
-        if known and (known.reason is Reason.BLOCKED or (arrival and known.route in NEVER_EXPIRING)):
+        if known and self._stays(known, proposal, arrival):
             return unmoved
-        if known and known.measurements and proposal.fault and (arrival or self.review(known)):
-            return unmoved  # It has been read before. Only a pair that can no longer be judged dies.
 
         facts = self._merge(proposal, known) if known else proposal
-        decision = self._decide(facts.id, facts.measurements, facts.caption, facts.fault)
+        decision = self.takedown(facts.id, _image_hash(facts)) or self._decide(
+            facts.measurements, facts.caption, facts.fault
+        )
         if decision is None:
             return Resent(not arrival, facts.arrived_at, facts.caption)
         verdict = verdict_from(facts, decision, self.version)
@@ -48,13 +55,18 @@ class Rules:
             return unmoved
         return replace(verdict, revision=known.revision + 1, duplicates=known.duplicates + arrival)
 
+    def _stays(self, known: Verdict, proposal: Proposal, arrival: bool) -> bool:
+        if known.reason is Reason.BLOCKED:
+            return True
+        if self.takedown(known.id, known.image_sha256):
+            return False
+        if known.measurements and proposal.fault:  # It has been read before, and dies only if it cannot be judged.
+            return arrival or self.review(known) is not None
+        return arrival and known.route in NEVER_EXPIRING
+
     def _decide(
-        self, id_: str, measurements: Measurements | None, caption: Caption | None, fault: Fault | None
+        self, measurements: Measurements | None, caption: Caption | None, fault: Fault | None
     ) -> Decision | None:
-        if id_ in self.blocks:
-            return Decision(Route.DROP, Reason.BLOCKED, "by id")
-        if measurements and measurements.image.sha256 in self.blocks:
-            return Decision(Route.DROP, Reason.BLOCKED, "by image")
         if fault:
             return Decision(Route.DEAD, fault.reason, fault.detail)
         assert measurements
@@ -68,9 +80,16 @@ class Rules:
         rescored = old and new and new.text == old.text and not self.can_judge(old.measurements)
         merged = replace(proposal, caption=new if rescored else old or new, arrived_at=known.arrived_at)
         stored = known.measurements
-        if proposal.revision is not None or (stored and self.can_judge(stored) and not proposal.fault):
+        blocked = self.takedown(known.id, known.image_sha256)
+        if proposal.revision is not None or blocked or (stored and self.can_judge(stored) and not proposal.fault):
             return replace(merged, measurements=stored, fault=_fault_of(known))
         return merged
+
+
+def _image_hash(proposal: Proposal) -> str | None:
+    if proposal.measurements:
+        return proposal.measurements.image.sha256
+    return hashlib.sha256(proposal.pair.image).hexdigest() if proposal.pair.image else None
 
 
 def _fault_of(verdict: Verdict) -> Fault | None:

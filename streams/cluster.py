@@ -37,6 +37,7 @@ class Role(StrEnum):
 
     SCORE = "score"
     ROUTE = "route"
+    RECAPTION = "recaption"
 
 
 PLACES = {

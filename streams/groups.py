@@ -1,12 +1,14 @@
 """A role's consumer group, seen from outside."""
 
+from collections.abc import Sequence
+
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
 
-from streams.cluster import TIMEOUT_S, Cluster, Role
+from streams.cluster import TIMEOUT_S, Cluster
 
 
 class Group:
-    def __init__(self, cluster: Cluster, role: Role) -> None:
+    def __init__(self, cluster: Cluster, role: str) -> None:
         self._admin, self._name = cluster.admin(), cluster.name(role)
 
     def positions(self) -> dict[int, int]:
@@ -14,6 +16,11 @@ class Group:
         request = [ConsumerGroupTopicPartitions(self._name)]
         answer = self._admin.list_consumer_group_offsets(request, request_timeout=TIMEOUT_S)[self._name].result()
         return {entry.partition: entry.offset for entry in answer.topic_partitions if entry.offset >= 0}
+
+    def behind(self, ends: Sequence[int]) -> int:
+        """How many offsets before these it has yet to handle."""
+        positions = self.positions()
+        return sum(max(end - positions.get(partition, 0), 0) for partition, end in enumerate(ends))
 
     def has_members(self) -> bool:
         """A killed worker counts until its session times out."""

@@ -41,6 +41,7 @@ class Intake:
         self._batch = Batch()
         self._next: dict[int, int] = {}
         self._must_rewind = False
+        self._paused: set[int] = set()
         self._reader = Reader(cluster)
         settings = {
             # An eager assignor: a rebalance takes every partition away, so no batch outlives its generation.
@@ -58,6 +59,9 @@ class Intake:
 
     def take(self, size: int, patience_s: float, wait_s: float) -> Batch | None:
         """Waits `patience_s` for a first record, and then `wait_s` for the batch to fill."""
+        if self._paused:  # Those that have moved away too, or they would come back paused.
+            self._consumer.resume(self._paused_positions())
+            self._paused.clear()
         if self._must_rewind:
             for position in self._committed(self._consumer.assignment()):
                 self._consumer.seek(position)
@@ -80,13 +84,15 @@ class Intake:
         """The next batch starts from what the group has committed."""
         self._must_rewind = True
 
-    def caught_up(self) -> bool:
-        """Whether the whole group has committed everything on its topic."""
-        partitions = [TopicPartition(self._topic, number) for number in self._reader.partitions(self._source)]
-        return all(
-            max(position.offset, 0) >= self._reader.end(self._source, position.partition)
-            for position in self._consumer.committed(partitions, TIMEOUT_S)
-        )
+    def stand_by(self) -> None:
+        """Stays in the group, and takes no records, while a batch is in work."""
+        self._paused.update(position.partition for position in self._consumer.assignment())
+        self._consumer.pause(self._paused_positions())
+        self._consumer.poll(0)
+        self._must_rewind = True  # That poll may have dropped a record of a partition that it had just been given.
+
+    def _paused_positions(self) -> list[TopicPartition]:
+        return [TopicPartition(self._topic, partition) for partition in self._paused]
 
     def _add(self, message: Message) -> bool:
         error = message.error()

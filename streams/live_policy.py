@@ -52,6 +52,12 @@ class LivePolicy:
                 file = parse_policy(applied.toml, f"{self._ledger.name} version {applied.version}")
                 self.versions.append(Version(applied.version, file, time_of(message), offset_of(message)))
 
+    def require(self, fingerprint: str, model: str) -> None:
+        """Stops a worker whose model is not, or no longer, the live policy's."""
+        self.refresh()
+        if self.file:
+            self.file.require(fingerprint, model)
+
     def establish(self, candidate: PolicyFile) -> None:
         """Makes the candidate version 1 if there is none. It never replaces a live policy."""
         if not self.versions:

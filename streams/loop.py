@@ -6,12 +6,13 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from schemas.errors import PairsiftError
+from schemas.errors import PairsiftError, Stopped
 from streams.cluster import TIMEOUT_S, Topic
 from streams.intake import Batch, Intake
 from streams.reading import offset_of
@@ -20,7 +21,7 @@ from streams.topics import PARTITIONS_HEADER, Layout
 log = logging.getLogger(f"pairsift.{__name__}")
 
 MAX_FAILURES = 20  # In a row. Then the cause is no passing one.
-IDLE_CHECK_S = 0.25
+IDLE_CHECK_S = 0.1
 ANY_PARTITION = -1
 
 
@@ -50,6 +51,7 @@ class Stage:
     source: Topic
     batch_size: int
     looks_ahead = False  # Whether `start` does work in the background, which the batch before can overlap.
+    is_slow = False  # Whether a batch may take any time. It must raise `Stopped` when the worker is to stop.
 
     def start(self, records: list[Message]) -> Callable[[], Outcome]:
         """The result is called outside any transaction, in the order of the batches, or never."""
@@ -68,7 +70,7 @@ class LoopSettings:
     batch_wait_s: float = 0.1
     skip_expired: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
-    fed: threading.Event | None = None  # Once this is set, no more is coming: the loop ends when it has caught up.
+    done: threading.Event = field(default_factory=threading.Event)  # Like stop, when all has been handled.
 
 
 class TransactionLoop:
@@ -88,31 +90,45 @@ class TransactionLoop:
                 self._layout.cluster, stage.source, stage.role, settings.name, settings.skip_expired, self._drop_work
             )
             stack.callback(intake.close)
-            while not settings.stop.is_set():
-                fed = settings.fed is not None and settings.fed.is_set()
+            while not (settings.stop.is_set() or settings.done.is_set()):
                 try:
-                    if not self._step(intake) and fed and intake.caught_up():
-                        return
+                    self._step(intake)
+                except Stopped:
+                    return
                 except NotReady:
                     self._held.clear()
                     intake.rewind()
                 except KafkaException as error:
                     self._recover(error.args[0], intake)
 
-    def _step(self, intake: Intake) -> bool:
-        """Starts the next batch and finishes the oldest. False when there was nothing to do."""
+    def _step(self, intake: Intake) -> None:
+        """Starts the next batch and finishes the oldest."""
         patience = 0 if self._held else IDLE_CHECK_S
         batch = intake.take(self._stage.batch_size, patience, self._settings.batch_wait_s)
         if batch:
             finish = self._stage.start(batch.records) if batch.records else lambda: Outcome([])
             self._held.append((batch, finish))
             if self._stage.looks_ahead and len(self._held) == 1 and len(batch.records) == self._stage.batch_size:
-                return True
-        if not self._held:
-            return False
-        batch, finish = self._held.popleft()
-        self._commit(batch, finish())
-        return True
+                return
+        if self._held:
+            batch, finish = self._held[0]
+            outcome = self._finish_aside(finish, intake) if self._stage.is_slow and batch.records else finish()
+            if self._held:  # Unless the partitions have moved meanwhile.
+                self._held.popleft()
+                self._commit(batch, outcome)
+
+    def _finish_aside(self, finish: Callable[[], Outcome], intake: Intake) -> Outcome:
+        with ThreadPoolExecutor(1, self._stage.role) as aside:
+            job = aside.submit(finish)
+            while wait([job], IDLE_CHECK_S).not_done:
+                try:
+                    intake.stand_by()
+                except KafkaException as error:  # Polling must go on. The commit will show whether it mattered.
+                    log.warning("Kafka is not ready yet: %s", error.args[0].str())
+                except BaseException:
+                    self._settings.stop.set()
+                    raise
+            return job.result()
 
     def _commit(self, batch: Batch, outcome: Outcome) -> None:
         if self._producer is None:

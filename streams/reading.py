@@ -65,6 +65,12 @@ class Reader:
     def end(self, topic: Topic, partition: int) -> int:
         return self._offset(topic, partition, OffsetSpec.latest())
 
+    def offset_at(self, topic: Topic, partition: int, time_ms: int) -> int:
+        """Of the first record from that time on, or else the end."""
+        end = self.end(topic, partition)
+        found = self._offset(topic, partition, OffsetSpec.for_timestamp(max(time_ms, 0)))
+        return found if found >= 0 else end
+
     def ends(self, topic: Topic) -> list[int]:
         return [self.end(topic, partition) for partition in self.partitions(topic)]
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from confluent_kafka import Message
 
+from models.captioning.check import remeasure
 from models.measure import Measurer
 from schemas.codec import PROPOSAL, raw_pair
-from schemas.records import Caption, Pair, Proposal
 from streams.cluster import Role, Topic
 from streams.live_policy import LivePolicy
 from streams.loop import Outcome, Output, Stage
@@ -31,19 +31,17 @@ class ScoreStage(Stage):
     def start(self, records: list[Message]) -> Callable[[], Outcome]:
         self._check_model()
         pairs, notes = [raw_pair(record.value()) for record in records], list(map(note_on, records))
-        captioned = [_with_text(pair, note.caption) for pair, note in zip(pairs, notes, strict=True) if note.caption]
-        finish = self._measurer.start(pairs + captioned)
+        finish = self._measurer.start(pairs)
 
         def outcome() -> Outcome:
-            proposals = finish()
-            of_captions = iter(proposals[len(pairs) :])
-            outputs = []
-            for proposal, note in zip(proposals, notes, strict=False):
-                caption = note.caption and _remeasured(note.caption, next(of_captions))
-                value = PROPOSAL.encode(
-                    replace(proposal, caption=caption, counted=note.counted, arrived_at=note.arrived_at)
+            stored = {row: note.caption for row, note in enumerate(notes) if note.caption}
+            fresh = remeasure(self._measurer, [pairs[row] for row in stored], list(stored.values()))
+            captions, outputs = dict(zip(stored, fresh, strict=True)), []
+            for row, (proposal, note) in enumerate(zip(finish(), notes, strict=True)):
+                whole = replace(proposal, caption=captions.get(row), counted=note.counted, arrived_at=note.arrived_at)
+                outputs.append(
+                    Output(Topic.SCORED, self._layout.partition_for(whole.id), whole.id, PROPOSAL.encode(whole))
                 )
-                outputs.append(Output(Topic.SCORED, self._layout.partition_for(proposal.id), proposal.id, value))
             return Outcome(outputs)
 
         return outcome
@@ -52,14 +50,4 @@ class ScoreStage(Stage):
         self._reader.close()
 
     def _check_model(self) -> None:
-        self._live.refresh()
-        if self._live.file:
-            self._live.file.require(self._measurer.scorer.fingerprint, self._measurer.scorer.name)
-
-
-def _with_text(pair: Pair, caption: Caption) -> Pair:
-    return replace(pair, text=caption.text, lang=caption.measurements.lang)
-
-
-def _remeasured(caption: Caption, proposal: Proposal) -> Caption | None:
-    return replace(caption, measurements=proposal.measurements) if proposal.measurements else None
+        self._live.require(self._measurer.scorer.fingerprint, self._measurer.scorer.name)

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from confluent_kafka import Message
 
 from schemas.errors import PairsiftError
 from schemas.records import Route, Routed, Verdict
+from schemas.rules import Rules
+from streams.blocks import BlockList
 from streams.cluster import PLACES, Topic
 from streams.live_policy import LivePolicy
 from streams.places import decode_placed
@@ -39,14 +42,24 @@ class Snapshot:
         is_wanted: Callable[[Verdict], bool] = lambda _: True,
     ) -> None:
         """Every id's latest verdict, and every accepted pair that is wanted, once."""
+        rules = Rules(None, 0, BlockList(self._layout.cluster, self._reader).digests)
+
+        def unless_blocked(verdict: Verdict) -> Verdict:
+            """A takedown holds from the moment that it is recorded, even if its command was killed."""
+            if takedown := rules.takedown(verdict.id, verdict.image_sha256):
+                return replace(verdict, route=takedown.route, reason=takedown.reason, detail=takedown.detail)
+            return verdict
+
         for partition, cache in self._caches():
             wanted = 0
-            for verdict in cache:
+            for verdict in map(unless_blocked, cache):
                 on_verdict(verdict)
                 wanted += verdict.route is Route.ACCEPT and is_wanted(verdict)
             for routed in map(decode_placed, self._records(Route.ACCEPT, partition)):
                 current = cache.get(routed.verdict.id)
-                if current and current.revision == routed.verdict.revision and is_wanted(current):
+                if not current or current.revision != routed.verdict.revision:
+                    continue
+                if unless_blocked(current).route is Route.ACCEPT and is_wanted(current):
                     on_accepted(Routed(routed.pair, current))
                     wanted -= 1
             if wanted:

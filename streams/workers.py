@@ -1,12 +1,19 @@
-"""Several loops in one process, each feeding the next."""
+"""Several loops in one process, feeding each other."""
 
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import replace
 
+from confluent_kafka import KafkaException
+
+from streams.groups import Group
 from streams.loop import LoopSettings, Stage, TransactionLoop
+from streams.reading import Reader
 from streams.topics import Layout
+
+WATCH_S = 0.1
 
 
 def run_stages(
@@ -22,25 +29,33 @@ def run_stages(
     Each stage has a consumer and a group of its own, so that routing never queues behind the model, and a score
     worker that comes or goes does not rebalance the routers.
     """
-    ended = [threading.Event() for _ in range(len(stages) + 1)]
-    jobs = [feed] + [
-        TransactionLoop(layout, stage, replace(settings, fed=upstream if until_idle else None)).run
-        for stage, upstream in zip(stages, ended, strict=False)
-    ]
+    settings = replace(settings, done=threading.Event())
 
-    def guarded(job: Callable[[], None], done: threading.Event) -> None:
+    def guarded(job: Callable[[], None]) -> None:
         try:
             job()
         except BaseException:
             settings.stop.set()
             raise
-        done.set()
 
-    with ThreadPoolExecutor(len(jobs), "stage") as pool:
-        running = [pool.submit(guarded, job, done) for job, done in zip(jobs, ended, strict=True)]
+    jobs = [feed, *(TransactionLoop(layout, stage, settings).run for stage in stages)]
+    groups = {stage.source: Group(layout.cluster, stage.role) for stage in stages}
+    with Reader(layout.cluster) as reader, ThreadPoolExecutor(len(jobs), "stage") as pool:
+
+        def all_caught_up() -> bool:
+            """At one instant, since pairs go round: the router sends some back to `raw`, and some to be captioned."""
+            ends = {topic: reader.ends(topic) for topic in groups}
+            return not any(groups[topic].behind(offsets) for topic, offsets in ends.items()) and all(
+                reader.ends(topic) == offsets for topic, offsets in ends.items()
+            )
+
+        running = [pool.submit(guarded, job) for job in jobs]
         try:
-            while wait(running, timeout=0.2).not_done:
+            while wait(running, timeout=WATCH_S).not_done:
                 watch()
+                with suppress(KafkaException):  # The loops report a broker that stays away.
+                    if until_idle and running[0].done() and not settings.stop.is_set() and all_caught_up():
+                        settings.done.set()
         except BaseException:
             settings.stop.set()
             raise

@@ -31,8 +31,7 @@ class Selection:
         )
 
     def named(self, verdict: Verdict) -> set[str]:
-        image = verdict.measurements.image.sha256 if verdict.measurements else verdict.id
-        return {digest for digest in (verdict.id, image) if digest in self.digests}
+        return {digest for digest in (verdict.id, verdict.image_sha256) if digest and digest in self.digests}
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,8 +44,7 @@ class Routers:
         """
         ends, total = self._reader.ends(Topic.SCORED), 0
         while True:
-            positions = self._group.positions()
-            behind = sum(max(end - positions.get(partition, 0), 0) for partition, end in enumerate(ends))
+            behind = self._group.behind(ends)
             if total := max(total, behind):
                 on_progress(total - behind, total)
             if not behind:
@@ -58,6 +57,8 @@ class Routers:
         if self._own is None and (self._settings.name or not self._group.has_members()):
             if not self._settings.name:
                 log.info("No router is running, so this command runs one")
+            if not self._group.positions() and any(self._reader.ends(Topic.STATE)):
+                log.warning("The cluster has forgotten the routers' offsets: all of scored will count as duplicates")
             stage = RouteStage(self._layout, PolicyWish(), self._state_dir)
             self._own = self._thread.submit(TransactionLoop(self._layout, stage, self._settings).run)
         elif self._own and self._own.done():

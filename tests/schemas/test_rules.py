@@ -1,3 +1,4 @@
+import hashlib
 from dataclasses import replace
 
 import pytest
@@ -76,6 +77,14 @@ def test_a_block_holds_under_any_model_and_for_good(digest):
     assert (blocked.route, blocked.reason) == ("drop", "blocked")
     assert WIDE.review(blocked) == Decision.of(blocked)
     assert WIDE.respond(PAIR, blocked) == replace(blocked, duplicates=1)
+
+
+def test_a_block_catches_a_duplicate_and_an_unreadable_record_of_its_image():
+    known = WIDE.respond(PAIR, None)
+    for again in (PAIR, BROKEN):
+        assert replace(WIDE, blocks={PHOTO.sha256}).respond(again, known).reason == "blocked"
+    by_bytes = replace(WIDE, blocks={hashlib.sha256(PAIR.pair.image).hexdigest()})
+    assert by_bytes.respond(BROKEN, None).reason == "blocked"
 
 
 def scored_by(rules, note, broken):

@@ -203,6 +203,7 @@ def test_no_replay_or_crawl_brings_a_blocked_pair_back(broker, tmp_path, by):
     digest = one.id if by == "id" else one.measurements.image.sha256
     with Reader(layout.cluster) as reader:
         BlockList(layout.cluster, reader).add([digest])
+    assert not exported(layout)[1]  # Even if the command dies here.
     assert replayed(layout, tmp_path, selection=Selection(digests={digest})).named == {digest}
     apply(layout, B)
     propose(layout, [one, other])

@@ -1,0 +1,58 @@
+"""Drafts to measured captions, which the router accepts only in their band."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from models.captioning.captioner import Draft
+from models.captioning.description import Description
+from models.measure import Measurer
+from schemas.limits import LABEL_CHARS
+from schemas.records import Caption, Measurements, Pair, TextFlag
+
+Wording = tuple[str, str | None]  # A text, and the same without its names.
+
+
+def check(measurer: Measurer, pairs: Sequence[Pair], drafts: Sequence[Draft]) -> list[Caption | None]:
+    """The actions stay in the text only where they do not lower its score. None where the image cannot be read."""
+    options = list(map(_wordings, drafts))
+    captions: list[Caption | None] = []
+    for draft, wordings, measured in zip(drafts, options, _measure(measurer, pairs, options), strict=True):
+        if not measured:
+            captions.append(None)
+            continue
+        (text, nameless), best = max(
+            zip(wordings, measured, strict=True), key=lambda o: (not o[1].text_flag, o[1].score)
+        )
+        found, details = draft.detection, None
+        if isinstance(draft.result, TextFlag):
+            best = replace(best, text_flag=draft.result)
+        else:
+            details = draft.result.model_dump_json()
+        detection = json.dumps({"model": found.model, "probabilities": found.probabilities}) if found else None
+        captions.append(Caption(text, best, draft.model, draft.prompt, details, nameless, detection))
+    return captions
+
+
+def remeasure(measurer: Measurer, pairs: Sequence[Pair], captions: Sequence[Caption]) -> list[Caption | None]:
+    """By another model. Output that was unusable stays so."""
+    measured = _measure(measurer, pairs, [[(caption.text, caption.nameless)] for caption in captions])
+    return [
+        replace(old, measurements=replace(new[0], text_flag=old.measurements.text_flag)) if new else None
+        for old, new in zip(captions, measured, strict=True)
+    ]
+
+
+def _wordings(draft: Draft) -> list[Wording]:
+    if isinstance(described := draft.result, Description):
+        return [(text, described.nameless(text)) for text in described.wordings()]
+    return [(draft.output[:LABEL_CHARS], None)]
+
+
+def _measure(measurer: Measurer, pairs: Sequence[Pair], options: list[list[Wording]]) -> list[list[Measurements]]:
+    """A name that the scorer does not know is noise to it, so each text gets the better of its two scores."""
+    texts = [[text for named, nameless in wordings for text in (named, nameless or named)] for wordings in options]
+    return [
+        [replace(bare, score=max(named.score, bare.score)) for named, bare in zip(row[::2], row[1::2], strict=True)]
+        for row in measurer.with_texts(pairs, texts)
+    ]

@@ -1,0 +1,118 @@
+"""What the captioner writes: its schema, the checks on it, and the plain captions that are rendered from it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import regex
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from schemas.records import TextFlag
+
+SHOTS = ["close-up", "medium shot", "wide shot"]
+SCENE_CLAUSES, ACTION_CLAUSES = 4, 2
+MIN_ACTION_WORDS = 4
+
+_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[\p{L}\p{M}\p{N}]+")
+_CODE = regex.compile(r"[{}<>\p{Cc}\ufffd]")
+_PICTURE = r"(?:image|picture|photo|photograph|scene)"
+_FILLER = regex.compile(
+    rf"^(?:(?:in|on) (?:this|the) {_PICTURE},? *(?:(?:we|i|you|one) can see |there (?:is|are) )?"
+    rf"|(?:this|the) {_PICTURE} (?:shows|depicts|features|captures|displays|contains|is of|is an? {_PICTURE} of) "
+    rf"|(?:(?:this|it) is )?an? {_PICTURE} of |(?:we|i|you) can see )+"
+    rf"| (?:in|of) (?:this|the) (?:image|picture)(?=\.?$)",
+    regex.I,
+)
+_UNFINISHED = regex.compile(r"\b(?:an?|the|and|or|of|his|their)\W*$")
+
+
+class Description(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+    characters: tuple[str, ...]
+    scene: str
+    actions: str
+    camera: str
+
+    def wordings(self) -> list[str]:
+        """The plain caption and, if that has the actions too, the scene alone."""
+        scene, actions = _sentence(self.scene), _sentence(self.actions)
+        said, more = set(_words(scene)), _words(actions)
+        adds = len(more) >= MIN_ACTION_WORDS and sum(word not in said for word in more) > len(more) / 2
+        return [self._named(text) for text in ([f"{scene} {actions}", scene] if adds else [scene])]
+
+    def nameless(self, text: str) -> str | None:
+        """One of the wordings for a reader who knows none of the names."""
+        if not self.characters:
+            return None
+        for name in sorted(self.characters, key=len, reverse=True):
+            text = _mention(name).sub("someone", text.removeprefix(self._lead))
+        return text
+
+    @property
+    def _lead(self) -> str:
+        return f"{', '.join(self.characters)}: "
+
+    def _named(self, text: str) -> str:
+        return text if all(_mention(name).search(text) for name in self.characters) else self._lead + text
+
+
+def schema_for(names: Sequence[str]) -> dict[str, Any]:
+    """Identity is the detector's to decide, so `characters` is fixed. It comes last, so that the text opens freely."""
+    properties = {
+        "scene": _one_sentence(SCENE_CLAUSES, names),
+        "actions": _one_sentence(ACTION_CLAUSES, names),
+        "camera": {"enum": SHOTS},
+        "characters": {"const": list(names)},
+    }
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _one_sentence(clauses: int, names: Sequence[str]) -> dict[str, Any]:
+    """A small model left free writes until it loops. A limit on the length would cut it in mid-word instead."""
+    dotted = sorted({word for name in names for word in re.findall(r"[^\W_]+[.,]", name)})  # Dr. Who
+    letter = "|".join(
+        [r'[^"\\\x00-\x1f.,;。，；]', r"[0-9][.,][0-9]", *(f"{word[:-1]}[{word[-1]}]" for word in dotted)]
+    )
+    return {"type": "string", "pattern": f"^({letter})+([,，]({letter})+){{0,{clauses - 1}}}[.。]?$"}
+
+
+def read_description(text: str, names: Sequence[str]) -> Description | TextFlag:
+    """A server is not trusted to have kept to the schema."""
+    try:
+        found = Description.model_validate_json(text)
+    except ValidationError:
+        return TextFlag.MALFORMED
+    if found.characters != tuple(names) or found.camera not in SHOTS or not _words(_sentence(found.scene)):
+        return TextFlag.MALFORMED
+    if is_looping(found.scene) or is_looping(found.actions):
+        return TextFlag.LOOPING
+    if _CODE.search(found.scene + found.actions):
+        return TextFlag.MALFORMED
+    return TextFlag.CUT_OFF if _UNFINISHED.search(found.scene) or _UNFINISHED.search(found.actions) else found
+
+
+def is_looping(text: str) -> bool:
+    """A phrase that follows itself, a word or two said three times running, or a longer run found three times."""
+    words = _words(text)
+    for size in range(1, len(words) // 2 + 1):
+        times = 2 if size > 2 else 3
+        if any(words[at : at + size] * times == words[at : at + size * times] for at in range(len(words) - size + 1)):
+            return True
+    return max(Counter(zip(*(words[shift:] for shift in range(5)), strict=False)).values(), default=0) >= 3
+
+
+def _sentence(text: str) -> str:
+    text = _FILLER.sub("", " ".join(text.split())).strip(" ,")
+    first = text.partition(" ")[0]
+    text = text[:1].upper() + text[1:] if first.islower() else text  # Not iPhone.
+    return text if not text or regex.search(r"\p{Sentence_Terminal}$", text) else f"{text}."
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def _mention(name: str) -> regex.Pattern[str]:
+    return regex.compile(rf"(?<!\p{{Latin}}){regex.escape(name)}(?!\p{{Latin}})", regex.I)

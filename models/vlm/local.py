@@ -1,0 +1,169 @@
+"""Any image-text-to-text model of transformers, in this process."""
+
+import inspect
+import itertools
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import llguidance.hf
+import torch
+import transformers
+
+from models.scorer import pick_device
+from models.vlm.base import MAX_TOKENS, Picture, Prompt, Reply, Task, answer_of, check
+from models.vlm.grammar import SchemaMask
+from schemas.errors import PairsiftError
+from schemas.records import TextFlag
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+CPU_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+GPU_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
+REMEMBERED_PICTURES = 128  # The largest cast, and a batch.
+LOOP_TOKENS = 8
+ANSWERS = ("Yes", " Yes", "yes", " yes", "YES", " YES", "No", " No", "no", " no", "NO", " NO")
+
+
+class LocalVlm:
+    def __init__(self, name: str | None, device: str | None = None, stop: threading.Event | None = None) -> None:
+        self._device, self._stop = pick_device(device), stop or threading.Event()
+        on_cpu = self._device.type == "cpu"
+        self.name = name or (CPU_MODEL if on_cpu else GPU_MODEL)
+        self.batch_size = 8 if on_cpu else 16
+        log.info("Loading %s", self.name)
+        transformers.logging.disable_progress_bar()
+        native_bf16 = not on_cpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        dtype = torch.float32 if on_cpu else torch.bfloat16 if native_bf16 else torch.float16
+        try:
+            self._processor: Any = transformers.AutoProcessor.from_pretrained(self.name, trust_remote_code=False)
+            self._model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
+                self.name, dtype=dtype, trust_remote_code=False
+            )
+        except (OSError, ValueError, ImportError) as error:
+            raise PairsiftError(f"Could not load {self.name} as an image-text-to-text model: {error}") from error
+        self._model.to(self._device).eval()
+        images, self._tokenizer = self._processor.image_processor, self._processor.tokenizer
+        if getattr(images, "do_image_splitting", False):  # Seventeen tiles a picture, at seventeen times the cost.
+            images.do_image_splitting = False
+        self._tokenizer.padding_side = "left"
+        ends = self._model.generation_config.eos_token_id or self._tokenizer.eos_token_id
+        self._ends: list[int] = ends if isinstance(ends, list) else [ends]
+        vocabulary = self._model.get_output_embeddings().out_features
+        self._grammar_tokenizer = llguidance.hf.from_tokenizer(self._tokenizer, vocabulary, self._ends)
+        self._features: OrderedDict[str, Any] = OrderedDict()
+        spelled = {word: self._tokenizer.encode(word, add_special_tokens=False) for word in ANSWERS}
+        self._yes, self._no = (
+            sorted({tokens[0] for word, tokens in spelled.items() if len(tokens) == 1 and answer_of(word) is answer})
+            for answer in (True, False)
+        )
+
+    @torch.inference_mode()
+    def write(self, tasks: Sequence[Task], temperature: float = 0) -> list[Reply]:
+        replies = []
+        for start in range(0, len(tasks), self.batch_size):
+            batch = tasks[start : start + self.batch_size]
+            inputs = self._inputs([task.prompt for task in batch])
+            start_at = inputs["input_ids"].shape[1]
+            tokens = self._model.generate(
+                **inputs,
+                max_new_tokens=MAX_TOKENS,
+                eos_token_id=self._ends,
+                **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
+                logits_processor=[self._guard, SchemaMask(self._grammar_tokenizer, [task.schema for task in batch])],
+                stopping_criteria=[partial(_end_loops, start_at)],
+            )
+            for row in tokens[:, start_at:].tolist():
+                loop_end = next((end for end in range(len(row) + 1) if _loops(row[:end])), len(row))
+                written = list(itertools.takewhile(lambda token: token not in self._ends, row[:loop_end]))
+                flag = None if len(written) < loop_end else TextFlag.LOOPING if _loops(written) else TextFlag.CUT_OFF
+                replies.append(Reply(self._tokenizer.decode(written, clean_up_tokenization_spaces=False), flag))
+        return replies
+
+    @torch.inference_mode()
+    def weigh(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
+        return [self._weigh(prompt, questions) for prompt in prompts]
+
+    def _weigh(self, prompt: Prompt, questions: Sequence[str]) -> list[float]:
+        """What the questions have in common is read once, and then their ends in one batch."""
+        whole = [self._tokenizer.encode(self._text([*prompt, q]), add_special_tokens=False) for q in questions]
+        shared = sum(1 for _ in itertools.takewhile(lambda ids: len(set(ids)) == 1, zip(*whole, strict=False)))
+        tails = [torch.tensor(ids[min(shared, min(map(len, whole)) - 1) :]) for ids in whole]
+        inputs = self._inputs([[*prompt, questions[0]]])
+        shape, cache = inputs["input_ids"].shape, transformers.DynamicCache(config=self._model.config)
+        head = {
+            name: value[:, : -len(tails[0])] if getattr(value, "shape", None) == shape else value
+            for name, value in inputs.items()
+        }
+        self._model(**head, cache=cache, use_cache=True, logits_to_keep=1)
+        cache.batch_repeat_interleave(len(tails))
+        padded = torch.nn.utils.rnn.pad_sequence(tails, batch_first=True).to(self._device)
+        logits = self._model(input_ids=padded, cache=cache, use_cache=True).logits
+        last = self._guard(None, logits[range(len(tails)), [len(tail) - 1 for tail in tails]].float())
+        return list(torch.sigmoid(last[:, self._yes].logsumexp(1) - last[:, self._no].logsumexp(1)).tolist())
+
+    def _guard(self, _: Any, logits: Any) -> Any:
+        check(self._stop)
+        if logits.isnan().any():
+            raise PairsiftError(f"{self.name} gave NaN on {self._device}. Check the weights and the hardware.")
+        return logits
+
+    def _text(self, prompt: Prompt) -> str:
+        content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in prompt]
+        turn = [{"role": "user", "content": content}]
+        return str(self._processor.apply_chat_template(turn, add_generation_prompt=True, enable_thinking=False))
+
+    def _inputs(self, prompts: Sequence[Prompt]) -> dict[str, Any]:
+        pictures = [[part for part in prompt if isinstance(part, Picture)] for prompt in prompts]
+        texts, first = list(map(self._text, prompts)), self._tokenizer.bos_token
+        inputs = self._processor(
+            text=texts,
+            images=[[picture.image for picture in row] for row in pictures],
+            padding=True,
+            add_special_tokens=not (first and texts[0].startswith(first)),
+            return_tensors="pt",
+        ).to(self._device, self._model.dtype)
+        if "mm_encoder_outputs" not in inspect.signature(self._model.forward).parameters:
+            return dict(inputs)
+        features = [self._encode(picture) for row in pictures for picture in row]
+        joined = type(features[0])(**{name: _join([one[name] for one in features]) for name in features[0]})
+        others = {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
+        return others | {"mm_encoder_outputs": {"image": joined}}
+
+    def _encode(self, picture: Picture) -> Any:
+        """The vision tower sees a reference once, and a picture once for the detector and the captioner."""
+        if picture.digest not in self._features:
+            check(self._stop)
+            pixels = self._processor.image_processor(images=[picture.image], return_tensors="pt")
+            encode = self._model.base_model.get_image_features
+            wanted = inspect.signature(encode).parameters.keys() & pixels.to(self._device, self._model.dtype).keys()
+            output = encode(**{name: pixels[name] for name in wanted}, return_dict=True)
+            kept = {name: value for name, value in output.items() if not name.endswith(("_state", "_states"))}
+            self._features[picture.digest] = type(output)(**kept)
+            if len(self._features) > REMEMBERED_PICTURES:
+                self._features.popitem(last=False)
+        self._features.move_to_end(picture.digest)
+        return self._features[picture.digest]
+
+
+def _loops(tokens: list[int]) -> bool:
+    """Whether the last few tokens have now come a third time."""
+    last = tokens[-LOOP_TOKENS:]
+    return sum(tokens[at : at + LOOP_TOKENS] == last for at in range(len(tokens) - LOOP_TOKENS + 1)) >= 3
+
+
+def _end_loops(start_at: int, tokens: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+    """One row that loops would keep its whole batch going up to the token limit."""
+    return torch.tensor([_loops(row) for row in tokens[:, start_at:].tolist()], device=tokens.device)
+
+
+def _join(parts: list[Any]) -> Any:
+    """Single pictures' features as a batch's: a tensor, a list by picture, or a list by layer of those."""
+    if torch.is_tensor(parts[0]):
+        return torch.cat(parts)
+    if torch.is_tensor(parts[0][0]):
+        return [tensor for part in parts for tensor in part]
+    return [_join(list(layer)) for layer in zip(*parts, strict=True)]

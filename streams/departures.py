@@ -1,0 +1,45 @@
+"""Which waiting pairs have moved on. A tombstone stands after its record, so the record alone cannot tell."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from streams.cluster import Topic
+from streams.reading import Reader, offset_of, time_of
+from streams.state import decode_state
+
+SKEW_MS = 60_000  # Between the brokers' clocks.
+
+
+class Departures:
+    """Follows `state` from the time of the records in hand. It only saves work: the router has the last word."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._db = sqlite3.connect("", check_same_thread=False)  # Spills to disk.
+        self._db.executescript(
+            """
+            CREATE TABLE moves (id TEXT PRIMARY KEY, revision, part, at) WITHOUT ROWID;
+            CREATE INDEX by_time ON moves (part, at);
+            """
+        )
+        self._followed: dict[int, tuple[int, int]] = {}  # By partition: since when, and up to which offset.
+
+    def close(self) -> None:
+        self._db.close()
+
+    def revisions(self, partition: int, placed_at: int, ids: Sequence[str]) -> list[int]:
+        """Of ids that were placed at that time or later. 1 for those that have never moved."""
+        since = placed_at - SKEW_MS
+        before, offset = self._followed.get(partition, (None, 0))
+        first = self._reader.offset_at(Topic.STATE, partition, since)
+        offset = first if before is None or since < before else max(offset, first)
+        with self._db as db:
+            db.execute("DELETE FROM moves WHERE part = ? AND at < ?", (partition, since))
+            for record in self._reader.read(Topic.STATE, partition, offset):
+                verdict, offset = decode_state(record.value(), partition), offset_of(record) + 1
+                if verdict.revision > 1:
+                    move = (verdict.id, verdict.revision, partition, time_of(record))
+                    db.execute("REPLACE INTO moves VALUES (?, ?, ?, ?)", move)
+        self._followed[partition] = (since, offset)
+        rows = (self._db.execute("SELECT revision FROM moves WHERE id = ?", (id_,)).fetchone() for id_ in ids)
+        return [row[0] if row else 1 for row in rows]
