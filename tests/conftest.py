@@ -12,6 +12,8 @@ from streams.topics import ensure_topics
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Two tests run at once, and spinning threads starve the other.
+
 DATA = Path(__file__).parents[2] / "shared/data"
 
 

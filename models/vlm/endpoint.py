@@ -73,7 +73,7 @@ class Endpoint:
                     raise PairsiftError(f"No TLS connection to {self.url}: {error}") from error
                 read_s *= 2 if isinstance(error, requests.ReadTimeout) else 1
                 trouble = type(error).__name__
-            if (now := time.monotonic()) - started > self._patience_s:
+            if (now := time.monotonic()) - started > self._patience_s and not self._has_answered:
                 raise PairsiftError(f"The VLM at {self.url} is not available ({trouble}).")
             if now - self._warned_at > WARN_EVERY_S:
                 self._warned_at = now

@@ -25,7 +25,9 @@ def sifted(data, tmp_path_factory):
     rows = [row | {"source": "site"} for row in flickr_rows(data, "test", 160, 1) if row["lang"] in ("en", "ar")]
     (folder / "naive.toml").write_text(f'fingerprint = "{B32.policy.fingerprint}"\ndefault = {{low = 0.2, high = 1}}')
     pairs = write_jsonl(folder / "pairs.jsonl", rows)
-    printed = pairsift("run", pairs, *FAST, "--policy", folder / "naive.toml", "--out", folder / "out").stdout
+    printed = pairsift(
+        "run", pairs, *FAST, "--no-recaption", "--policy", folder / "naive.toml", "--out", folder / "out"
+    ).stdout
     return folder, printed
 
 

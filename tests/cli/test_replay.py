@@ -8,7 +8,7 @@ from schemas.codec import PAIR
 from schemas.decide import decide
 from schemas.policy_file import load_policy, parse_policy
 from streams.cluster import Topic
-from tests.cli.test_run import FAST, results
+from tests.cli.test_run import FAST, FAST_RUN, results
 from tests.pipelines import sifted
 from tests.support import (
     PAIRSIFT,
@@ -73,7 +73,7 @@ def test_a_run_calibrates_itself_and_its_folder_can_be_replayed_and_blocked(data
     rows = [row | {"image": data / "coco" / row["image"]} for row in jsonl(data / "coco/pairs.jsonl")]
     rows = list({row["image"]: row for row in rows}.values())[:130]
     pairs, out = write_jsonl(tmp_path / "p.jsonl", rows), tmp_path / "out"
-    assert "version 2" in pairsift("run", pairs, *FAST, "--calibrate", "--out", out).stdout
+    assert "version 2" in pairsift("run", pairs, *FAST_RUN, "--calibrate", "--out", out).stdout
     shown = pairsift("policy", "show", "--run", out).stdout
     band = parse_policy(shown, "shown").policy.band_for("en")
     assert band.low != load_policy("clip-b32").policy.band_for("en").low

@@ -12,6 +12,7 @@ from streams.reading import Reader
 from tests.support import B32, PAIRSIFT, eventually, jsonl, on, pairsift, photo, records, write_jsonl
 
 FAST = ["--model", "clip-b32"]
+FAST_RUN = [*FAST, "--no-recaption"]
 
 
 def results(out):
@@ -20,14 +21,15 @@ def results(out):
     return json.loads((out / "summary.json").read_text()), pq.read_table(out / "verdicts.parquet").to_pylist(), samples
 
 
-def test_the_demo_shows_every_route(tmp_path):
+def test_the_demo_shows_every_route_and_rescues_its_good_pictures(tmp_path):
     result = pairsift("demo", cwd=tmp_path)
     summary, verdicts, samples = results(tmp_path / "pairsift-demo")
     outcomes = {row["text"]: (row["route"], row["reason"]) for row in verdicts}
     assert outcomes["A close-up of a tabby cat with green eyes"] == ("accept", "in_band")
     assert outcomes["木桌上的一杯浓缩咖啡，配红色碟子和勺子"] == ("accept", "in_band")
-    assert outcomes["A surfer rides a big wave"] == ("recaption", "below_band")
-    assert outcomes["点击放大图片"] == ("recaption", "junk_text")
+    rescued = {row["original_text"]: row["text"] for row in verdicts if row["route"] == "accept"}
+    assert "coins" in rescued["A surfer rides a big wave"] and "rocket" in rescued["点击放大图片"]
+    assert summary["routes"]["recaption"] == 0 and summary["recaptioned"]["accept"] >= 10
     assert outcomes["A visitor counter"] == ("drop", "junk_image")
     assert outcomes["A bowl of ripe cherries"] == ("dead", "missing_image")
     assert (summary["submitted"], summary["duplicates"], len(samples)) == (31, 1, summary["routes"]["accept"])
@@ -43,7 +45,7 @@ def test_score_and_run_agree_on_real_pairs(data, tmp_path):
     )
     scored = [json.loads(line) for line in pairsift("score", *inputs, *FAST).stdout.splitlines()]
     assert [row["text"] for row in scored[32:]] == [row["text"] for row in jsonl(inputs[1])]
-    pairsift("run", *inputs, *FAST, "--batch-size", 21, "--out", tmp_path)
+    pairsift("run", *inputs, *FAST_RUN, "--batch-size", 21, "--out", tmp_path)
     summary, verdicts, samples = results(tmp_path)
     by_id = {row["id"]: row for row in verdicts}
     assert summary["submitted"] == len(scored) and by_id.keys() == {row["id"] for row in scored}
@@ -62,7 +64,7 @@ def test_a_killed_run_goes_on_and_never_mixes_with_another(tmp_path):
         cat.rotate(n / 4).save(tmp_path / f"{n}.jpg")
         rows.append({"image": f"{n}.jpg", "text": "A close-up of a tabby cat with green eyes"})
     pairs, out = write_jsonl(tmp_path / "p.jsonl", rows + rows[:10]), tmp_path / "out"
-    command = ["run", pairs, *FAST, "--batch-size", "4", "--out", out]
+    command = ["run", pairs, *FAST_RUN, "--batch-size", "4", "--out", out]
 
     with subprocess.Popen([*PAIRSIFT, *command], stderr=subprocess.DEVNULL) as first:
         try:
@@ -89,8 +91,8 @@ def test_a_killed_run_goes_on_and_never_mixes_with_another(tmp_path):
 def test_a_run_on_a_shared_cluster_keeps_to_topics_of_its_own(cluster, tmp_path):
     pairs = build_demo(tmp_path)
     pairsift("submit", pairs, *on(cluster), "--partitions", 1)
-    assert "are in use" in pairsift("run", pairs, *FAST, *on(cluster), "--out", tmp_path / "a", status=1).stderr
-    pairsift("run", pairs, *FAST, "--bootstrap-servers", cluster.bootstrap_servers, "--out", tmp_path / "a")
+    assert "are in use" in pairsift("run", pairs, *FAST_RUN, *on(cluster), "--out", tmp_path / "a", status=1).stderr
+    pairsift("run", pairs, *FAST_RUN, "--bootstrap-servers", cluster.bootstrap_servers, "--out", tmp_path / "a")
     assert results(tmp_path / "a")[0]["submitted"] == 31
     with Reader(cluster) as reader:
         assert reader.end(Topic.RAW, 0) == 31
