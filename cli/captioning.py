@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import langcodes
 import typer
 
 from cli.options import option
+from schemas.policy_file import PolicyFile
 from schemas.words import language_code
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class CaptionChoice:
             detector = VlmChoice(detector.name or writer.name, writer.url, detector.api_key or writer.api_key)
         self._writer, self._detector, self._concurrency, self._device = writer, detector, concurrency, device
         self._cast = load_cast(characters) if characters else None
-        self._prompts = Prompts(prompts, langcodes.Language.get(lang.strip()).display_name())
+        self._prompts = Prompts(prompts, lang)
 
     def captioner(self, stop: threading.Event, patience_s: float = math.inf, every_source: bool = False) -> "Captioner":
         from models.captioning.captioner import Captioner
@@ -77,8 +77,9 @@ class CaptionChoice:
         cast = replace(self._cast, sources=frozenset()) if every_source else self._cast
         return Captioner(writer, self._prompts, Detector(looker, cast, self._prompts))
 
-    def check_servers(self) -> None:
-        """A wrong name or key is better told before hours of scoring than after."""
+    def check(self, policy: PolicyFile) -> None:
+        """A wrong language, name or key is better told before hours of scoring than after."""
+        policy.require_readable(self._prompts.lang)
         for choice in {self._writer, self._detector}:
             if choice.url:
                 self._open(choice, threading.Event(), math.inf)

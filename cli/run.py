@@ -49,7 +49,7 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
     owner = Owner(RUN, cluster, prefix, choice.fingerprint, _digest(policy.policy), source.count)
     out.check(owner)
     if settings.captioning:
-        settings.captioning.check_servers()
+        settings.captioning.check(policy)
     choice.measurer()
     with ExitStack() as stack:
         stack.enter_context(out.claim(owner))

@@ -38,6 +38,13 @@ class PolicyFile:
                 f"{fingerprint}. Scores of different models do not compare: {remedy}use a policy for {model}."
             )
 
+    def require_readable(self, caption_lang: str) -> None:
+        if caption_lang in self.policy.unreadable:
+            raise PairsiftError(
+                f"The policy {self.name} says that its model cannot read {caption_lang}, so every caption in it would "
+                "be dropped. Choose another --caption-lang or --model."
+            )
+
 
 def load_policy(name: str) -> PolicyFile:
     """A shipped policy by its name, or a file by its path."""

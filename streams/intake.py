@@ -88,7 +88,8 @@ class Intake:
         """Stays in the group, and takes no records, while a batch is in work."""
         self._paused.update(position.partition for position in self._consumer.assignment())
         self._consumer.pause(self._paused_positions())
-        self._consumer.poll(0)
+        if (message := self._consumer.poll(0)) is not None and (error := message.error()):
+            self._end_if_fatal(error)
         self._must_rewind = True  # That poll may have dropped a record of a partition that it had just been given.
 
     def _paused_positions(self) -> list[TopicPartition]:
@@ -102,12 +103,15 @@ class Intake:
         elif error.code() == KafkaError._PARTITION_EOF:
             # Past the commit markers. Unless that position is committed, an idle group shows a lag for ever.
             self._advance(partition_of(message), offset_of(message))
-        elif error.code() == KafkaError._FATAL or error.fatal():
-            hint = " Does another worker have the same --worker-name?" if "fenced" in error.str() else ""
-            raise PairsiftError(f"The consumer of {self._topic} has stopped: {error.str()}.{hint}")
         else:  # The rewind that follows also finds out whether records have expired.
+            self._end_if_fatal(error)
             raise KafkaException(error)
         return error is None
+
+    def _end_if_fatal(self, error: KafkaError) -> None:
+        if error.code() == KafkaError._FATAL or error.fatal():
+            hint = " Does another worker have the same --worker-name?" if "fenced" in error.str() else ""
+            raise PairsiftError(f"The consumer of {self._topic} has stopped: {error.str()}.{hint}")
 
     def _advance(self, partition: int, offset: int) -> None:
         if offset > self._next.get(partition, offset):

@@ -38,7 +38,7 @@ class RecaptionStage(Stage):
         self._reader = Reader(layout.cluster)
         self._live = LivePolicy(layout.cluster, self._reader)
         self._departures = Departures(self._reader)
-        self._live.require(measurer.scorer.fingerprint, measurer.scorer.name)
+        self._check_policy()
 
     def start(self, records: list[Message]) -> Callable[[], Outcome]:
         return lambda: self._caption(records)
@@ -47,11 +47,16 @@ class RecaptionStage(Stage):
         self._departures.close()
         self._reader.close()
 
-    def _caption(self, records: list[Message]) -> Outcome:
+    def _check_policy(self) -> None:
         self._live.require(self._measurer.scorer.fingerprint, self._measurer.scorer.name)
+        if self._live.file:
+            self._live.file.require_readable(self._captioner.prompts.lang)
+
+    def _caption(self, records: list[Message]) -> Outcome:
+        self._check_policy()
         waiting = list(self._still_waiting([record for record in records if record.value() is not None]))
         drafts = self._captioner.draft([_subject(routed) for _, routed in waiting])
-        captions = check(self._measurer, [routed.pair for _, routed in waiting], drafts)
+        captions = check(self._measurer, [routed.pair for _, routed in waiting], drafts, self._live.get().file.policy)
         outputs = []
         for (partition, routed), caption in zip(waiting, captions, strict=True):
             proposal = Proposal(routed.verdict.id, routed.pair, revision=routed.verdict.revision, caption=caption)

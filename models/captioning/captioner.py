@@ -47,13 +47,13 @@ class Captioner:
     """A picture that comes again soon, with the same prompt, costs no second look."""
 
     def __init__(self, vlm: Vlm, prompts: Prompts, detector: Detector | None = None) -> None:
-        self.vlm, self._prompts, self._detector = vlm, prompts, detector
+        self.vlm, self.prompts, self._detector = vlm, prompts, detector
         self._detections, self._drafts = _Recent[Detection | None](), _Recent[Draft]()
 
     def draft(self, subjects: Sequence[Subject]) -> list[Draft]:
         keys, todo = [], {}
         for subject, detection in zip(subjects, self._detect(subjects), strict=True):
-            prompt = self._prompts.caption(detection.names if detection else (), subject.crawled_text)
+            prompt = self.prompts.caption(detection.names if detection else (), subject.crawled_text)
             keys.append(key := (subject.picture.digest, prompt, self._covers(subject)))
             if detection is None and self._covers(subject):
                 self._drafts[key] = Draft(self.vlm.name, prompt, None, TextFlag.REFUSED)

@@ -7,13 +7,15 @@ from dataclasses import replace
 from models.captioning.captioner import Draft
 from models.captioning.description import Description
 from models.measure import Measurer
+from schemas.decide import decide
 from schemas.limits import LABEL_CHARS
-from schemas.records import Caption, Measurements, Pair, TextFlag
+from schemas.policy import Policy
+from schemas.records import Caption, Measurements, Pair, Route, TextFlag
 
 Wording = tuple[str, str | None]  # A text, and the same without its names.
 
 
-def check(measurer: Measurer, pairs: Sequence[Pair], drafts: Sequence[Draft]) -> list[Caption | None]:
+def check(measurer: Measurer, pairs: Sequence[Pair], drafts: Sequence[Draft], policy: Policy) -> list[Caption | None]:
     """The actions stay in the text only where they do not lower its score. None where the image cannot be read."""
     options = list(map(_wordings, drafts))
     captions: list[Caption | None] = []
@@ -21,9 +23,9 @@ def check(measurer: Measurer, pairs: Sequence[Pair], drafts: Sequence[Draft]) ->
         if not measured:
             captions.append(None)
             continue
-        (text, nameless), best = max(
-            zip(wordings, measured, strict=True), key=lambda o: (not o[1].text_flag, o[1].score)
-        )
+        ranks = [(decide(m, policy).route is Route.ACCEPT, m.score) for m in measured]
+        chosen = ranks.index(max(ranks))
+        (text, nameless), best = wordings[chosen], measured[chosen]
         found, details = draft.detection, None
         if isinstance(draft.result, TextFlag):
             best = replace(best, text_flag=draft.result)

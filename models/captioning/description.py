@@ -8,23 +8,28 @@ from typing import Any
 import regex
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from models.language import language_of
 from schemas.records import TextFlag
 
 SHOTS = ["close-up", "medium shot", "wide shot"]
 SCENE_CLAUSES, ACTION_CLAUSES = 4, 2
 MIN_ACTION_WORDS = 4
 
-_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[\p{L}\p{M}\p{N}]+")
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
+_WORD = regex.compile(rf"{_UNSPACED.pattern}|[\p{{L}}\p{{M}}\p{{N}}]+")
+_STUTTER = regex.compile(r"(\p{L}{1,3})\1{7}")
 _CODE = regex.compile(r"[{}<>\p{Cc}\ufffd]")
-_PICTURE = r"(?:image|picture|photo|photograph|scene)"
+_PICTURE = r"(?:image|picture|photograph|photo|scene)"
+_SEEN = r"(?:(?:we|i|you|one) (?:can )?see|there (?:is|are)) "
 _FILLER = regex.compile(
-    rf"^(?:(?:in|on) (?:this|the) {_PICTURE},? *(?:(?:we|i|you|one) can see |there (?:is|are) )?"
-    rf"|(?:this|the) {_PICTURE} (?:shows|depicts|features|captures|displays|contains|is of|is an? {_PICTURE} of) "
-    rf"|(?:(?:this|it) is )?an? {_PICTURE} of |(?:we|i|you) can see )+"
-    rf"| (?:in|of) (?:this|the) (?:image|picture)(?=\.?$)",
+    rf"^(?:(?:in|on) (?:this|the) {_PICTURE}(?:, *| (?={_SEEN}|we can see|(?:an?|the) ))|{_SEEN}(?=an? |the |some |two )"
+    rf"|(?:this|the) {_PICTURE} (?:shows|depicts|features|captures|displays|contains|is of|is(?= an? )) "
+    rf"|(?:(?:this|it) is )?an? {_PICTURE} of |(?:we|i|you) can see\b *"
+    r"|(?:这张|这幅|该)?(?:图片|照片|图像)中?(?:显示|展示|描绘)(?:了|的是)?)+"
+    r"| (?:in|of) this (?:image|picture)(?=\.?$)|(?<!middle|center|side|front) in the image(?=\.?$)",
     regex.I,
 )
-_UNFINISHED = regex.compile(r"\b(?:an?|the|and|or|of|his|their)\W*$")
+_UNFINISHED = regex.compile(r"\b(?:an?|the|and|or|of|their|its|with|while|is|are)[\s.]*$|,$")
 
 
 class Description(BaseModel):
@@ -40,6 +45,7 @@ class Description(BaseModel):
         scene, actions = _sentence(self.scene), _sentence(self.actions)
         said, more = set(_words(scene)), _words(actions)
         adds = len(more) >= MIN_ACTION_WORDS and sum(word not in said for word in more) > len(more) / 2
+        adds = adds and not _is_unfinished(self.actions)
         return [self._named(text) for text in ([f"{scene} {actions}", scene] if adds else [scene])]
 
     def nameless(self, text: str) -> str | None:
@@ -47,8 +53,8 @@ class Description(BaseModel):
         if not self.characters:
             return None
         for name in sorted(self.characters, key=len, reverse=True):
-            text = _mention(name).sub("someone", text.removeprefix(self._lead))
-        return text
+            text = _mention(name).sub("", text.removeprefix(self._lead))
+        return " ".join(text.split())
 
     @property
     def _lead(self) -> str:
@@ -90,17 +96,24 @@ def read_description(text: str, names: Sequence[str]) -> Description | TextFlag:
         return TextFlag.LOOPING
     if _CODE.search(found.scene + found.actions):
         return TextFlag.MALFORMED
-    return TextFlag.CUT_OFF if _UNFINISHED.search(found.scene) or _UNFINISHED.search(found.actions) else found
+    return TextFlag.CUT_OFF if _is_unfinished(found.scene) else found
 
 
 def is_looping(text: str) -> bool:
-    """A phrase that follows itself, a word or two said three times running, or a longer run found three times."""
+    """A phrase that follows itself, a word or two said three times running, or a long run that comes three times."""
     words = _words(text)
+    unit = 2 if _UNSPACED.search(text) else 1  # There each character counts, and a word has about two.
     for size in range(1, len(words) // 2 + 1):
-        times = 2 if size > 2 else 3
+        times = 2 if size > 2 * unit else 2 + unit
         if any(words[at : at + size] * times == words[at : at + size * times] for at in range(len(words) - size + 1)):
             return True
-    return max(Counter(zip(*(words[shift:] for shift in range(5)), strict=False)).values(), default=0) >= 3
+    runs = Counter(zip(*(words[shift:] for shift in range(7 * unit)), strict=False))
+    return max(runs.values(), default=0) >= 3 or bool(_STUTTER.search(text))
+
+
+def _is_unfinished(text: str) -> bool:
+    """Only English is known well enough: `an` and `or` end good German and French sentences."""
+    return bool(_UNFINISHED.search(text.strip())) and language_of(text) == "en"
 
 
 def _sentence(text: str) -> str:

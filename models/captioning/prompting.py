@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
+import langcodes
 from jinja2.sandbox import SandboxedEnvironment
 
 from models.captioning.cast import Cast, Character
 from models.vlm.base import Picture, Prompt
 from schemas.errors import PairsiftError
+from schemas.words import language_code
 
 SHIPPED = Path(__file__).with_name("prompts")
 PROMPT_CHARS = 8_000
@@ -20,8 +22,9 @@ _DEFUSED = str.maketrans({character: f"\\u{ord(character):04x}" for character in
 
 
 class Prompts:
-    def __init__(self, folder: Path | None = None, language: str = "English") -> None:
-        self._language = language
+    def __init__(self, folder: Path | None = None, lang: str = "en") -> None:
+        self.lang = language_code(lang) or lang
+        self._language = langcodes.Language.get(lang.strip()).display_name()
         paths = {path.name: path for path in SHIPPED.iterdir()}
         if folder:
             own = {path.name.lower(): path for path in folder.iterdir() if path.suffix.lower() == ".txt"}

@@ -36,7 +36,7 @@ class Endpoint:
         self, url: str, api_key: str | None, connections: int, stop: threading.Event, patience_s: float = math.inf
     ) -> None:
         parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
+        if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc or parts.query:
             raise PairsiftError("A VLM's URL looks like http://HOST:8000/v1. A key goes in its own setting.")
         self.url = url.rstrip("/") + ("" if parts.path.strip("/") else "/v1")
         self._stop, self._patience_s = stop, patience_s
@@ -89,6 +89,10 @@ class Endpoint:
         status, message = response.status_code, repr(response.text[:300])
         if status in (401, 403):
             raise PairsiftError(f"The VLM at {self.url} refuses the API key, or wants one ({status}).")
+        if status in (413, 501):  # Every picture has been fitted to one size, so the limit is too low for all.
+            raise PairsiftError(
+                f"The server at {self.url}, or a proxy before it, cannot take pictures: {status} {message}"
+            )
         if status in PASSING or status > 500:
             return
         if status == 404 and self._has_answered and "model" not in message:  # A proxy whose server is away.

@@ -1,5 +1,6 @@
 """Decoding held to a JSON schema, for transformers' `generate`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,22 +13,47 @@ from schemas.errors import PairsiftError
 
 # Free whitespace lets a model pad its answer up to the token limit.
 LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+LOOP_TOKENS, LOOP_TIMES = 10, 3
+
+
+class Row:
+    """One answer in the making. It is ended when a string loops, which would keep its whole batch going."""
+
+    def __init__(self, tokenizer: llguidance.LLTokenizer, schema: dict[str, Any]) -> None:
+        grammar = llguidance.LLMatcher.grammar_from_json_schema(schema, defaults=LAYOUT)
+        self._tokenizer, self._matcher = tokenizer, llguidance.LLMatcher(tokenizer, grammar, log_level=0)
+        self._string: list[int] = []
+        self._runs = Counter[tuple[int, ...]]()
+        self.looped = False
+
+    def take(self, token: int) -> None:
+        if self.looped or self._matcher.is_stopped():  # It is padding.
+            return
+        self._matcher.consume_token(token)
+        if b'"' in self._tokenizer.decode_bytes([token]):
+            self._string, self._runs = [], Counter()
+        self._string.append(token)
+        self._runs[run := tuple(self._string[-LOOP_TOKENS:])] += 1
+        self.looped = self._runs[run] == LOOP_TIMES
+
+    def allowed(self, vocabulary: int) -> np.ndarray:
+        if self.looped:
+            return np.arange(vocabulary) == self._tokenizer.eos_token
+        bits = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little")
+        if self._matcher.is_error():
+            raise PairsiftError(f"Constrained decoding failed: {self._matcher.get_error()}")
+        return bits[:vocabulary].astype(bool)
 
 
 class SchemaMask(LogitsProcessor):
     def __init__(self, tokenizer: llguidance.LLTokenizer, schemas: Sequence[dict[str, Any]]) -> None:
-        grammars = (llguidance.LLMatcher.grammar_from_json_schema(schema, defaults=LAYOUT) for schema in schemas)
-        self._matchers = [llguidance.LLMatcher(tokenizer, grammar, log_level=0) for grammar in grammars]
+        self.rows = [Row(tokenizer, schema) for schema in schemas]
         self._started = False
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
-        masks = []
-        for matcher, token in zip(self._matchers, input_ids[:, -1].tolist(), strict=True):
-            if self._started and not matcher.is_stopped():  # A row that has ended gets padding.
-                matcher.consume_token(token)
-            masks.append(np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), bitorder="little"))
-            if matcher.is_error():
-                raise PairsiftError(f"Constrained decoding failed: {matcher.get_error()}")
+        if self._started:
+            for row, token in zip(self.rows, input_ids[:, -1].tolist(), strict=True):
+                row.take(token)
         self._started = True
-        allowed = torch.from_numpy(np.stack(masks)[:, : scores.shape[1]]).to(scores.device)
-        return scores.masked_fill(allowed == 0, -torch.inf)
+        allowed = torch.from_numpy(np.stack([row.allowed(scores.shape[1]) for row in self.rows]))
+        return scores.masked_fill(~allowed.to(scores.device), -torch.inf)

@@ -6,7 +6,6 @@ import logging
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import llguidance.hf
@@ -24,7 +23,6 @@ log = logging.getLogger(f"pairsift.{__name__}")
 CPU_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPU_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
 REMEMBERED_PICTURES = 128  # The largest cast, and a batch.
-LOOP_TOKENS = 8
 ANSWERS = ("Yes", " Yes", "yes", " yes", "YES", " YES", "No", " No", "no", " no", "NO", " NO")
 
 
@@ -67,19 +65,18 @@ class LocalVlm:
         for start in range(0, len(tasks), self.batch_size):
             batch = tasks[start : start + self.batch_size]
             inputs = self._inputs([task.prompt for task in batch])
-            start_at = inputs["input_ids"].shape[1]
+            mask = SchemaMask(self._grammar_tokenizer, [task.schema for task in batch])
+            # The model's own top_k and the like come after the mask, so they cannot rule out all that it allows.
             tokens = self._model.generate(
                 **inputs,
                 max_new_tokens=MAX_TOKENS,
                 eos_token_id=self._ends,
                 **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
-                logits_processor=[self._guard, SchemaMask(self._grammar_tokenizer, [task.schema for task in batch])],
-                stopping_criteria=[partial(_end_loops, start_at)],
+                logits_processor=[self._guard, mask],
             )
-            for row in tokens[:, start_at:].tolist():
-                loop_end = next((end for end in range(len(row) + 1) if _loops(row[:end])), len(row))
-                written = list(itertools.takewhile(lambda token: token not in self._ends, row[:loop_end]))
-                flag = None if len(written) < loop_end else TextFlag.LOOPING if _loops(written) else TextFlag.CUT_OFF
+            for ids, row in zip(tokens[:, inputs["input_ids"].shape[1] :].tolist(), mask.rows, strict=True):
+                written = list(itertools.takewhile(lambda token: token not in self._ends, ids))
+                flag = TextFlag.LOOPING if row.looped else TextFlag.CUT_OFF if len(written) == MAX_TOKENS else None
                 replies.append(Reply(self._tokenizer.decode(written, clean_up_tokenization_spaces=False), flag))
         return replies
 
@@ -114,7 +111,8 @@ class LocalVlm:
     def _text(self, prompt: Prompt) -> str:
         content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in prompt]
         turn = [{"role": "user", "content": content}]
-        return str(self._processor.apply_chat_template(turn, add_generation_prompt=True, enable_thinking=False))
+        at_once = {"enable_thinking": False} if "enable_thinking" in str(self._processor.chat_template) else {}
+        return str(self._processor.apply_chat_template(turn, add_generation_prompt=True, **at_once))
 
     def _inputs(self, prompts: Sequence[Prompt]) -> dict[str, Any]:
         pictures = [[part for part in prompt if isinstance(part, Picture)] for prompt in prompts]
@@ -147,17 +145,6 @@ class LocalVlm:
                 self._features.popitem(last=False)
         self._features.move_to_end(picture.digest)
         return self._features[picture.digest]
-
-
-def _loops(tokens: list[int]) -> bool:
-    """Whether the last few tokens have now come a third time."""
-    last = tokens[-LOOP_TOKENS:]
-    return sum(tokens[at : at + LOOP_TOKENS] == last for at in range(len(tokens) - LOOP_TOKENS + 1)) >= 3
-
-
-def _end_loops(start_at: int, tokens: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-    """One row that loops would keep its whole batch going up to the token limit."""
-    return torch.tensor([_loops(row) for row in tokens[:, start_at:].tolist()], device=tokens.device)
 
 
 def _join(parts: list[Any]) -> Any:

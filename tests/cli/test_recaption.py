@@ -23,6 +23,7 @@ def test_a_run_that_is_interrupted_while_captioning_writes_what_is_done_and_goes
     with serving(answer) as (url, bodies):
         command = ["run", pairs, *FAST, "--out", out, "--vlm-url", url, "--concurrency", "1", "--vlm"]
         assert "has no model" in pairsift(*command, "typo", status=1).stderr and not out.exists()
+        assert "cannot read zh" in pairsift(*command, "base", "--caption-lang", "zh-CN", status=1).stderr
         with subprocess.Popen([*PAIRSIFT, *command, "base"], stderr=subprocess.PIPE, text=True) as first:
             try:
                 assert stuck.wait(300)

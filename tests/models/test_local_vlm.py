@@ -13,7 +13,7 @@ from models.vlm.local import CPU_MODEL, LocalVlm
 from tests.support import photo
 
 CAT, COFFEE = (Picture.fitted(name, photo(name)) for name in ("chelsea.png", "coffee.png"))
-QUESTIONS = ["Is there a cat in the last picture? Answer Yes or No.", "Is there a cup of coffee? Answer Yes or No."]
+QUESTIONS = ["Is there a cat? Answer Yes or No.", "Is there a cup of coffee? Answer Yes or No."]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
@@ -83,7 +83,8 @@ def test_a_batch_is_held_to_each_rows_own_schema_and_a_cut_is_flagged(smol, monk
         jsonschema.validate(json.loads(reply.text), schema)
     assert "cat" in replies[0].text and [reply.flag for reply in replies] == [None, None]
 
-    assert smol.write([Task([CAT, "Go."], {"const": "ha " * 200})])[0].flag == "looping"
+    forced = [{"const": "ha " * 200}, {"const": ["哆啦A梦和他的朋友"] * 3}]  # The second goes on after the first ends.
+    assert [reply.flag for reply in smol.write([Task([CAT, "Go."], schema) for schema in forced])] == ["looping", None]
     monkeypatch.setattr(local, "MAX_TOKENS", 5)
     assert smol.write([Task([CAT, prompts[0]], schemas[0])])[0].flag == "cut_off"
 

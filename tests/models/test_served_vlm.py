@@ -83,7 +83,7 @@ def test_a_server_that_is_down_overloaded_or_slow_is_waited_for(monkeypatch):
     assert not troubles and [(reply.flag, SCENE in reply.text) for reply in replies] == [(None, True)] * 2
 
 
-@pytest.mark.parametrize("refusal", [400, 413, 500, completion(None, "content_filter")])
+@pytest.mark.parametrize("refusal", [400, 500, completion(None, "content_filter")])
 def test_a_refused_picture_affects_no_other(refusal):
     with serving(lambda body: refusal if colour_in(body) == "red" else obedient(body)) as (url, _):
         assert [reply.flag for reply in ServedVlm(url, "base").write(TASKS)] == ["refused", None]
@@ -96,6 +96,7 @@ def test_a_refused_picture_affects_no_other(refusal):
         (obedient, {"name": None}, "Name one of"),
         (obedient, {"name": "base", "api_key": "wrong"}, "refuses the API key"),
         (lambda body: obedient(body) if is_probe(body) else 400, {"name": "base"}, "refuses every picture"),
+        (lambda body: 413 if colour_in(body) == "red" else obedient(body), {"name": "base"}, "cannot take pictures"),
         (lambda body: completion("A cat."), {"name": "base"}, "does not hold its answers to a response_format"),
     ],
 )
