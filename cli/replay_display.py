@@ -48,6 +48,8 @@ def print_replay(result: Result, policy_name: str, run: Path | None) -> None:
         else:
             print("`pairsift audit` shows how many are left.")
     elif run and not dry:
+        if any(new is Route.RECAPTION for _, _, new in findings.moved):
+            print("The `pairsift run` that made the folder, given again, captions the pairs that now wait for it.")
         print(f"To write the folder's files anew, run `pairsift export{run_flag(run)}`.")
     if missing := findings.cases[Case.MISSING]:
         raise PairsiftError(f"{missing:,} pairs could not move, as they are not in their places. Run `pairsift audit`.")
