@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from models.images import decode, shrink
+from schemas.decide import decide
 from schemas.errors import Unreadable
 from schemas.policy import Policy
 from schemas.records import Reason, Route, Verdict
@@ -46,16 +47,17 @@ class Gallery:
             return
         if verdict.recaptioned:
             (self.rescued if verdict.route is Route.ACCEPT else self.not_rescued).offer(verdict)
-            return
-        self.routes[verdict.route].offer(verdict)
+        else:
+            self.routes[verdict.route].offer(verdict)
         if not (self._policy and (m := verdict.measurements) and self._policy.holds_for(m)):
             return
         band = self._policy.band_for(m.lang, m.domain)
-        if verdict.reason is Reason.BELOW_BAND:
+        reason = decide(m, self._policy).reason if verdict.recaptioned else verdict.reason  # Of the crawled text.
+        if reason is Reason.BELOW_BAND:
             self.under_low.offer(verdict, band.low - m.score)
-        elif verdict.reason is Reason.ABOVE_BAND:
+        elif reason is Reason.ABOVE_BAND:
             self.over_high.offer(verdict, m.score - band.high)
-        elif verdict.reason is Reason.IN_BAND:
+        elif reason is Reason.IN_BAND:
             self.over_low.offer(verdict, m.score - band.low)
             self.under_high.offer(verdict, band.high - m.score)
 
