@@ -90,7 +90,8 @@ def read_description(text: str, names: Sequence[str]) -> Description | TextFlag:
         found = Description.model_validate_json(text)
     except ValidationError:
         return TextFlag.MALFORMED
-    if found.characters != tuple(names) or found.camera not in SHOTS or not _words(_sentence(found.scene)):
+    has_letter = any(map(str.isalpha, _sentence(found.scene)))
+    if found.characters != tuple(names) or found.camera not in SHOTS or not has_letter:
         return TextFlag.MALFORMED
     if is_looping(found.scene) or is_looping(found.actions):
         return TextFlag.LOOPING

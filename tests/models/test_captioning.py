@@ -67,6 +67,7 @@ def test_the_plain_caption_has_the_names_and_no_filler(scene, actions, names, te
         (described("A dog", characters=["Scrappy"]).model_dump_json(), "malformed"),
         (described("A dog", "}]}</script>").model_dump_json(), "malformed"),
         (described("In this image we can see ").model_dump_json(), "malformed"),
+        (described("1").model_dump_json(), "malformed"),
         (described("A dog runs towards the.").model_dump_json(), "cut_off"),
         (described("A dog", "holding a stick, holding a stick").model_dump_json(), "looping"),
         (described("A doggggggggggg").model_dump_json(), "looping"),
