@@ -22,7 +22,8 @@ _CODE = regex.compile(r"[{}<>\p{Cc}\ufffd]")
 _PICTURE = r"(?:image|picture|photograph|photo|scene)"
 _SEEN = r"(?:(?:we|i|you|one) (?:can )?see|there (?:is|are)) "
 _FILLER = regex.compile(
-    rf"^(?:(?:in|on) (?:this|the) {_PICTURE}(?:, *| (?={_SEEN}|we can see|(?:an?|the) ))|{_SEEN}(?=an? |the |some |two )"
+    rf"^(?:(?:in|on) (?:this|the) {_PICTURE}(?:, *| (?={_SEEN}|we can see|(?:an?|the) ))"
+    rf"|{_SEEN}(?=an? |the |some |two )"
     rf"|(?:this|the) {_PICTURE} (?:shows|depicts|features|captures|displays|contains|is of|is(?= an? )) "
     rf"|(?:(?:this|it) is )?an? {_PICTURE} of |(?:we|i|you) can see\b *"
     r"|(?:这张|这幅|该)?(?:图片|照片|图像)中?(?:显示|展示|描绘)(?:了|的是)?)+"

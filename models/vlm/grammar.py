@@ -38,7 +38,7 @@ class Row:
 
     def allowed(self, vocabulary: int) -> np.ndarray:
         if self.looped:
-            return np.arange(vocabulary) == self._tokenizer.eos_token
+            return np.isin(np.arange(vocabulary), self._tokenizer.eos_token)
         bits = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little")
         if self._matcher.is_error():
             raise PairsiftError(f"Constrained decoding failed: {self._matcher.get_error()}")
