@@ -61,10 +61,10 @@ def tar_bytes(members):
     ("name", "content"),
     [
         ("p.csv", 'image,text\nimg/a.jpg,"Größe, 猫"\nimg/b.jpg,NA'),
-        ("p.CSV", "\ufeffsep=;\r\nIMAGE_PATH;Wording;;\r\n;;;\r\nimg\\a.jpg;Größe, 猫;;\r\n\r\nimg/b.jpg;NA;;\r\n"),
+        ("p.CSV", "\ufeffsep=;\r\nIMAGE_PATH;Caption;;\r\n;;;\r\nimg\\a.jpg;Größe, 猫;;\r\n\r\nimg/b.jpg;NA;;\r\n"),
         ("p.csv", 'My crawl, May\n\nid, jpg, ALT\n1, img/a.jpg , "Größe, 猫"\nid, jpg, ALT\n2, img/b.jpg, NA\n'),
         ("p.tsv", "TEXT\timage\rGröße, 猫\timg/a.jpg\rNA\timg/b.jpg\r"),
-        ("p.jsonl", '\ufeff{"Image": "img/a.jpg", "Wording": "Größe, 猫"}\r\n\r\n{"image": "img/b.jpg", "alt": "NA"}'),
+        ("p.jsonl", '\ufeff{"Image": "img/a.jpg", "Caption": "Größe, 猫"}\r\n\r\n{"image": "img/b.jpg", "alt": "NA"}'),
     ],
 )
 def test_a_table_as_users_save_it(folder, name, content):
