@@ -168,6 +168,8 @@ def test_routers_that_are_killed_frozen_and_added_route_each_pair_once(layout, t
             running[name].communicate()
             start(name)
         feed()
+        for process in running.values():  # Frozen while it first connects, a worker takes the broker for absent.
+            assert any(b"Ready to route" in line for line in process.stderr)
         running["a"].send_signal(signal.SIGSTOP)
         feed()
         eventually(lambda: sum(1 + v.duplicates for v in compacted(cluster, Topic.STATE).values()) >= sent.total())
