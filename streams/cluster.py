@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -14,7 +15,7 @@ from schemas.limits import BATCH_BYTES, MESSAGE_BYTES
 from schemas.records import Route
 
 DEFAULT_PREFIX = "pairsift."
-CONNECT_TIMEOUT_S = 15
+CONNECT_TIMEOUT_S = 8
 TIMEOUT_S = 60  # For one request. Longer than a transaction, which a request may have to wait out.
 TRANSACTION_TIMEOUT_S = 30  # The open transaction of a crashed worker holds up every reader for this long.
 
@@ -70,6 +71,8 @@ class Cluster:
 
     def _connect(self) -> tuple[AdminClient, ClusterMetadata]:
         admin = AdminClient(self._config({}))
+        with suppress(KafkaException):  # A process that was frozen meanwhile has not really waited, so it asks twice.
+            return admin, admin.list_topics(timeout=CONNECT_TIMEOUT_S)
         try:
             return admin, admin.list_topics(timeout=CONNECT_TIMEOUT_S)
         except KafkaException as error:

@@ -168,7 +168,7 @@ def test_routers_that_are_killed_frozen_and_added_route_each_pair_once(layout, t
             running[name].communicate()
             start(name)
         feed()
-        for process in running.values():  # Frozen while it first connects, a worker takes the broker for absent.
+        for process in running.values():  # So that the freeze meets a router, and not its imports.
             assert any(b"Ready to route" in line for line in process.stderr)
         running["a"].send_signal(signal.SIGSTOP)
         feed()
