@@ -9,6 +9,7 @@ import open_clip
 import torch
 from numpy.typing import NDArray
 
+from models.linear import use_onednn
 from models.precision import tune
 from models.presets import PRESETS
 from models.weights import load_weights
@@ -31,6 +32,7 @@ class Scorer:
         self.preprocess = weights.preprocess
         self.precision = tune(weights.model, self.device, PRESETS.get(name))
         self._model = weights.model.to(self.device)
+        use_onednn(self._model, self.device)
         if name in PRESETS and getattr(self._model.visual, "pool_type", None) == "tok":
             _end_with_class_token(self._model.visual.transformer.resblocks[-1])
         self._tokenizer = weights.tokenizer
