@@ -25,9 +25,13 @@ LOOSE_BAND = 0.07  # Of decoys passing. calibrate goes no further than 5%.
 
 
 class _Rate(ProgressColumn):
+    def __init__(self, unit: str) -> None:
+        super().__init__()
+        self._unit = unit
+
     def render(self, task: Task) -> Text:
         speed = task.finished_speed or task.speed
-        return Text(f"{speed:,.1f} pairs/s" if speed else "")
+        return Text(f"{speed:,.1f} {self._unit}/s" if speed else "")
 
 
 class _Bar(Progress):
@@ -40,14 +44,14 @@ class _Bar(Progress):
         self.log_now_and_then()
 
     def log_now_and_then(self) -> None:
-        elapsed = self.tasks[0].elapsed or 0
+        elapsed = self.get_time() - (self.tasks[0].start_time or 0)
         if not (self.console.is_terminal or self.disable) and elapsed > self._written_at + LOG_EVERY_S:
             self._written_at = elapsed
             self.console.print(self.get_renderable())
 
 
-def progress_bar(hidden: bool = False) -> _Bar:
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), _Rate())
+def progress_bar(hidden: bool = False, unit: str = "pairs") -> _Bar:
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), _Rate(unit))
     return _Bar(
         *columns,
         TimeRemainingColumn(elapsed_when_finished=True),
@@ -60,10 +64,10 @@ def progress_bar(hidden: bool = False) -> _Bar:
 
 
 @contextmanager
-def step_bars() -> Iterator[Callable[[str, int, int], None]]:
+def step_bars(unit: str = "pairs") -> Iterator[Callable[[str, int, int], None]]:
     """A bar for each step that is named, with how much of it is done, and of how much."""
     tasks: dict[str, TaskID] = {}
-    with progress_bar() as bar:
+    with progress_bar(unit=unit) as bar:
 
         def show(step: str, done: int, total: int) -> None:
             if step not in tasks:

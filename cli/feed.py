@@ -1,4 +1,4 @@
-"""The measured pairs that calibrate and sweep work on: from files, from output folders, or from a cluster."""
+"""The pairs that calibrate, sweep and gold sample work on: from files, from output folders, or from a cluster."""
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from batch.bands.observations import Observation, from_folder, from_proposals, from_verdicts, shard_images
+from batch.gold.frames import Frame, Frames, open_frames, picture_ids
 from batch.inputs.discover import open_inputs
 from batch.inputs.rows import ReadOptions
 from batch.out_dir import VERDICTS, OutDir
@@ -72,6 +73,20 @@ def open_feed(
     base = choice.named_policy or used or shipped_for(fingerprint)
     rules = base.policy if base else Policy(fingerprint=fingerprint, model=model, default=Band(low=-1.0, high=1.0))
     return Feed(itertools.chain([first], observations), rules, images)
+
+
+def open_images(paths: Sequence[Path], options: ReadOptions) -> Frames:
+    """Of an output folder, each picture that is still stored and is neither junk nor blocked."""
+    folders = [path for path in paths if (path / VERDICTS).is_file()]
+    files = open_frames([path for path in paths if path not in folders], options)
+    ids = {folder: picture_ids(folder, only_accepted=not OutDir(folder).kafka.exists()) for folder in folders}
+
+    def read() -> Iterator[Frame]:
+        yield from files.read()
+        for folder in folders:
+            yield from (Frame(id_, data) for id_, data in _folder_images([folder], ids[folder]))
+
+    return Frames(files.count + sum(map(len, ids.values())), read)
 
 
 def _scored(paths: Sequence[Path], options: ReadOptions, choice: ModelChoice) -> Iterator[Observation]:

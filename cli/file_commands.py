@@ -53,6 +53,7 @@ def run(
         bool, o.option("--calibrate", "Once all is scored, fit the bands to this feed, and route by those.")
     ] = False,
     characters: c.Characters = None,
+    adapter: c.AdapterDir = None,
     vlm: c.VlmName = None,
     vlm_url: c.VlmUrl = None,
     vlm_api_key: c.VlmKey = None,
@@ -129,6 +130,7 @@ def caption(
     context: typer.Context,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.", exists=True, dir_okay=False)],
     characters: c.Characters = None,
+    adapter: c.AdapterDir = None,
     vlm: c.VlmName = None,
     vlm_url: c.VlmUrl = None,
     vlm_api_key: c.VlmKey = None,

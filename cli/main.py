@@ -10,7 +10,17 @@ from typing import Annotated
 import typer
 from confluent_kafka import KafkaException
 
-from cli import band_commands, file_commands, inspect_commands, policy_commands, replay_commands, stream_commands
+from cli import (
+    band_commands,
+    detector_commands,
+    file_commands,
+    gold_commands,
+    inspect_commands,
+    judge_command,
+    policy_commands,
+    replay_commands,
+    stream_commands,
+)
 from schemas.errors import PairsiftError
 
 app = typer.Typer(
@@ -25,7 +35,10 @@ app.add_typer(stream_commands.app)
 app.add_typer(band_commands.app)
 app.add_typer(replay_commands.app)
 app.add_typer(inspect_commands.app)
+app.add_typer(judge_command.app)
 app.add_typer(policy_commands.app, name="policy")
+app.add_typer(gold_commands.app, name="gold")
+app.add_typer(detector_commands.app, name="detector")
 
 
 def _print_version(asked: bool) -> None:

@@ -87,6 +87,9 @@ StateDir = Annotated[
     Path | None,
     option("--state-dir", "For a router's cache of state.", metavar="DIR", show_default="your cache folder"),
 ]
+Seed = Annotated[int, option("--seed", "The same seed gives the same result.", min=0, max=2**32 - 1)]
+CastFile = Annotated[Path, option("--characters", "The cast.", metavar="FILE")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Run = Annotated[
     Path | None, typer.Option("--run", help="Work on the --out of a run, and not on a cluster.", metavar="DIR")
 ]

@@ -98,6 +98,7 @@ def worker(
     batch_size: o.BatchSize = None,
     batch_wait: Annotated[float, o.option("--batch-wait", "Seconds to wait for a batch to fill.", min=0, max=60)] = 0.1,
     characters: c.Characters = None,
+    adapter: c.AdapterDir = None,
     vlm: c.VlmName = None,
     vlm_url: c.VlmUrl = None,
     vlm_api_key: c.VlmKey = None,

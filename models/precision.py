@@ -25,6 +25,13 @@ def tune(model: torch.nn.Module, device: torch.device, preset: Preset | None) ->
     return "fp32"
 
 
+def trains_in_bf16(device: torch.device) -> bool:
+    """Training bears what scoring does not, so AVX-512's plain bfloat16 products count too."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+
+
 def _has_amx() -> bool:
     """Without these matrix units bfloat16 gains little, and on AVX2 it is six times slower."""
     allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can lower it.

@@ -8,6 +8,7 @@ from hypothesis import settings
 from streams.cluster import Cluster
 from streams.embedded.broker import embedded_broker
 from streams.topics import ensure_topics
+from tests.support import jsonl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -52,3 +53,18 @@ def measurer(b32):
     from models.measure import Measurer
 
     return Measurer(b32)
+
+
+@pytest.fixture(scope="session")
+def looker(tmp_path_factory):
+    from batch.gold.looks import Looker
+
+    return Looker(tmp_path_factory.mktemp("looks"), "cpu")
+
+
+@pytest.fixture(scope="session")
+def scooby(data):
+    """The cast's file, and the public labels with whole paths."""
+    folder = data / "scooby-doo"
+    rows = jsonl(folder / "labels.jsonl")
+    return folder / "characters.toml", [{"image": folder / r["image"], "characters": r["characters"]} for r in rows]

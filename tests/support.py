@@ -163,3 +163,7 @@ def eventually(condition, seconds=90):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return value
+
+
+def quiet(*_):
+    """Takes progress, and shows none."""

@@ -12,6 +12,7 @@ from PIL import Image
 from models.vlm.base import Picture
 
 SCENE = "A close-up of a tabby cat with green eyes"
+MODELS = [{"id": "base", "root": "org/base"}, {"id": "adapter", "parent": "base"}]  # As vLLM lists them.
 
 
 def picture(colour):
@@ -52,7 +53,7 @@ def serving(answer=obedient, key=None):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.reply({"data": [{"id": "base"}, {"id": "adapter"}]} if self.path == "/v1/models" else 404)
+            self.reply({"data": MODELS} if self.path == "/v1/models" else 404)
 
         def do_POST(self):
             bodies.append(body := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))

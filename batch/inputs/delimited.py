@@ -50,19 +50,37 @@ class _Table:
         named = itertools.zip_longest(self.header, cells[: len(self.header)])
         return {name or f"column {n}": cell for n, (name, cell) in enumerate(named, start=1) if name or cell}
 
-    def pair(self, line: int, cells: list[str]) -> Pair:
+    def checked_row(self, cells: list[str]) -> Row | str:
+        """Or else what is wrong with it."""
         if len(_trim(cells)) > len(self.header):
-            problem = f"more cells than the header has (is a {self.separator!r} in the text not quoted?)"
-            return bad_row(f"{self.path.name} line {line}", problem, self.separator.join(cells).encode())
-        return row_pair(self.row(cells), self.path.parent, self.options)
+            return f"more cells than the header has (is a {self.separator!r} in the text not quoted?)"
+        return self.row(cells)
+
+    def pair(self, line: int, cells: list[str]) -> Pair:
+        if isinstance(row := self.checked_row(cells), str):
+            return bad_row(f"{self.path.name} line {line}", row, self.separator.join(cells).encode())
+        return row_pair(row, self.path.parent, self.options)
 
 
 def open_delimited(path: Path, options: ReadOptions) -> Source:
+    table, count = _counted_table(path, options)
+    sample = [table.row(cells) for _, cells in itertools.islice(table.cells(), SAMPLED_ROWS)]
+    check_rows(path, sample or [table.row([])], options)
+    return Source(count, lambda: (partial(table.pair, *row) for row in table.cells()))
+
+
+def delimited_rows(path: Path, options: ReadOptions) -> Iterator[tuple[int, Row | str]]:
+    """Each row, or what is wrong with it, by its line."""
+    table, _ = _counted_table(path, options)
+    return ((line, table.checked_row(cells)) for line, cells in table.cells())
+
+
+def _counted_table(path: Path, options: ReadOptions) -> tuple[_Table, int]:
     try:
         table = _find_table(path, options)
         if table.separator == "\t" and _is_plain_tsv(table):
             table = replace(table, quoted=False)
-        count = sum(1 for _ in table.cells())
+        return table, sum(1 for _ in table.cells())
     except UnicodeError as error:
         raise PairsiftError(
             f"{path} is not in the encoding {options.encoding.removesuffix('-sig')}. "
@@ -72,9 +90,6 @@ def open_delimited(path: Path, options: ReadOptions) -> Source:
         raise PairsiftError(
             f"{path}, {error}. A cell that starts with a quote must end with one, and doubles those inside it."
         ) from error
-    sample = [table.row(cells) for _, cells in itertools.islice(table.cells(), SAMPLED_ROWS)]
-    check_rows(path, sample or [table.row([])], options)
-    return Source(count, lambda: (partial(table.pair, *row) for row in table.cells()))
 
 
 def _is_plain_tsv(table: _Table) -> bool:
@@ -106,7 +121,7 @@ def _find_table(path: Path, options: ReadOptions) -> _Table:
         for separator in SEPARATORS
     ]
     if not candidates:
-        raise PairsiftError(f"{path} is empty. It needs a header that names the columns image and text.")
+        raise PairsiftError(f"{path} is empty. It needs a header that names its columns.")
 
     def fit(table: _Table) -> tuple[int, int, int]:
         columns = find_columns(tuple(table.header), options)

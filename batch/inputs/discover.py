@@ -59,10 +59,13 @@ def open_inputs(paths: Sequence[Path], options: ReadOptions) -> Inputs:
     sources = []
     for path in paths:
         found = list(_open(path, options))
-        _check_texts(path, found, options)
+        if options.needs_text:
+            _check_texts(path, found, options)
         sources += [source for source in found if source.count]
     if not sources:
-        raise PairsiftError(f"There are no pairs in {', '.join(map(str, paths))}.")
+        raise PairsiftError(
+            f"There are no {'pairs' if options.needs_text else 'images'} in {', '.join(map(str, paths))}."
+        )
     return Inputs(sources)
 
 
@@ -123,7 +126,7 @@ def _walk(root: Path, options: ReadOptions) -> Iterator[Source]:
     for folder in folders.values():
         others = [entry.name for entry in folder.iterdir() if not _opener(entry.name, READ)]
         # Where there is a table, images with no text of their own are taken to be the table's.
-        yield open_images(folder, root, others, options, uncaptioned=not has_table)
+        yield open_images(folder, root, others, options, uncaptioned=not (has_table and options.needs_text))
 
 
 def _opener(path: Path | str, openers: dict[str, Opener]) -> Opener | None:

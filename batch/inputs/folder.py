@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from batch.inputs.jsonl import LINE_CHARS
-from batch.inputs.rows import ReadOptions, Source, printable, read_image
+from batch.inputs.rows import ReadOptions, Source, printable
 from batch.inputs.samples import Part, classify, may_hold_texts, sample_pair
 from schemas.records import Pair
 
@@ -17,7 +17,7 @@ def open_images(folder: Path, root: Path, others: list[str], options: ReadOption
 
     def pair(stem: str, image: str | None, text: str | None, sidecar: str | None) -> Pair:
         key = (folder.relative_to(root) / stem).as_posix()
-        data = read_image(folder / image, printable(image)) if image else None
+        data = options.read_image(folder / image, printable(image)) if image else None
         return sample_pair(key, data, _read(folder, text), _read(folder, sidecar), options)
 
     def samples() -> Iterator[Sample]:

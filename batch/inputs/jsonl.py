@@ -40,6 +40,12 @@ def open_jsonl(path: Path, options: ReadOptions) -> Source:
     )
 
 
+def jsonl_rows(path: Path, options: ReadOptions) -> Iterator[tuple[int, Row | str]]:
+    """Each row, or what is wrong with it, by its line."""
+    with path.open(encoding=options.encoding, errors="surrogateescape") as file:
+        yield from ((number, _parse(line)) for number, line in _lines(file))
+
+
 def stream_jsonl(file: TextIO, options: ReadOptions) -> Iterator[Pair]:
     """A pipe can be neither checked ahead nor counted. Paths are relative to the working directory."""
     for index, (number, line) in enumerate(_lines(file)):

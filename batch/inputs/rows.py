@@ -34,11 +34,22 @@ Row = Mapping[str, Any]
 LazyPair = Callable[[], Pair]  # Reads the image. Call it before taking the next one.
 
 
+def read_image(path: Path, name: str) -> bytes | Fault:
+    try:
+        if not path.is_file():  # Also a pipe or a device, which could be read for ever.
+            return Fault(Reason.MISSING_IMAGE, f"there is no file {name}")
+        return image_too_large(size) if (size := path.stat().st_size) > IMAGE_BYTES else path.read_bytes()
+    except OSError as error:
+        return Fault(Reason.MISSING_IMAGE, f"cannot read {name}: {error.strerror}")
+
+
 @dataclass(frozen=True, slots=True)
 class ReadOptions:
     image_column: str | None = None
     text_column: str | None = None
     encoding: str = "utf-8-sig"
+    needs_text: bool = True
+    read_image: Callable[[Path, str], bytes | Fault] = read_image
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +93,7 @@ def check_rows(where: Path, rows: Iterable[Row], options: ReadOptions) -> None:
     for row in rows:
         columns = find_columns(tuple(row), options)
         for role, found in (("image", columns.image), ("text", columns.text)):
-            if len(found) > 1:
+            if len(found) > 1 and (role == "image" or options.needs_text):
                 raise PairsiftError(f"{where}: {' and '.join(found)} could each be the {role}. Pass --{role}-column.")
         names |= dict.fromkeys(row)
         image = row[columns.image[0]] if columns.image else None
@@ -95,7 +106,7 @@ def check_rows(where: Path, rows: Iterable[Row], options: ReadOptions) -> None:
         raise PairsiftError(
             f"{where} has only image URLs. {DOWNLOAD_FIRST} If a column has paths, pass --image-column."
         )
-    for role, present in (("image", has_image), ("text", has_text)):
+    for role, present in (("image", has_image), ("text", has_text or not options.needs_text)):
         if names and not present:
             listing = ", ".join(map(repr, list(names)[:20]))
             raise PairsiftError(f"{where} has no {role} column among {listing}. Name it with --{role}-column.")
@@ -112,7 +123,7 @@ def row_pair(row: Row, base: Path, options: ReadOptions) -> Pair:
         path = _string(image.get("path"))
         image = image.get("bytes") or path
     if isinstance(image, str) and image.strip():
-        path, image = image, _load(base, image.strip())
+        path, image = image, _load(base, image.strip(), options)
     elif not isinstance(image, bytes):
         image = _no_image(rest)
     if path and "key" in dict(columns.labels):
@@ -155,26 +166,17 @@ def bad_row(where: str, problem: str, data: bytes, reason: Reason = Reason.BAD_R
     return sendable(Pair(key=where, fault=Fault(reason, f"{where}: {problem}", data)))
 
 
-def read_image(path: Path, name: str) -> bytes | Fault:
-    try:
-        if not path.is_file():  # Also a pipe or a device, which could be read for ever.
-            return Fault(Reason.MISSING_IMAGE, f"there is no file {name}")
-        return image_too_large(size) if (size := path.stat().st_size) > IMAGE_BYTES else path.read_bytes()
-    except OSError as error:
-        return Fault(Reason.MISSING_IMAGE, f"cannot read {name}: {error.strerror}")
-
-
 def printable(name: str) -> str:
     """A file's name need not be UTF-8, but a record's strings must."""
     return name.encode(errors="backslashreplace").decode()
 
 
-def _load(base: Path, name: str) -> bytes | Fault:
+def _load(base: Path, name: str, options: ReadOptions) -> bytes | Fault:
     if _URL.match(name):
         return Fault(Reason.NO_IMAGE, f"the image is a URL. {DOWNLOAD_FIRST}")
-    image = read_image(base / name, name)
+    image = options.read_image(base / name, name)
     if isinstance(image, Fault) and "\\" in name:  # A list made on Windows.
-        return read_image(base / name.replace("\\", "/"), name)
+        return options.read_image(base / name.replace("\\", "/"), name)
     return image
 
 

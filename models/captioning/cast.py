@@ -1,5 +1,7 @@
 """The cast: the characters, products or logos that captions may name."""
 
+import json
+import shutil
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +27,7 @@ class _Entry(BaseModel):
 
     description: Annotated[str, Field(max_length=1000)] = ""
     references: Annotated[Texts, Field(min_length=1)]
-    threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +35,22 @@ class Character:
     name: str
     description: str
     references: tuple[Picture, ...]
-    threshold: float
+    files: tuple[Path, ...]  # Of the references.
+    threshold: float | None  # None leaves it to the detector.
 
 
 @dataclass(frozen=True, slots=True)
 class Cast:
     characters: tuple[Character, ...]
     sources: frozenset[str] = frozenset()  # Empty for all.
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(character.name for character in self.characters)
+
+    def identity(self) -> dict[str, tuple[str, ...]]:
+        """For each name, all else that a detector is shown of it."""
+        return {c.name: (c.description, *(picture.digest for picture in c.references)) for c in self.characters}
 
     def covers(self, source: str | None) -> bool:
         return not self.sources or source in self.sources
@@ -70,11 +81,31 @@ def load_cast(path: Path) -> Cast:
             entries[name] = _validated(TypeAdapter(_Entry), fields, f"{path}: [{key}]")
     if not 0 < (count := sum(len(entry.references) for entry in entries.values())) <= MAX_REFERENCES:
         raise PairsiftError(f"The cast {path} has {count} reference images. It takes 1 to {MAX_REFERENCES}.")
-    characters = (
-        Character(name, " ".join(e.description.split()), tuple(_reference(path, r) for r in e.references), e.threshold)
-        for name, e in entries.items()
-    )
-    return Cast(tuple(characters), frozenset(sources))
+    return Cast(tuple(_character(path, name, entry) for name, entry in entries.items()), frozenset(sources))
+
+
+def save_cast(cast: Cast, path: Path) -> None:
+    """With copies of its references beside it, and without its thresholds."""
+
+    def toml(value: str | list[str]) -> str:
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+    (path.parent / "references").mkdir(exist_ok=True)
+    tables = [f"{SOURCES} = {toml(sorted(cast.sources))}\n"] if cast.sources else []
+    for number, character in enumerate(cast.characters, start=1):
+        copies = [f"references/{number}-{n}{file.suffix}" for n, file in enumerate(character.files, start=1)]
+        for file, copy in zip(character.files, copies, strict=True):
+            shutil.copyfile(file, path.parent / copy)
+        tables.append(
+            f"[{toml(character.name)}]\ndescription = {toml(character.description)}\nreferences = {toml(copies)}\n"
+        )
+    path.write_text("\n".join(tables), encoding="utf-8")
+
+
+def _character(cast: Path, name: str, entry: _Entry) -> Character:
+    files = tuple(cast.parent / reference.replace("\\", "/") for reference in entry.references)
+    references = tuple(_reference(cast, file) for file in files)
+    return Character(name, " ".join(entry.description.split()), references, files, entry.threshold)
 
 
 def _validated(adapter: TypeAdapter[Any], value: Any, where: str) -> Any:
@@ -86,8 +117,7 @@ def _validated(adapter: TypeAdapter[Any], value: Any, where: str) -> Any:
         raise PairsiftError(f"{where} {'.'.join(map(str, problem['loc']))}: {message}") from error
 
 
-def _reference(cast: Path, name: str) -> Picture:
-    path = cast.parent / name.replace("\\", "/")
+def _reference(cast: Path, path: Path) -> Picture:
     if not path.is_file() or path.stat().st_size > IMAGE_BYTES:
         raise PairsiftError(f"{cast}: the reference {path} is missing, or over {IMAGE_BYTES // MIB} MiB.")
     try:

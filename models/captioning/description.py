@@ -91,7 +91,10 @@ def read_description(text: str, names: Sequence[str]) -> Description | TextFlag:
         found = Description.model_validate_json(text)
     except ValidationError:
         return TextFlag.MALFORMED
-    has_letter = any(map(str.isalpha, _sentence(found.scene)))
+    scene = _sentence(found.scene)
+    has_letter = any(
+        map(str.isalpha, (found.nameless(scene) or "") if names else scene)
+    )  # A bare name describes nothing.
     if found.characters != tuple(names) or found.camera not in SHOTS or not has_letter:
         return TextFlag.MALFORMED
     if is_looping(found.scene) or is_looping(found.actions):
@@ -99,6 +102,15 @@ def read_description(text: str, names: Sequence[str]) -> Description | TextFlag:
     if _CODE.search(found.scene + found.actions):
         return TextFlag.MALFORMED
     return TextFlag.CUT_OFF if _is_unfinished(found.scene) else found
+
+
+def names_in(text: str, names: Sequence[str]) -> list[str]:
+    """Longest first, so that Mary Jane is not also taken for Mary."""
+    found = []
+    for name in sorted(names, key=len, reverse=True):
+        text, mentions = _mention(name).subn(" ", text)
+        found += [name] * bool(mentions)
+    return found
 
 
 def is_looping(text: str) -> bool:

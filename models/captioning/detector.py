@@ -1,11 +1,16 @@
-"""Who is in a picture: for each of the cast, the VLM's odds of answering yes."""
+"""Who is in a picture: a probability for each of the cast, from a VLM's odds of answering yes, or from a probe."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from models.captioning.cast import Cast
 from models.captioning.prompting import Prompts
-from models.vlm.base import Picture, Vlm
+from models.vlm.base import Picture, Weigher
+
+THRESHOLD = 0.5
+
+Weigh = Callable[[Sequence[Picture]], Sequence[Sequence[float] | None]]  # In the cast's order. None is a refusal.
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,16 +21,25 @@ class Detection:
 
 
 class Detector:
-    def __init__(self, vlm: Vlm, cast: Cast, prompts: Prompts) -> None:
-        self.cast, self._vlm, self._prompts = cast, vlm, prompts
-        self._questions = [prompts.question(character) for character in cast.characters]
+    def __init__(self, model: str, cast: Cast, weigh: Weigh, trained: Mapping[str, float] | None = None) -> None:
+        """A threshold in the cast comes before a `trained` one."""
+        self.model, self.cast, self._weigh = model, cast, weigh
+        self.thresholds = {c.name: c.threshold or (trained or {}).get(c.name, THRESHOLD) for c in cast.characters}
+
+    @classmethod
+    def asking(cls, vlm: Weigher, cast: Cast, prompts: Prompts, trained: Mapping[str, float] | None = None) -> Self:
+        questions = prompts.questions(cast)
+
+        def weigh(pictures: Sequence[Picture]) -> list[list[float] | None]:
+            return vlm.weigh([prompts.detection(cast, picture) for picture in pictures], questions)
+
+        return cls(vlm.name, cast, weigh, trained)
 
     def detect(self, pictures: Sequence[Picture]) -> list[Detection | None]:
         """None for a picture that the VLM refuses."""
-        prompts = [self._prompts.detection(self.cast, picture) for picture in pictures]
-        return [self._detection(odds) if odds else None for odds in self._vlm.weigh(prompts, self._questions)]
+        return [self._detection(odds) if odds else None for odds in self._weigh(pictures)]
 
-    def _detection(self, odds: list[float]) -> Detection:
-        found = list(zip(self.cast.characters, odds, strict=True))
-        names = tuple(character.name for character, p in found if p >= character.threshold)
-        return Detection(self._vlm.name, {character.name: round(p, 4) for character, p in found}, names)
+    def _detection(self, odds: Sequence[float]) -> Detection:
+        found = dict(zip(self.cast.names, odds, strict=True))
+        names = tuple(name for name, p in found.items() if p >= self.thresholds[name])
+        return Detection(self.model, {name: round(p, 4) for name, p in found.items()}, names)

@@ -21,6 +21,11 @@ CRAWLED_CHARS = 500
 _DEFUSED = str.maketrans({character: f"\\u{ord(character):04x}" for character in "<>[]"})
 
 
+def quoted(text: str) -> str:
+    """A stranger's text, fit to stand in a prompt."""
+    return json.dumps(text, ensure_ascii=False).translate(_DEFUSED)
+
+
 class Prompts:
     def __init__(self, folder: Path | None = None, lang: str = "en") -> None:
         self.lang = language_code(lang) or lang
@@ -48,12 +53,15 @@ class Prompts:
             parts += [*character.references, self._about("reference.txt", character) + "\n"]
         return [*parts, self._render("picture.txt"), picture]
 
-    def question(self, character: Character) -> str:
-        return self._about("detect.txt", character)
+    def questions(self, cast: Cast) -> list[str]:
+        return [self._about("detect.txt", character) for character in cast.characters]
+
+    def detection_files(self) -> dict[str, Path]:
+        return {name: path for name, path in self._paths.items() if name != "caption.txt"}
 
     def caption(self, names: Sequence[str], crawled_text: str) -> str:
-        quoted = json.dumps(crawled_text[:CRAWLED_CHARS], ensure_ascii=False).translate(_DEFUSED)
-        return self._render("caption.txt", names=list(names), language=self._language, crawled_text=quoted)
+        crawled = quoted(crawled_text[:CRAWLED_CHARS])
+        return self._render("caption.txt", names=list(names), language=self._language, crawled_text=crawled)
 
     def _about(self, name: str, character: Character) -> str:
         return self._render(name, name=character.name, description=character.description)

@@ -50,16 +50,19 @@ class Reply:
     flag: TextFlag | None = None
 
 
-class Vlm(Protocol):
+class Weigher(Protocol):
     name: str
-    batch_size: int
-
-    def write(self, tasks: Sequence[Task], temperature: float = 0) -> list[Reply]:
-        """JSON that is held to each task's schema."""
 
     def weigh(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
         """For each prompt and each question after it: the share of yes in the first token's odds of yes or no.
         None where the picture is refused."""
+
+
+class Vlm(Weigher, Protocol):
+    batch_size: int
+
+    def write(self, tasks: Sequence[Task], temperature: float = 0) -> list[Reply]:
+        """JSON that is held to each task's schema."""
 
 
 def answer_of(token: str) -> bool | None:

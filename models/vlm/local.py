@@ -5,13 +5,15 @@ import itertools
 import logging
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import llguidance.hf
 import torch
 import transformers
 
+from models.linear import use_onednn
 from models.scorer import pick_device
 from models.vlm.base import MAX_TOKENS, Picture, Prompt, Reply, Task, answer_of, check
 from models.vlm.grammar import SchemaMask
@@ -23,14 +25,19 @@ log = logging.getLogger(f"pairsift.{__name__}")
 CPU_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPU_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
 REMEMBERED_PICTURES = 128  # The largest cast, and a batch.
+OWN_TOWER = ("idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl", "qwen3_vl")
 ANSWERS = ("Yes", " Yes", "yes", " yes", "YES", " YES", "No", " No", "no", " no", "NO", " NO")
+
+
+def default_model(device: str | None) -> str:
+    return CPU_MODEL if pick_device(device).type == "cpu" else GPU_MODEL
 
 
 class LocalVlm:
     def __init__(self, name: str | None, device: str | None = None, stop: threading.Event | None = None) -> None:
-        self._device, self._stop = pick_device(device), stop or threading.Event()
-        on_cpu = self._device.type == "cpu"
-        self.name = name or (CPU_MODEL if on_cpu else GPU_MODEL)
+        self.device, self._stop = pick_device(device), stop or threading.Event()
+        on_cpu = self.device.type == "cpu"
+        self.name = name or default_model(device)
         self.batch_size = 8 if on_cpu else 16
         log.info("Loading %s", self.name)
         transformers.logging.disable_progress_bar()
@@ -38,23 +45,24 @@ class LocalVlm:
         dtype = torch.float32 if on_cpu else torch.bfloat16 if native_bf16 else torch.float16
         try:
             self._processor: Any = transformers.AutoProcessor.from_pretrained(self.name, trust_remote_code=False)
-            self._model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
+            self.model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
                 self.name, dtype=dtype, trust_remote_code=False
             )
         except (OSError, ValueError, ImportError) as error:
             raise PairsiftError(f"Could not load {self.name} as an image-text-to-text model: {error}") from error
-        self._model.to(self._device).eval()
+        self.model.to(self.device).eval()
+        use_onednn(self.model, self.device)
         images, self._tokenizer = self._processor.image_processor, self._processor.tokenizer
         if getattr(images, "do_image_splitting", False):  # Seventeen tiles a picture, at seventeen times the cost.
             images.do_image_splitting = False
         self._tokenizer.padding_side = "left"
-        ends = self._model.generation_config.eos_token_id or self._tokenizer.eos_token_id
+        ends = self.model.generation_config.eos_token_id or self._tokenizer.eos_token_id
         self._ends: list[int] = ends if isinstance(ends, list) else [ends]
-        vocabulary = self._model.get_output_embeddings().out_features
+        vocabulary = self.model.get_output_embeddings().out_features
         self._grammar_tokenizer = llguidance.hf.from_tokenizer(self._tokenizer, vocabulary, self._ends)
         self._features: OrderedDict[str, Any] = OrderedDict()
         spelled = {word: self._tokenizer.encode(word, add_special_tokens=False) for word in ANSWERS}
-        self._yes, self._no = (
+        self.yes, self.no = (
             sorted({tokens[0] for word, tokens in spelled.items() if len(tokens) == 1 and answer_of(word) is answer})
             for answer in (True, False)
         )
@@ -64,16 +72,17 @@ class LocalVlm:
         replies = []
         for start in range(0, len(tasks), self.batch_size):
             batch = tasks[start : start + self.batch_size]
-            inputs = self._inputs([task.prompt for task in batch])
+            inputs = self.inputs([task.prompt for task in batch])
             mask = SchemaMask(self._grammar_tokenizer, [task.schema for task in batch])
             # The model's own top_k and the like come after the mask, so they cannot rule out all that it allows.
-            tokens = self._model.generate(
-                **inputs,
-                max_new_tokens=MAX_TOKENS,
-                eos_token_id=self._ends,
-                **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
-                logits_processor=[self._guard, mask],
-            )
+            with self.seeing(self._features_in([task.prompt for task in batch])):
+                tokens = self.model.generate(
+                    **inputs,
+                    max_new_tokens=MAX_TOKENS,
+                    eos_token_id=self._ends,
+                    **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
+                    logits_processor=[self._guard, mask],
+                )
             for ids, row in zip(tokens[:, inputs["input_ids"].shape[1] :].tolist(), mask.rows, strict=True):
                 written = list(itertools.takewhile(lambda token: token not in self._ends, ids))
                 flag = TextFlag.LOOPING if row.looped else TextFlag.CUT_OFF if len(written) == MAX_TOKENS else None
@@ -86,26 +95,35 @@ class LocalVlm:
 
     def _weigh(self, prompt: Prompt, questions: Sequence[str]) -> list[float]:
         """What the questions have in common is read once, and then their ends in one batch."""
-        whole = [self._tokenizer.encode(self._text([*prompt, q]), add_special_tokens=False) for q in questions]
-        shared = sum(1 for _ in itertools.takewhile(lambda ids: len(set(ids)) == 1, zip(*whole, strict=False)))
-        tails = [torch.tensor(ids[min(shared, min(map(len, whole)) - 1) :]) for ids in whole]
-        inputs = self._inputs([[*prompt, questions[0]]])
-        shape, cache = inputs["input_ids"].shape, transformers.DynamicCache(config=self._model.config)
+        tails = self.tails(prompt, questions)
+        inputs = self.inputs([[*prompt, questions[0]]])
+        shape, cache = inputs["input_ids"].shape, transformers.DynamicCache(config=self.model.config)
         head = {
             name: value[:, : -len(tails[0])] if getattr(value, "shape", None) == shape else value
             for name, value in inputs.items()
         }
-        self._model(**head, cache=cache, use_cache=True, logits_to_keep=1)
+        with self.seeing(self._features_in([prompt])):
+            self.model(**head, past_key_values=cache, use_cache=True, logits_to_keep=1)
         cache.batch_repeat_interleave(len(tails))
-        padded = torch.nn.utils.rnn.pad_sequence(tails, batch_first=True).to(self._device)
-        logits = self._model(input_ids=padded, cache=cache, use_cache=True).logits
-        last = self._guard(None, logits[range(len(tails)), [len(tail) - 1 for tail in tails]].float())
-        return list(torch.sigmoid(last[:, self._yes].logsumexp(1) - last[:, self._no].logsumexp(1)).tolist())
+        padded = torch.nn.utils.rnn.pad_sequence(tails, batch_first=True).to(self.device)
+        logits = self.model(input_ids=padded, past_key_values=cache, use_cache=True).logits
+        return list(self.margins(logits[range(len(tails)), [len(tail) - 1 for tail in tails]]).sigmoid().tolist())
+
+    def tails(self, prompt: Prompt, questions: Sequence[str]) -> list[torch.Tensor]:
+        """The tokens of each question, from where they begin to differ up to the answer."""
+        whole = [self._tokenizer.encode(self._text([*prompt, q]), add_special_tokens=False) for q in questions]
+        shared = sum(1 for _ in itertools.takewhile(lambda ids: len(set(ids)) == 1, zip(*whole, strict=False)))
+        return [torch.tensor(ids[min(shared, min(map(len, whole)) - 1) :]) for ids in whole]
+
+    def margins(self, logits: torch.Tensor) -> torch.Tensor:
+        """For each row of the next token's logits, the log-odds of yes against no."""
+        rows: torch.Tensor = self._guard(None, logits.float())
+        return rows[:, self.yes].logsumexp(1) - rows[:, self.no].logsumexp(1)
 
     def _guard(self, _: Any, logits: Any) -> Any:
         check(self._stop)
         if logits.isnan().any():
-            raise PairsiftError(f"{self.name} gave NaN on {self._device}. Check the weights and the hardware.")
+            raise PairsiftError(f"{self.name} gave NaN on {self.device}. Check the weights and the hardware.")
         return logits
 
     def _text(self, prompt: Prompt) -> str:
@@ -114,7 +132,7 @@ class LocalVlm:
         at_once = {"enable_thinking": False} if "enable_thinking" in str(self._processor.chat_template) else {}
         return str(self._processor.apply_chat_template(turn, add_generation_prompt=True, **at_once))
 
-    def _inputs(self, prompts: Sequence[Prompt]) -> dict[str, Any]:
+    def inputs(self, prompts: Sequence[Prompt]) -> dict[str, Any]:
         pictures = [[part for part in prompt if isinstance(part, Picture)] for prompt in prompts]
         texts, first = list(map(self._text, prompts)), self._tokenizer.bos_token
         inputs = self._processor(
@@ -123,21 +141,36 @@ class LocalVlm:
             padding=True,
             add_special_tokens=not (first and texts[0].startswith(first)),
             return_tensors="pt",
-        ).to(self._device, self._model.dtype)
-        if "mm_encoder_outputs" not in inspect.signature(self._model.forward).parameters:
-            return dict(inputs)
-        features = [self._encode(picture) for row in pictures for picture in row]
-        joined = type(features[0])(**{name: _join([one[name] for one in features]) for name in features[0]})
-        others = {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
-        return others | {"mm_encoder_outputs": {"image": joined}}
+        ).to(self.device, self.model.dtype)
+        return dict(inputs)
 
-    def _encode(self, picture: Picture) -> Any:
+    @property
+    def has_own_tower(self) -> bool:
+        """Whether the vision tower can be run apart, on one picture at a time."""
+        return self.model.config.model_type in OWN_TOWER
+
+    @contextmanager
+    def seeing(self, features: Sequence[Any]) -> Iterator[None]:
+        """The model gets these pictures' features in place of its tower's work. It has no argument for that."""
+        if features:
+            joined = type(features[0])(**{name: _join(name, [one[name] for one in features]) for name in features[0]})
+            vars(self.model.base_model)["get_image_features"] = lambda *_, **__: joined
+        try:
+            yield
+        finally:
+            vars(self.model.base_model).pop("get_image_features", None)
+
+    def _features_in(self, prompts: Sequence[Prompt]) -> list[Any]:
+        pictures = [part for prompt in prompts for part in prompt if isinstance(part, Picture)]
+        return list(map(self.features, pictures)) if self.has_own_tower else []
+
+    def features(self, picture: Picture) -> Any:
         """The vision tower sees a reference once, and a picture once for the detector and the captioner."""
         if picture.digest not in self._features:
             check(self._stop)
             pixels = self._processor.image_processor(images=[picture.image], return_tensors="pt")
-            encode = self._model.base_model.get_image_features
-            wanted = inspect.signature(encode).parameters.keys() & pixels.to(self._device, self._model.dtype).keys()
+            encode = self.model.base_model.get_image_features
+            wanted = inspect.signature(encode).parameters.keys() & pixels.to(self.device, self.model.dtype).keys()
             output = encode(**{name: pixels[name] for name in wanted}, return_dict=True)
             kept = {name: value for name, value in output.items() if not name.endswith(("_state", "_states"))}
             self._features[picture.digest] = type(output)(**kept)
@@ -147,10 +180,10 @@ class LocalVlm:
         return self._features[picture.digest]
 
 
-def _join(parts: list[Any]) -> Any:
-    """Single pictures' features as a batch's: a tensor, a list by picture, or a list by layer of those."""
+def _join(name: str, parts: list[Any]) -> Any:
+    """Single pictures' features as a batch's: a tensor, a list by picture, or Qwen3's list by layer."""
     if torch.is_tensor(parts[0]):
         return torch.cat(parts)
-    if torch.is_tensor(parts[0][0]):
+    if name == "pooler_output":
         return [tensor for part in parts for tensor in part]
-    return [_join(list(layer)) for layer in zip(*parts, strict=True)]
+    return [torch.cat(layer) for layer in zip(*parts, strict=True)]

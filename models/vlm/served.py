@@ -37,12 +37,15 @@ class ServedVlm:
         concurrency: int = 1,
         stop: threading.Event | None = None,
         patience_s: float = math.inf,
+        any_server: bool = False,
     ) -> None:
+        """With `any_server`, requests keep to OpenAI's own fields, and the caller must check the answers' form."""
         self._stop, self._concurrency = stop or threading.Event(), concurrency
         self._endpoint = Endpoint(url, api_key, concurrency, self._stop, patience_s)
         self.batch_size = 2 * concurrency
-        self.name = self._served_name(name)
-        self._holds_schemas = False
+        self.name, self.base = self._served_model(name)
+        self._holds_schemas = any_server
+        self._extras = {} if any_server else {"chat_template_kwargs": {"enable_thinking": False}}
 
     def write(self, tasks: Sequence[Task], temperature: float = 0) -> list[Reply]:
         if tasks and not self._holds_schemas:
@@ -61,18 +64,20 @@ class ServedVlm:
         rows = [[next(choices) for _ in questions] for _ in prompts]
         return [[self._share_of_yes(choice) for choice in row if choice] if all(row) else None for row in rows]
 
-    def _served_name(self, name: str | None) -> str:
-        """A LoRA adapter is listed, and asked for, like a model."""
+    def _served_model(self, name: str | None) -> tuple[str, str | None]:
+        """Its name and, for a LoRA adapter, where its base was loaded from. vLLM lists an adapter like a model."""
         for strike in range(1, STRIKES + 1):
             try:
-                served = [str(model["id"]) for model in self._endpoint.ask("/models")["data"]]
+                served = {str(model["id"]): model for model in self._endpoint.ask("/models")["data"]}
                 break
             except (Rejected, KeyError, TypeError) as error:
                 if getattr(error, "status", None) != 500 or strike == STRIKES:
                     raise PairsiftError(f"{self._endpoint.url}/models gives no list of models: {error}") from error
                 self._back_off(strike)
-        if name in served or (name is None and len(served) == 1):
-            return name or served[0]
+        bases = [id_ for id_, model in served.items() if not model.get("parent")]
+        if name in served or (name is None and len(bases) == 1):
+            parent = served[name := name or bases[0]].get("parent")
+            return name, str(served.get(parent, {}).get("root") or parent) if parent else None
         problem = f"has no model {name!r}" if name else "does not have just one model"
         raise PairsiftError(f"{self._endpoint.url} {problem}. Name one of: {', '.join(map(repr, served))}.")
 
@@ -129,7 +134,7 @@ class ServedVlm:
         body = {
             "model": self.name,
             "messages": [{"role": "user", "content": list(map(_part, prompt))}],
-            "chat_template_kwargs": {"enable_thinking": False},
+            **self._extras,
             **settings,
         }
         answer = self._endpoint.ask("/chat/completions", body)

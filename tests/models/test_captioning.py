@@ -145,7 +145,7 @@ def test_names_come_from_the_detector_for_its_sources_and_no_picture_is_looked_a
     cast, prompts = load_cast(cast_file(f'sources = ["tv"]\n{CAST}')), Prompts()
     with serving(lambda body: 400 if colour_in(body) == "red" else obedient(body)) as (url, bodies):
         vlm = ServedVlm(url, "base")
-        captioner = Captioner(vlm, prompts, Detector(vlm, cast, prompts))
+        captioner = Captioner(vlm, prompts, Detector.asking(vlm, cast, prompts))
         subjects = [Subject(picture("blue"), source, text) for source, text in (("tv", "a"), ("tv", "b"), ("web", ""))]
         drafts = captioner.draft(subjects)
         assert len([body for body in bodies if not is_probe(body)]) == 4  # Two questions, and two prompts.

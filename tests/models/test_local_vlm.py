@@ -3,13 +3,13 @@ import json
 import jsonschema
 import pytest
 import torch
-import transformers
 from PIL import Image
 
 from models.captioning.description import schema_for
 from models.vlm import local
 from models.vlm.base import Picture, Task
 from models.vlm.local import CPU_MODEL, LocalVlm
+from tests.qwen import tiny_qwen
 from tests.support import photo
 
 CAT, COFFEE = (Picture.fitted(name, photo(name)) for name in ("chelsea.png", "coffee.png"))
@@ -24,33 +24,8 @@ def smol(request):
 
 @pytest.fixture(scope="module")
 def qwen(tmp_path_factory):
-    """The GPU default's architecture, tiny and random, with SmolVLM's vocabulary."""
-    folder, tokenizer = tmp_path_factory.mktemp("qwen"), transformers.AutoTokenizer.from_pretrained(CPU_MODEL)
-    marks = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer.backend_tokenizer, eos_token=tokenizer.eos_token, pad_token=tokenizer.pad_token
-    )
-    tokenizer.add_tokens(marks, special_tokens=True)
-    template = (
-        "{% for part in messages[0].content %}{{ part.text or '<|vision_start|><|image_pad|><|vision_end|>' }}"
-        "{% endfor %}\nAssistant:"
-    )
-    images = transformers.Qwen2VLImageProcessor(patch_size=16)
-    transformers.Qwen3VLProcessor(images, tokenizer, transformers.Qwen3VLVideoProcessor(), template).save_pretrained(
-        folder
-    )
-    small = {"hidden_size": 32, "intermediate_size": 32, "initializer_range": 0.3}
-    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 2, 2]}
-    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16, "rope_parameters": rope}
-    names = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
-    config = transformers.Qwen3VLConfig(
-        text_config=small | heads | {"num_hidden_layers": 2, "vocab_size": len(tokenizer) + 9},
-        vision_config=small | {"depth": 2, "num_heads": 2, "out_hidden_size": 32, "deepstack_visual_indexes": [0, 1]},
-        **dict(zip(names, tokenizer.convert_tokens_to_ids(marks), strict=True)),
-    )
-    torch.manual_seed(0)
-    transformers.Qwen3VLForConditionalGeneration(config).save_pretrained(folder)
-    return LocalVlm(str(folder), "cpu")
+    """The GPU default's architecture."""
+    return LocalVlm(tiny_qwen(tmp_path_factory.mktemp("qwen"), "3"), "cpu")
 
 
 def plain_odds(vlm, prompt):
@@ -58,18 +33,18 @@ def plain_odds(vlm, prompt):
     images = [[part.image for part in prompt if isinstance(part, Picture)]]
     inputs = vlm._processor(text=[vlm._text(prompt)], images=images, add_special_tokens=False, return_tensors="pt")
     with torch.inference_mode():
-        odds = vlm._model(**inputs.to(vlm._model.device, vlm._model.dtype)).logits[0, -1].float().softmax(0)
-    return float(odds[vlm._yes].sum() / odds[vlm._yes + vlm._no].sum())
+        odds = vlm.model(**inputs.to(vlm.model.device, vlm.model.dtype)).logits[0, -1].float().softmax(0)
+    return float(odds[vlm.yes].sum() / odds[vlm.yes + vlm.no].sum())
 
 
 def test_the_odds_of_yes_follow_the_picture_and_a_reference_is_seen_once(smol):
     seen = []
-    hook = smol._model.model.vision_model.register_forward_hook(lambda *_: seen.append(1))
+    hook = smol.model.model.vision_model.register_forward_hook(lambda *_: seen.append(1))
     (cat, no_coffee), (no_cat, coffee) = smol.weigh([[CAT], [COFFEE]], QUESTIONS)
     (cached,) = smol.weigh([[COFFEE, "A reference. ", CAT]], QUESTIONS)
     hook.remove()
     assert min(cat, coffee) > 0.5 > max(no_cat, no_coffee) and len(seen) == 2
-    tolerance = 1e-3 if smol._model.dtype == torch.float32 else 0.05
+    tolerance = 1e-3 if smol.model.dtype == torch.float32 else 0.05
     assert cached[1] == pytest.approx(plain_odds(smol, [COFFEE, "A reference. ", CAT, QUESTIONS[1]]), abs=tolerance)
 
 

@@ -93,7 +93,6 @@ def test_a_refused_picture_affects_no_other(refusal):
     ("answer", "settings", "words"),
     [
         (obedient, {"name": "typo"}, "has no model 'typo'. Name one of: 'base', 'adapter'"),
-        (obedient, {"name": None}, "Name one of"),
         (obedient, {"name": "base", "api_key": "wrong"}, "refuses the API key"),
         (lambda body: obedient(body) if is_probe(body) else 400, {"name": "base"}, "refuses every picture"),
         (lambda body: 413 if colour_in(body) == "red" else obedient(body), {"name": "base"}, "cannot take pictures"),

@@ -1,0 +1,120 @@
+"""Labelled frames, split for training, and pictures with none of the cast."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batch.gold.frames import Frame, Frames
+from batch.gold.labels import Label, require_agreement
+from batch.gold.looks import Looker, Progress, embeddings, groups_of, near_any
+from models.captioning.cast import Cast
+from models.captioning.probe import Matrix
+from schemas.errors import PairsiftError
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+HELD_OUT = 0.2
+SPLITS_TRIED = 50
+FEWEST_STOCK = 4  # Beyond these, stock photos do not outnumber the frames.
+MAX_NEGATIVES = 2000  # They are held in memory.
+MIGHT_BE_CAST = 0.8  # A stock photo this close to a reference is no negative: the cast may well be a cat.
+STOCK = (
+    *("astronaut.png", "camera.png", "chelsea.png", "coffee.png", "rocket.jpg", "motorcycle_left.png", "horse.png"),
+    *("page.png", "logo.png", "grass.png", "coins.png", "hubble_deep_field.jpg", "brick.png", "clock_motion.png"),
+    *("color.png", "text.png", "moon.png", "retina.jpg", "gravel.png", "ihc.png", "chessboard_RGB.png", "cell.png"),
+)
+
+Truth = NDArray[np.bool_]  # A row for each frame, and a column for each of the cast.
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True, slots=True)
+class Labelled:
+    labels: list[Label]
+    digests: list[str]
+    looks: Matrix
+    truth: Truth
+
+    def frames(self) -> Iterator[Frame]:
+        return (label.frame() for label in self.labels)
+
+    def part(self, rows: Indices) -> "Labelled":
+        labels, digests = [self.labels[row] for row in rows], [self.digests[row] for row in rows]
+        return Labelled(labels, digests, self.looks[rows], self.truth[rows])
+
+
+@dataclass(frozen=True, slots=True)
+class Negatives:
+    frames: list[Frame]
+    digests: list[str]
+    looks: Matrix
+
+
+@dataclass(frozen=True, slots=True)
+class Dataset:
+    training: Labelled
+    validation: Labelled
+    negatives: Negatives  # They are all trained on.
+
+
+def look_at(labels: Sequence[Label], cast: Cast, looker: Looker, progress: Progress) -> Labelled:
+    """By digest, so that the order of the rows does not matter, and with one of each set of copies."""
+    digests, looks = looker.of_all((label.frame() for label in labels), len(labels), progress)
+    firsts: dict[str, int] = {}
+    for row, digest in enumerate(digests):
+        require_agreement(labels[firsts.setdefault(digest, row)], labels[row])
+    truth = np.array([[name in (label.characters or ()) for name in cast.names] for label in labels])
+    return Labelled(list(labels), digests, looks, truth).part(np.array([firsts[d] for d in sorted(firsts)]))
+
+
+def split(groups: Indices, truth: Truth, seed: int) -> NDArray[np.bool_]:
+    """Which frames to hold out: whole groups, and as nearly a fifth of each character's frames as chance finds."""
+    sizes, random = np.bincount(groups), np.random.default_rng(seed)
+    if len(sizes) < 2:
+        raise PairsiftError("Training needs at least two labelled frames that are not nearly the same.")
+    columns = np.column_stack([truth, np.ones(len(truth), bool)])
+
+    def draw() -> NDArray[np.bool_]:
+        room, held = max(round(HELD_OUT * len(groups)), sizes.min()), []
+        for group in random.permutation(len(sizes)):
+            if sizes[group] <= room:
+                held.append(group)
+                room -= sizes[group]
+        return np.isin(groups, held)
+
+    def imbalance(held: NDArray[np.bool_]) -> float:
+        return float(np.square(columns[held].sum(0) / np.maximum(columns.sum(0), 1) - HELD_OUT).sum())
+
+    return min((draw() for _ in range(SPLITS_TRIED)), key=imbalance)
+
+
+def stock_negatives() -> Frames:
+    """scikit-image's photos. A detector that has seen only the cast's own frames names somebody in any picture."""
+    paths = [Path(str(files("skimage") / "data" / name)) for name in STOCK]
+    return Frames(len(paths), lambda: map(Frame.at, paths))
+
+
+def build(labelled: Labelled, cast: Cast, others: Frames | None, looker: Looker, seed: int, show: Progress) -> Dataset:
+    """With no `others`, the negatives are stock photos."""
+    held = split(groups_of(labelled.looks), labelled.truth, seed)
+    training, validation = labelled.part(np.flatnonzero(~held)), labelled.part(np.flatnonzero(held))
+    if unseen := [name for name, frames in zip(cast.names, training.truth.T, strict=True) if not frames.any()]:
+        log.warning("No frame that is trained on shows %s, so the detector will not find them.", ", ".join(unseen))
+
+    source = others or stock_negatives()
+    if source.count > MAX_NEGATIVES:
+        raise PairsiftError(f"There are {source.count:,} negatives, and the limit is {MAX_NEGATIVES:,}.")
+    frames = list(source.read())
+    digests, looks = looker.of_all(frames, len(frames), show)
+    fit = ~near_any(looks, labelled.looks)
+    if others is None:
+        references = [Frame.at(file) for character in cast.characters for file in character.files]
+        _, shown = looker.of_all(references, len(references), lambda *_: None)
+        fit &= (embeddings(looks) @ embeddings(shown).T).max(1) < MIGHT_BE_CAST
+    rows = np.flatnonzero(fit)[: None if others else max(FEWEST_STOCK, len(training.labels))]
+    return Dataset(training, validation, Negatives([frames[r] for r in rows], [digests[r] for r in rows], looks[rows]))

@@ -1,0 +1,92 @@
+"""`detector eval`: one detector, or two, on labelled frames that neither was trained on."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from batch.detector import metrics
+from batch.detector.dataset import Labelled, Truth
+from batch.gallery import thumbnail
+from batch.gold.looks import Progress, groups_of, near_any
+from batch.inputs.rows import printable
+from batch.report import TEMPLATES
+from models.captioning.adapter import SEEN, Adapter
+from models.captioning.detector import Detection, Detector
+from schemas.errors import PairsiftError
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+BATCH = 32  # Two detectors on one VLM share the vision tower's work on these.
+SHOWN_FRAMES = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    detector: Detector
+    detections: list[Detection]
+
+    def found(self, names: Sequence[str]) -> Truth:
+        return np.array([[name in detection.names for name in names] for detection in self.detections])
+
+
+def unseen(labelled: Labelled, adapters: Sequence[Adapter]) -> Labelled:
+    seen = np.zeros(len(labelled.labels), bool)
+    for adapter in adapters:
+        seen |= near_any(labelled.looks, adapter.tensors(SEEN)["looks"].astype(np.float32))
+    if seen.all():
+        raise PairsiftError("Each of these frames was trained on, or is nearly the same as one. See --keep-seen.")
+    if seen.any():
+        log.warning("Left out %d frames that were trained on, or are nearly the same as one.", seen.sum())
+    return labelled.part(np.flatnonzero(~seen))
+
+
+def detect_all(detectors: Sequence[Detector], labelled: Labelled, progress: Progress) -> list[Outcome]:
+    outcomes, frames = [Outcome(detector, []) for detector in detectors], labelled.frames()
+    progress("Detecting", 0, len(labelled.labels))
+    while batch := list(itertools.islice(frames, BATCH)):
+        pictures = [frame.picture() for frame in batch]
+        for outcome in outcomes:
+            for frame, detection in zip(batch, outcome.detector.detect(pictures), strict=True):
+                if detection is None:
+                    raise PairsiftError(f"{frame.name}: {outcome.detector.model} refuses this image.")
+                outcome.detections.append(detection)
+        progress("Detecting", len(outcomes[0].detections), len(labelled.labels))
+    return outcomes
+
+
+def results_of(outcomes: Sequence[Outcome], labelled: Labelled, names: Sequence[str]) -> dict[str, Any]:
+    """The first detector's figures stand at the top, and the second's under `against`."""
+    groups, truth = groups_of(labelled.looks), labelled.truth
+
+    def result(outcome: Outcome) -> dict[str, Any]:
+        scores = metrics.score(names, truth, outcome.found(names), groups)
+        return {"model": outcome.detector.model, "thresholds": outcome.detector.thresholds} | scores.as_json()
+
+    first, *others = outcomes
+    if not others:
+        return result(first)
+    differences = metrics.compare(truth, first.found(names), others[0].found(names), groups)
+    gaps = {figure: gap and asdict(gap) for figure, gap in differences.items()}
+    return result(first) | {"against": result(others[0]), "difference": gaps}
+
+
+def render_page(results: dict[str, Any], outcomes: Sequence[Outcome], labelled: Labelled, names: Sequence[str]) -> str:
+    sections = []
+    for outcome in outcomes:
+        mistakes = (outcome.found(names) != labelled.truth).sum(1)
+        wrong = [row for row in np.argsort(-mistakes, kind="stable") if mistakes[row]]
+        cards = [
+            {
+                "name": printable(labelled.labels[row].image.name),
+                "uri": thumbnail(labelled.labels[row].image.read_bytes()),
+                "there": labelled.labels[row].characters,
+                "detection": outcome.detections[row],
+            }
+            for row in wrong[:SHOWN_FRAMES]
+        ]
+        sections.append({"wrong": len(wrong), "cards": cards})
+    return TEMPLATES.get_template("evaluation.html").render(results=results, sections=sections)

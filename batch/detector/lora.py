@@ -1,0 +1,170 @@
+"""LoRA on a VLM's language model, so that its odds of answering yes say who is there."""
+
+import itertools
+import logging
+import math
+import re
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import peft
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+from batch.detector.dataset import Dataset
+from batch.detector.fit import Curves, Fit, LoraSettings
+from batch.gold.looks import Progress
+from models.captioning.cast import Cast
+from models.captioning.prompting import Prompts
+from models.precision import trains_in_bf16
+from models.vlm.base import check
+from models.vlm.local import LocalVlm
+from models.vlm.lora import language_layers, sketch
+from models.vlm.packing import Example, Packer
+from schemas.errors import PairsiftError
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+WARM_UP = 0.05
+CHECKPOINT_EVERY_S = 60
+SMALL_MODEL = 1e9  # Parameters.
+SMALL_RATE, LARGE_RATE = 5e-4, 1e-4
+AGREEMENT = 0.05  # Between a packed prompt's probabilities and a plain one's. Half precision needs this much.
+
+
+@dataclass(frozen=True, slots=True)
+class _Rows:
+    files: list[Path]  # Of examples.
+    truth: torch.Tensor
+
+    def examples(self, rows: Sequence[int]) -> list[Example]:
+        return [torch.load(self.files[row]) for row in rows]
+
+
+class LoraTrainer:
+    def __init__(
+        self, vlm: LocalVlm, cast: Cast, prompts: Prompts, settings: LoraSettings, work: Path, stop: threading.Event
+    ) -> None:
+        """`work` keeps the vision tower's output and the checkpoint. It must belong to one recipe."""
+        if vlm.model.dtype == torch.float16:
+            raise PairsiftError("Training needs bfloat16, which this GPU lacks. Try --method probe, or --device cpu.")
+        self._vlm, self._settings, self._work, self._stop = vlm, settings, work, stop
+        self._checkpoint = work / "checkpoint.pt"
+        prompt, questions = partial(prompts.detection, cast), prompts.questions(cast)
+        picture = cast.characters[0].references[0]
+        self._packer = Packer(vlm, prompt, questions, picture)
+        plain = torch.tensor(vlm.weigh([prompt(picture)], questions))
+        with torch.no_grad():
+            example = self._packer.example(picture)
+            with self._packer.attending():
+                packed = self._packer.margins([example]).sigmoid().cpu()
+        if not torch.allclose(packed, plain, atol=AGREEMENT):
+            raise PairsiftError(f"{vlm.name} cannot be trained: it does not attend to all earlier tokens alike.")
+
+    def fit(self, data: Dataset, out: Path, seed: int, progress: Progress) -> Fit:
+        training, validation = self._encode(data, progress)
+        base_weights, size = sketch(self._vlm), self._settings.batch_size
+        model, optimizer = self._adapt(seed)
+        curves = Curves(steps_per_epoch=math.ceil(len(training.files) / size))
+        if self._checkpoint.exists():
+            stored = torch.load(self._checkpoint, map_location="cpu")
+            peft.set_peft_model_state_dict(model, stored["weights"])
+            optimizer.load_state_dict(stored["optimizer"])
+            curves = Curves(**stored["curves"])
+            log.info("Going on from step %d", len(curves.training))
+
+        def save() -> None:
+            weights = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
+            _save({"weights": weights, "optimizer": optimizer.state_dict(), "curves": asdict(curves)}, self._checkpoint)
+
+        steps, saved_at = self._settings.epochs * curves.steps_per_epoch, time.monotonic()
+        with self._packer.attending():
+            for step in range(len(curves.training), steps):
+                epoch, batch = divmod(step, curves.steps_per_epoch)
+                if self._stop.is_set() or time.monotonic() > saved_at + CHECKPOINT_EVERY_S:
+                    save()
+                    saved_at = time.monotonic()
+                    check(self._stop)
+                if batch == 0 and len(curves.validation) == epoch:
+                    self._validate(validation, curves)
+                order = np.random.default_rng([seed, epoch]).permutation(len(training.files))
+                rows = order[batch * size : (batch + 1) * size].tolist()
+                pace = min((step + 1) / math.ceil(WARM_UP * steps), 1 - step / steps)
+                curves.training.append(self._step(optimizer, pace, training.examples(rows), training.truth[rows]))
+                progress("Training", step * size + size, steps * size)
+            save()
+            margins = self._validate(validation, curves)
+        model.save_pretrained(out, save_embedding_layers=False)
+        (out / "README.md").unlink(missing_ok=True)  # peft's blank model card.
+        return Fit(self._vlm.name, base_weights, margins.sigmoid().numpy(), curves)
+
+    def _encode(self, data: Dataset, progress: Progress) -> tuple[_Rows, _Rows]:
+        """The frozen vision tower sees each frame once, even if the run is interrupted."""
+        digests = [*data.training.digests, *data.negatives.digests, *data.validation.digests]
+        frames = itertools.chain(data.training.frames(), data.negatives.frames, data.validation.frames())
+        files = [self._work / f"{digest}.pt" for digest in digests]
+        for done, (file, frame) in enumerate(zip(files, frames, strict=True), start=1):
+            check(self._stop)
+            if not file.exists():
+                with torch.no_grad():
+                    _save(self._packer.example(frame.picture()), file)
+            progress("Encoding", done, len(files))
+        trained = len(files) - len(data.validation.labels)
+        truth = np.pad(data.training.truth, [(0, trained - len(data.training.labels)), (0, 0)])
+        return (
+            _Rows(files[:trained], torch.from_numpy(truth).float()),
+            _Rows(files[trained:], torch.from_numpy(data.validation.truth).float()),
+        )
+
+    def _adapt(self, seed: int) -> tuple[Any, torch.optim.Optimizer]:
+        vlm, settings = self._vlm, self._settings
+        layers = sorted({re.sub(r"\\\.\d+\\\.", r"\\.\\d+\\.", re.escape(name)) for name in language_layers(vlm)})
+        rate = settings.learning_rate or (SMALL_RATE if vlm.model.num_parameters() < SMALL_MODEL else LARGE_RATE)
+        checkpointing = vlm.device.type == "cuda" if settings.checkpointing is None else settings.checkpointing
+        if checkpointing:
+            vlm.model.gradient_checkpointing_enable({"use_reentrant": False})
+        torch.manual_seed(seed)
+        config = peft.LoraConfig(
+            r=settings.rank, lora_alpha=2 * settings.rank, target_modules="|".join(layers), task_type="CAUSAL_LM"
+        )
+        model = peft.get_peft_model(vlm.model, config)
+        return model, torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], rate, fused=True)
+
+    def _step(self, optimizer: torch.optim.Optimizer, pace: float, batch: list[Example], truth: torch.Tensor) -> float:
+        device, (group,) = self._vlm.device, optimizer.param_groups
+        self._vlm.model.train()
+        with torch.autocast(device.type, torch.bfloat16, enabled=trains_in_bf16(device)):
+            loss = cross_entropy(self._packer.margins(batch), truth.to(device))
+        loss.backward()
+        if not torch.nn.utils.clip_grad_norm_(group["params"], 1.0).isfinite():
+            raise PairsiftError("Training has diverged. Try a lower --learning-rate.")
+        group["lr"] = pace * optimizer.defaults["lr"]
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    @torch.no_grad()
+    def _validate(self, rows: _Rows, curves: Curves) -> torch.Tensor:
+        """In the precision that a worker uses."""
+        self._vlm.model.eval()
+        batches = torch.arange(len(rows.files)).split(2 * self._settings.batch_size)
+        margins = torch.cat([self._packer.margins(rows.examples(batch.tolist())).cpu() for batch in batches])
+        curves.validation.append(float(cross_entropy(margins, rows.truth)))
+        wrong = ((margins > 0) != rows.truth).sum(1).float().mean()
+        log.info(
+            "Epoch %d: held-out loss %.3f, mistakes %.2f", len(curves.validation) - 1, curves.validation[-1], wrong
+        )
+        return margins
+
+
+def _save(value: object, path: Path) -> None:
+    draft = path.with_suffix(".draft")
+    with draft.open("wb") as file:
+        torch.save(value, file)
+    draft.replace(path)

@@ -1,0 +1,153 @@
+"""`detector train`: from a dataset to an adapter's folder, by either method."""
+
+import hashlib
+import json
+import logging
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from batch.detector import metrics
+from batch.detector.dataset import Dataset, Truth
+from batch.detector.fit import Fit, LoraSettings
+from batch.detector.probe import fit_probe
+from batch.gold.looks import Looker, Progress, embeddings, groups_of
+from batch.out_dir import WORK_DIR
+from batch.report import TEMPLATES
+from models.captioning.adapter import (
+    MANIFEST,
+    SEEN,
+    WEIGHTS,
+    Manifest,
+    Method,
+    load_adapter,
+    save_adapter,
+    save_tensors,
+)
+from models.captioning.cast import Cast
+from models.captioning.detector import THRESHOLD
+from models.captioning.probe import FRAME_MODEL, Matrix
+from models.captioning.prompting import Prompts
+from schemas.errors import PairsiftError
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+METRICS, PAGE, RECIPE = "metrics.json", "training.html", "recipe"
+THRESHOLDS = np.arange(5, 100, 5) / 100
+CLEAR_GAIN = 2  # Standard errors.
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    cast: Cast
+    prompts: Prompts
+    method: Method
+    vlm: str | None
+    lora: LoraSettings
+    seed: int
+
+    def digest(self, data: Dataset) -> str:
+        parts: list[Any] = [self.method, self.seed, list(self.cast.identity().items()), data.negatives.digests]
+        parts += [(part.digests, part.truth.tolist()) for part in (data.training, data.validation)]
+        if self.method is Method.LORA:
+            texts = sorted((name, path.read_bytes().hex()) for name, path in self.prompts.detection_files().items())
+            parts += [self.vlm, asdict(self.lora) | {"checkpointing": None}, texts]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def check_folder(out: Path) -> None:
+    is_ours = (out / MANIFEST).exists() or (out / WORK_DIR / RECIPE).exists()
+    if out.exists() and not is_ours and (out.is_file() or {entry.name for entry in out.iterdir()} - {WORK_DIR}):
+        raise PairsiftError(f"{out} is not an empty folder, and what it holds could be lost. Choose another --out.")
+
+
+def train(
+    data: Dataset, recipe: Recipe, out: Path, looker: Looker, device: str | None, stop: threading.Event, show: Progress
+) -> dict[str, Any]:
+    """Gives what metrics.json holds. The same call goes on from a checkpoint, or finds the work done."""
+    digest = recipe.digest(data)
+    if (out / MANIFEST).exists():
+        _require_same(out, load_adapter(out).manifest.recipe, digest)
+        log.info("%s is trained already", out)
+        return dict(json.loads((out / METRICS).read_bytes()))
+    with _claim(out, digest) as work:
+        if recipe.method is Method.LORA:
+            from batch.detector.lora import LoraTrainer
+            from models.vlm.local import LocalVlm
+
+            trainer = LoraTrainer(LocalVlm(recipe.vlm, device), recipe.cast, recipe.prompts, recipe.lora, work, stop)
+            fit = trainer.fit(data, out, recipe.seed, show)
+        else:
+            probe = fit_probe(embeddings(data.training.looks), data.training.truth, embeddings(data.negatives.looks))
+            save_tensors(out / WEIGHTS[Method.PROBE], asdict(probe))
+            fit = Fit(FRAME_MODEL, looker.fingerprint, probe.probabilities(embeddings(data.validation.looks)))
+        return _publish(data, recipe, digest, fit, out)
+
+
+def threshold_for(probabilities: Matrix, truth: Truth) -> float:
+    """It leaves 0.5 only for a clear gain, by the sign test. On so few frames the best one is mostly luck."""
+    was_wrong = (probabilities >= THRESHOLD) != truth
+    is_wrong = (probabilities >= THRESHOLDS[:, None]) != truth
+    mended, broken = (was_wrong & ~is_wrong).sum(1), (is_wrong & ~was_wrong).sum(1)
+    gains = np.where(mended - broken > CLEAR_GAIN * np.sqrt(mended + broken), mended - broken, 0)
+    return float(THRESHOLDS[np.lexsort((np.abs(THRESHOLDS - THRESHOLD), -gains))[0]]) if truth.any() else THRESHOLD
+
+
+def _publish(data: Dataset, recipe: Recipe, digest: str, fit: Fit, out: Path) -> dict[str, Any]:
+    names, held = recipe.cast.names, data.validation
+    thresholds = dict(zip(names, map(threshold_for, fit.probabilities.T, held.truth.T), strict=True))
+    scores = metrics.score(names, held.truth, fit.probabilities >= list(thresholds.values()), groups_of(held.looks))
+    results = {
+        "method": recipe.method,
+        "base_model": fit.base_model,
+        "seed": recipe.seed,
+        "training_frames": len(data.training.labels),
+        "negatives": len(data.negatives.frames),
+        "thresholds": thresholds,
+        "validation": scores.as_json(),
+        "loss": fit.curves and asdict(fit.curves),
+        "probabilities": dict(zip(held.digests, fit.probabilities.astype(float).round(4).tolist(), strict=True)),
+    }
+    (out / METRICS).write_text(json.dumps(results, indent=1), encoding="utf-8")
+    (out / PAGE).write_text(TEMPLATES.get_template(PAGE).render(results), encoding="utf-8")
+    save_tensors(out / SEEN, {"looks": np.vstack([data.training.looks, data.negatives.looks]).astype(np.float16)})
+    manifest = Manifest(
+        method=recipe.method,
+        base_model=fit.base_model,
+        base_weights=fit.base_weights,
+        thresholds=thresholds,
+        recipe=digest,
+    )
+    save_adapter(out, manifest, recipe.cast, recipe.prompts)
+    return results
+
+
+def _require_same(out: Path, stored: str, digest: str) -> None:
+    if stored != digest:
+        raise PairsiftError(
+            f"{out} holds training on other labels, or with another cast or other settings. "
+            "Choose another --out, or delete that folder."
+        )
+
+
+@contextmanager
+def _claim(out: Path, digest: str) -> Iterator[Path]:
+    check_folder(out)
+    (work := out / WORK_DIR).mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(work / "lock", timeout=0):
+            if any(work.glob("*.pt")):  # Until then, a mistake in the settings can be put right.
+                _require_same(out, (work / RECIPE).read_text(), digest)
+            else:
+                (work / RECIPE).write_text(digest)
+            yield work
+    except Timeout as error:
+        raise PairsiftError(f"Another pairsift is writing to {out} now.") from error
+    shutil.rmtree(work)

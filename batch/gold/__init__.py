@@ -1,0 +1,1 @@
+"""The gold set: choosing frames, and labelling them."""

@@ -1,0 +1,130 @@
+"""The labelling page's server. Any site that the user has open can send it requests, so it trusts only its own page."""
+
+import io
+import json
+import re
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from pydantic import BaseModel, NonNegativeInt
+
+from batch.gold.answers import Answers
+from batch.inputs.rows import printable
+from batch.report import TEMPLATES
+from models.captioning.cast import Cast
+from models.vlm.base import Picture
+from schemas.errors import PairsiftError
+
+KEYS = "123456789abcdefghijklmopqrstuvwxyzABCDEFGHIJKLMOPQRSTUVWXYZ,.;-="  # For the largest cast. 0 and n are nobody.
+BODY_BYTES = 64 * 1024
+OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # At any port, for a tunnel.
+
+
+class _Answer(BaseModel):
+    token: str
+    frame: NonNegativeInt
+    characters: list[str]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    timeout = 30
+
+    def __init__(self, answers: Answers, cast: Cast, token: str, *arguments: Any) -> None:
+        self._answers, self._cast, self._token, self._nonce = answers, cast, token, secrets.token_hex(16)
+        self._references = [picture for character in cast.characters for picture in character.references]
+        with suppress(ConnectionError):
+            super().__init__(*arguments)
+
+    def do_GET(self) -> None:
+        wanted = re.fullmatch(r"/(frames|references)/([0-9]{1,9})", self.path)
+        if not self._is_own(self.headers["Origin"] or f"http://{self.headers['Host']}"):
+            self._send(HTTPStatus.FORBIDDEN, "Open this page at 127.0.0.1 or localhost.")
+        elif self.path == "/":
+            self._send(HTTPStatus.OK, self._page(), "text/html; charset=utf-8")
+        elif wanted and wanted[1] == "references" and int(wanted[2]) < len(self._references):
+            self._send_picture(self._references[int(wanted[2])])
+        elif wanted and wanted[1] == "frames" and int(wanted[2]) < len(self._answers.frames):
+            try:
+                self._send_picture(self._answers.frames[int(wanted[2])].frame().picture())
+            except PairsiftError as error:
+                self._send(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
+        else:
+            self._send(HTTPStatus.NOT_FOUND, "There is no such page.")
+
+    def do_POST(self) -> None:
+        if self.path != "/answers" or not self._is_own(self.headers["Origin"]):
+            return self._send(HTTPStatus.FORBIDDEN, "Only the labelling page may write.")
+        try:
+            if not 0 < (length := int(self.headers.get("Content-Length", 0))) <= BODY_BYTES:
+                return self._send(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"An answer has 1 to {BODY_BYTES:,} bytes.")
+            answer = _Answer.model_validate_json(self.rfile.read(length))
+        except ValueError:
+            return self._send(HTTPStatus.BAD_REQUEST, "This is no answer.")
+        if answer.token != self._token:  # The old page may be of another gold set.
+            return self._send(HTTPStatus.CONFLICT, "pairsift has been restarted. Reload this page.")
+        if answer.frame >= len(self._answers.frames) or set(answer.characters) - set(self._cast.names):
+            return self._send(HTTPStatus.BAD_REQUEST, "There is no such frame, or no such character.")
+        try:
+            self._answers.give(answer.frame, tuple(name for name in self._cast.names if name in answer.characters))
+        except OSError as error:
+            return self._send(HTTPStatus.INSUFFICIENT_STORAGE, f"The labels cannot be written: {error.strerror}.")
+        return self._send(HTTPStatus.OK, "Saved.")
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+    def _is_own(self, origin: str | None) -> bool:
+        """A site can point its own name at 127.0.0.1, so the name counts too."""
+        host = self.headers.get("Host", "")
+        return bool(OWN_HOST.fullmatch(host)) and origin == f"http://{host}"
+
+    def _page(self) -> str:
+        numbers = iter(range(len(self._references)))
+        cast = [
+            (c, key, [next(numbers) for _ in c.references]) for c, key in zip(self._cast.characters, KEYS, strict=False)
+        ]
+        files = [printable(frame.image.name) for frame in self._answers.frames]
+        state = {"token": self._token, "files": files, "answers": self._answers.given()}
+        return TEMPLATES.get_template("label.html").render(cast=cast, state=json.dumps(state), nonce=self._nonce)
+
+    def _send_picture(self, picture: Picture) -> None:
+        """Encoded anew, so that the browser gets a picture whatever the file is."""
+        out = io.BytesIO()
+        picture.image.save(out, "JPEG", quality=92)
+        self._send(HTTPStatus.OK, out.getvalue(), "image/jpeg")
+
+    def _send(self, status: HTTPStatus, body: str | bytes, kind: str = "text/plain; charset=utf-8") -> None:
+        data = body.encode(errors="replace") if isinstance(body, str) else body
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": kind,
+            "Content-Length": str(len(data)),
+            "Cache-Control": "no-store",
+            "X-Content-Type-Options": "nosniff",
+            "Cross-Origin-Resource-Policy": "same-origin",
+            "Content-Security-Policy": "default-src 'none'; img-src 'self'; connect-src 'self'; "
+            f"style-src 'unsafe-inline'; script-src 'nonce-{self._nonce}'; frame-ancestors 'none'",
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+
+@contextmanager
+def serving(answers: Answers, cast: Cast, port: int) -> Iterator[str]:
+    try:
+        server = ThreadingHTTPServer(("127.0.0.1", port), partial(_Handler, answers, cast, secrets.token_hex(16)))
+    except OSError as error:
+        raise PairsiftError(f"Cannot listen on port {port}: {error.strerror}. Try another --port.") from error
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()

@@ -1,0 +1,130 @@
+"""Files that say something of each of a list of images: a gold set, its labels, or captions."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from batch.gold.frames import Frame
+from batch.inputs.delimited import delimited_rows
+from batch.inputs.jsonl import jsonl_rows
+from batch.inputs.rows import ReadOptions, Row, find_columns
+from batch.verdict_rows import json_line
+from schemas.errors import PairsiftError
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+CHARACTERS = "characters"
+MAX_ROWS = 50_000  # Frames are compared each with each.
+NOBODY = ("nobody", "none", "[]")
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    where: str
+    image: Path
+    value: Any  # Of the column that was asked for.
+    rest: Row
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    where: str
+    image: Path
+    characters: tuple[str, ...] | None  # In the cast's order. Empty is nobody, and None is not labelled yet.
+    rest: Row
+
+    def frame(self) -> Frame:
+        return Frame.at(self.image, self.where)
+
+
+def read_entries(path: Path, column: str | None, encoding: str) -> Iterator[Entry]:
+    """With no `column`, that of a pair's text."""
+    options = ReadOptions(text_column=column, encoding=encoding)
+    if path.suffix.lower() not in (*JSON_LINES, ".csv", ".tsv", ".txt"):
+        raise PairsiftError(f"{path} must be JSON Lines (.jsonl), CSV or TSV.")
+    rows = jsonl_rows if path.suffix.lower() in JSON_LINES else delimited_rows
+    for count, (line, row) in enumerate(rows(path, options), start=1):
+        where = f"{path} line {line}"
+        if count > MAX_ROWS:
+            raise PairsiftError(f"{path} is over the limit of {MAX_ROWS:,} rows.")
+        if isinstance(row, str):
+            raise PairsiftError(f"{where}: {row}.")
+        columns, rest = find_columns(tuple(row), options), dict(row)
+        if twins := next((found for found in (columns.image, columns.text) if len(found) > 1), None):
+            raise PairsiftError(f"{where} has both {twins[0]!r} and {twins[1]!r}. Keep the one that is meant.")
+        name = rest.pop(columns.image[0]) if columns.image else None
+        if not isinstance(name, str) or not name.strip() or "\0" in name:
+            raise PairsiftError(f"{where} has no image's path. Its columns are {', '.join(map(repr, list(row)[:20]))}.")
+        image = path.parent / name.strip()
+        if "\\" in name and not image.exists():  # A list made on Windows.
+            image = path.parent / name.strip().replace("\\", "/")
+        yield Entry(where, image, rest.pop(columns.text[0]) if columns.text else None, rest)
+
+
+def read_labels(path: Path, cast: Sequence[str], encoding: str = "utf-8-sig") -> list[Label]:
+    """One for each image. Rows that repeat an image must agree."""
+    labels: dict[Path, Label] = {}
+    for entry in read_entries(path, CHARACTERS, encoding):
+        label = Label(entry.where, entry.image, _names(entry, cast), entry.rest)
+        earlier = labels.setdefault(key := entry.image.resolve(), label)
+        if earlier.characters is None:
+            labels[key] = label
+        elif label.characters is not None:
+            require_agreement(earlier, label)
+    return list(labels.values())
+
+
+def read_labelled(path: Path, cast: Sequence[str], encoding: str = "utf-8-sig") -> list[Label]:
+    labels = read_labels(path, cast, encoding)
+    if not (labelled := [label for label in labels if label.characters is not None]):
+        raise PairsiftError(f"No row of {path} has `{CHARACTERS}`. `pairsift gold label` writes a file that does.")
+    if blank := [label.where for label in labels if label.characters is None]:
+        log.warning("Left out %d unlabelled rows, first %s. For no character, write `nobody`.", len(blank), blank[0])
+    return labelled
+
+
+def require_agreement(one: Label, other: Label) -> None:
+    if one.characters != other.characters:
+        raise PairsiftError(f"{one.where} and {other.where} give one image different characters. It takes one row.")
+
+
+def relative(image: Path, file: Path) -> str:
+    """The path as `file` must hold it. `..` leaves the real folder, not a link to it."""
+    return Path(os.path.relpath(image.parent.resolve() / image.name, file.parent.resolve())).as_posix()
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> None:
+    """All or nothing, and on the disk when it returns."""
+    draft = path.with_name(f".{path.name}.draft")
+    with draft.open("w", encoding="utf-8") as file:
+        file.writelines(f"{json_line(dict(row))}\n" for row in rows)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _names(entry: Entry, cast: Sequence[str]) -> tuple[str, ...] | None:
+    known = {" ".join(name.casefold().split()): name for name in cast}
+    if entry.value is None or not str(entry.value).strip():
+        return None
+    given = _split(entry.value, known) if isinstance(entry.value, str) else entry.value
+    if not isinstance(given, list) or not all(isinstance(name, str) for name in given):
+        raise PairsiftError(f"{entry.where}: `{CHARACTERS}` must be a list of names, not {str(entry.value)[:50]!r}.")
+    found = {name: known.get(" ".join(name.casefold().split())) for name in given}
+    strangers = [name for name, match in found.items() if match is None]
+    if strangers and not (len(found) == 1 and strangers[0].strip().casefold() in NOBODY):
+        raise PairsiftError(f"{entry.where}: {strangers[0][:80]!r} is not in the cast, which is {', '.join(cast)}.")
+    return tuple(name for name in cast if name in found.values())
+
+
+def _split(cell: str, known: dict[str, str]) -> list[str]:
+    """`a;b`, `a, b`, `a|b`, `a b`, or a list as JSON or pandas writes it. A name may hold any of those marks."""
+    mark = r"""\s,;|"'\[\]"""
+    names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
+    text = " ".join(cell.casefold().split())
+    return re.findall(rf"(?:{names})(?![^{mark}])|[^{mark}]+", text) or [text]

@@ -1,0 +1,128 @@
+"""`gold sample`: from frames to a gold set's file and its map."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from batch.gallery import thumbnail
+from batch.gold.choose import OUTLIER, Coverage, choose, coverage
+from batch.gold.frames import Frames
+from batch.gold.labels import CHARACTERS, JSON_LINES, read_entries, relative, write_rows
+from batch.gold.looks import WIDTH, Looker, Progress
+from batch.inputs.rows import printable
+from batch.report import TEMPLATES
+from models.captioning.probe import Matrix
+from models.images import decode
+from schemas.errors import PairsiftError
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+MAX_FRAMES = 250_000  # HDBSCAN's time grows with their square.
+DRAWN_FRAMES, SHOWN_FRAMES = 20_000, 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    frames: int
+    copies: int
+    unreadable: int
+    clusters: int
+    outliers: int
+    chosen: int
+    chosen_outliers: int
+    represented: float  # The share of frames whose cluster has a chosen frame.
+    coverage: Coverage
+    random_coverage: Coverage
+    map: Path
+
+
+def sample(frames: Frames, out: Path, size: int | None, seed: int, looker: Looker, progress: Progress) -> Summary:
+    _check(frames, out)
+    files, looks, unreadable = _embed(frames, looker, progress)
+    digests = list(files)
+    log.info("Clustering %s frames", f"{len(digests):,}")
+    choice = choose(looks, size, seed)
+    if size and len(choice.chosen) < size:
+        log.warning("There are only %d different frames, so all are chosen.", len(choice.chosen))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    chosen = {digests[index]: files[digests[index]] for index in choice.chosen}
+    stored = dict(_store(frames, {digest for digest, path in chosen.items() if path is None}, out))
+    if missing := [digest for digest, path in chosen.items() if not path and digest not in stored]:
+        raise PairsiftError(f"{len(missing):,} of the chosen frames left the input meanwhile. Run it again.")
+    paths = [path or stored[digest] for digest, path in chosen.items()]
+    clusters = choice.clusters[choice.chosen]
+    write_rows(out, ({"image": relative(p, out), "cluster": int(c)} for p, c in zip(paths, clusters, strict=True)))
+
+    shuffled = np.random.default_rng(seed).permutation(len(digests))
+    summary = Summary(
+        frames=len(digests),
+        copies=frames.count - len(digests) - unreadable,
+        unreadable=unreadable,
+        clusters=int(choice.clusters.max()) + 1,
+        outliers=int((choice.clusters == OUTLIER).sum()),
+        chosen=len(paths),
+        chosen_outliers=int((clusters == OUTLIER).sum()),
+        represented=float(np.isin(choice.clusters, clusters[clusters != OUTLIER]).mean()),
+        coverage=coverage(looks, choice.chosen),
+        random_coverage=coverage(looks, shuffled[: len(paths)]),
+        map=out.with_suffix(".html"),
+    )
+    places = (choice.points - choice.points.min(0)) / np.maximum(np.ptp(choice.points, axis=0), 1e-6)
+    sizes = np.bincount(choice.clusters + 1)
+    page = TEMPLATES.get_template("gold.html").render(
+        summary=summary,
+        dots=[(*places[index], choice.clusters[index]) for index in shuffled[:DRAWN_FRAMES]],
+        marks=[(*places[index], printable(path.name)) for index, path in zip(choice.chosen, paths, strict=True)],
+        cards=[
+            (printable(path.name), cluster, sizes[cluster + 1], thumbnail(path.read_bytes()))
+            for path, cluster in zip(paths[:SHOWN_FRAMES], clusters, strict=False)
+        ],
+    )
+    summary.map.write_text(page, encoding="utf-8")
+    return summary
+
+
+def _check(frames: Frames, out: Path) -> None:
+    if out.suffix.lower() not in JSON_LINES:
+        raise PairsiftError(f"A gold set is JSON Lines. Name it {out.stem}.jsonl.")
+    if frames.count > MAX_FRAMES:
+        raise PairsiftError(f"The input has {frames.count:,} frames. The limit is {MAX_FRAMES:,}: pass a part of it.")
+    try:
+        earlier = read_entries(out, CHARACTERS, "utf-8-sig") if out.exists() else ()
+        is_spare = all(entry.value is None and entry.rest.keys() == {"cluster"} for entry in earlier)
+    except PairsiftError:
+        is_spare = False
+    if not is_spare:
+        raise PairsiftError(f"{out} holds more than an unlabelled gold set, and would be lost. Choose another --out.")
+
+
+def _embed(frames: Frames, looker: Looker, progress: Progress) -> tuple[dict[str, Path | None], Matrix, int]:
+    """By digest, so that the order of the input does not matter."""
+    files: dict[str, Path | None] = {}
+    looks, unreadable = np.empty((frames.count, WIDTH), np.float32), 0
+    for done, (path, result) in enumerate(looker.of_each(frames.read()), start=1):
+        progress("Embedding", done, frames.count)
+        if isinstance(result, PairsiftError):
+            if (unreadable := unreadable + 1) <= 5:
+                log.warning("Left out %r", str(result))
+        elif result[0] not in files:
+            looks[len(files)] = result[1]
+            # A name that is not UTF-8 cannot stand in JSON, so that file is copied.
+            files[result[0]] = path if path and printable(str(path)) == str(path) else None
+    if not files:
+        raise PairsiftError("None of the images can be read.")
+    return dict(sorted(files.items())), looks[np.argsort(list(files))], unreadable
+
+
+def _store(frames: Frames, wanted: set[str], out: Path) -> Iterator[tuple[str, Path]]:
+    """Frames that are no files of their own become files beside the gold set."""
+    for frame in frames.read() if wanted else ():
+        if isinstance(frame.data, bytes) and (digest := hashlib.sha256(frame.data).hexdigest()) in wanted:
+            path = out.with_name(f"{out.stem}-images") / f"{digest[:16]}.{decode(frame.data)[1].format}"
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(frame.data)
+            yield digest, path

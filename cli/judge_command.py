@@ -1,0 +1,71 @@
+"""Comparing two sets of captions."""
+
+import json
+import threading
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cli import captioning as c
+from cli import options as o
+from cli.display import step_bars
+from cli.score_display import print_differences, print_scores
+from cli.vlms import VlmChoice, Vlms
+
+app = typer.Typer()
+
+Captions = Annotated[Path, typer.Argument(help="JSON Lines or CSV of image and text.", exists=True, dir_okay=False)]
+
+
+@app.command()
+def judge(
+    a: Captions,
+    b: Captions,
+    labels: Annotated[Path | None, typer.Option(help="Who is in each image.", metavar="FILE", exists=True)] = None,
+    characters: c.Characters = None,
+    judge_url: Annotated[
+        str | None, o.option("--judge-url", "Any OpenAI-compatible server, as https://HOST/v1.", metavar="URL")
+    ] = None,
+    judge_model: Annotated[str | None, o.option("--judge-model", "Its model, or without a URL one to load.")] = None,
+    judge_api_key: Annotated[
+        str | None, o.option("--judge-api-key", "Its key. Better set as PAIRSIFT_JUDGE_API_KEY.", metavar="KEY")
+    ] = None,
+    concurrency: c.Concurrency = 8,
+    as_json: o.Json = False,
+    encoding: o.Encoding = o.UTF8,
+    device: o.Device = None,
+    config: o.Config = None,
+) -> None:
+    """Compare two sets of captions: by a model's grades, and by their names against --labels.
+
+    Example: pairsift judge with.jsonl without.jsonl --labels test.jsonl --characters cast.toml --judge-url URL
+    """
+    from batch import judge as judging
+    from batch.gold.labels import read_labelled
+    from models.captioning.cast import load_cast
+
+    if not (labels or judge_url or judge_model):
+        raise typer.BadParameter("pass --judge-url for a model's grades, --labels to compare the names, or both.")
+    if labels and not characters:
+        raise typer.BadParameter("--labels needs --characters.")
+    cast = load_cast(characters) if characters else None
+    cases = judging.read_cases(a, b, read_labelled(labels, cast.names, encoding) if labels and cast else [], encoding)
+    results: dict[str, Any] = {}
+    if labels and cast:
+        results["names"] = judging.compare_names(cases, cast.names)
+    if judge_url or judge_model:
+        vlms = Vlms(device, concurrency, threading.Event(), c.PATIENCE_S)
+        vlm = vlms.open(VlmChoice(judge_model, judge_url, judge_api_key), any_server=True)
+        with step_bars("captions") as show:
+            results["model_judged"] = judging.judge(vlm, cases, cast, show)
+    if as_json:
+        print(json.dumps(results, indent=2))
+        return
+    for result in results.values():
+        kind = f"Model-judged by {result['judge']!r}" if "judge" in result else "Names"
+        print_scores(f"{kind}: A, {a}", result["a"])
+        print_scores(f"{kind}: B, {b}", result["b"])
+        print_differences("A less B", result["difference"])
+        if result.get("ungraded"):
+            print(f"Left out {result['ungraded']:,} images for which the judge gave no usable grades.")

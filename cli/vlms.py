@@ -1,0 +1,82 @@
+"""The VLMs and detectors that options name."""
+
+import threading
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from schemas.errors import PairsiftError
+
+if TYPE_CHECKING:
+    from models.captioning.adapter import Adapter
+    from models.captioning.cast import Cast
+    from models.captioning.detector import Detector
+    from models.captioning.prompting import Prompts
+    from models.vlm.local import LocalVlm
+    from models.vlm.served import ServedVlm
+
+
+@dataclass(frozen=True, slots=True)
+class VlmChoice:
+    name: str | None = None
+    url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+
+
+class Vlms:
+    """A model that has two jobs is loaded once."""
+
+    def __init__(self, device: str | None, concurrency: int, stop: threading.Event, patience_s: float) -> None:
+        self._device, self._concurrency, self._stop, self._patience_s = device, concurrency, stop, patience_s
+        self._loaded: dict[str, LocalVlm] = {}
+
+    def open(self, choice: VlmChoice, any_server: bool = False) -> "LocalVlm | ServedVlm":
+        return self._served(choice, any_server) if choice.url else self._local(choice.name)
+
+    def detector(self, choice: VlmChoice, cast: "Cast", prompts: "Prompts") -> "Detector":
+        from models.captioning.detector import Detector
+
+        return Detector.asking(self.open(choice), cast, prompts)
+
+    def trained(self, choice: VlmChoice, adapter: "Adapter") -> "Detector":
+        """In this process `choice` names the base model, and on a server the adapter."""
+        from models.captioning.adapter import Method
+        from models.captioning.detector import Detector
+        from models.captioning.probe import FrameEmbedder
+
+        manifest = adapter.manifest
+        if manifest.method is Method.PROBE:
+            embed, probe = FrameEmbedder(self._device), adapter.probe()
+            if embed.fingerprint != manifest.base_weights:
+                raise adapter.refusal(f"the downloaded {manifest.base_model}")
+            return Detector(
+                adapter.name, adapter.cast, lambda p: probe.probabilities(embed(p)).tolist(), manifest.thresholds
+            )
+        if choice.url:
+            served = self._served(replace(choice, name=choice.name or adapter.folder.resolve().name))
+            if served.base is None:
+                raise PairsiftError(f"{served.name} on {choice.url} is no LoRA adapter. Name one with --detector.")
+            adapter.require_base(served.base)
+            return Detector.asking(served, adapter.cast, adapter.prompts(), manifest.thresholds)
+        from models.vlm.lora import AdaptedVlm, matches
+
+        adapter.require_base(name := choice.name or manifest.base_model)
+        if Path(name).is_absolute() and not Path(name).exists():
+            raise PairsiftError(f"The adapter's base model, {name}, is not there. Name it with --detector.")
+        if not matches(base := self._local(name), manifest.base_weights):
+            raise adapter.refusal(f"the weights in {name}")
+        vlm = AdaptedVlm(base, adapter.folder, adapter.name)
+        return Detector.asking(vlm, adapter.cast, adapter.prompts(), manifest.thresholds)
+
+    def _served(self, choice: VlmChoice, any_server: bool = False) -> "ServedVlm":
+        from models.vlm.served import ServedVlm
+
+        url = choice.url or ""
+        return ServedVlm(url, choice.name, choice.api_key, self._concurrency, self._stop, self._patience_s, any_server)
+
+    def _local(self, name: str | None) -> "LocalVlm":
+        from models.vlm.local import LocalVlm, default_model
+
+        if (name := name or default_model(self._device)) not in self._loaded:
+            self._loaded[name] = LocalVlm(name, self._device, self._stop)
+        return self._loaded[name]

@@ -1,0 +1,42 @@
+"""The detector that needs no VLM: linear classifiers on CLIP's embedding of the whole picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.special import expit
+
+from models.vlm.base import Picture
+
+FRAME_MODEL = "clip-b32"
+
+Matrix = NDArray[np.floating[Any]]
+
+
+class FrameEmbedder:
+    def __init__(self, device: str | None = None) -> None:
+        from models.scorer import Scorer
+
+        self._scorer = Scorer(FRAME_MODEL, device)
+        self.fingerprint, self.batch_size = self._scorer.fingerprint, self._scorer.batch_size
+
+    def __call__(self, pictures: Sequence[Picture]) -> Matrix:
+        """Squeezed into the square: CLIP's own centre crop would cut off whoever stands at the side."""
+        size = (self._scorer.preprocess.side,) * 2
+        return self._scorer.embed_images([np.asarray(p.image.resize(size, Image.Resampling.BICUBIC)) for p in pictures])
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """A row for each of the cast, and a last one, the gate, for whether the picture is of their world at all.
+    Without it, a picture unlike any that was labelled gets whichever name it happens to lie towards."""
+
+    weights: Matrix
+    biases: Matrix
+
+    def probabilities(self, embeddings: Matrix) -> Matrix:
+        odds: Matrix = expit(embeddings @ self.weights.T + self.biases)
+        return odds[:, :-1] * odds[:, -1:]

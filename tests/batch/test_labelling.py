@@ -1,0 +1,102 @@
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+import requests
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import PAIRSIFT, jsonl, pairsift, photo, write_jsonl
+
+HOSTILE = "<img src=x onerror=document.title='run'>"
+FRAMES = ["a.png", "b.png", f"{HOSTILE}.png"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, source in zip(
+        [*FRAMES, "secret.png"], ["chelsea.png", "coffee.png", "coins.png", "moon.png"], strict=True
+    ):
+        photo(source).save(tmp_path / name)
+    write_jsonl(tmp_path / "gold.jsonl", [{"image": name, "cluster": n} for n, name in enumerate(FRAMES)])
+    (tmp_path / "cast.toml").write_text(f'[cat]\nreferences = "a.png"\n["{HOSTILE}"]\nreferences = "b.png"\n')
+    return tmp_path
+
+
+@contextmanager
+def labelling(folder):
+    command = [*PAIRSIFT, "gold", "label", "gold.jsonl", "--characters", "cast.toml"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().split()[1]
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium).new_page()
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def test_keys_label_and_correct_and_a_killed_server_resumes(folder, page):
+    def saved():
+        return {row["image"]: row["characters"] for row in jsonl(folder / "gold.labels.jsonl")}
+
+    with labelling(folder) as url:
+        page.goto(url)
+        press(page, "Enter")
+        expect(page.locator("#message")).to_contain_text("Pick somebody")
+        press(page, "1", "2", "Enter", "0")
+        expect(page.locator("#progress")).to_have_text("2 of 3 labelled")
+        assert saved() == {"a.png": ["cat", HOSTILE], "b.png": []}
+        press(page, "ArrowLeft", "ArrowLeft", "2", "ArrowRight")
+        expect(page.locator("#message")).to_contain_text("Not saved yet")
+        press(page, "Enter")
+        expect(page.locator("#place")).to_have_text(f"Frame 3 of 3: {FRAMES[2]}")
+        assert (
+            "Another pairsift"
+            in pairsift("gold", "label", "gold.jsonl", "--characters", "cast.toml", cwd=folder, status=1).stderr
+        )
+        page.wait_for_function("() => [...document.images].every(image => image.naturalWidth)")
+    press(page, "0")
+    expect(page.locator("#message")).to_contain_text("Not saved. pairsift is not running")
+    assert saved() == {"a.png": ["cat"], "b.png": []}
+
+    with labelling(folder) as url:
+        page.goto(url)
+        expect(page.locator("#place")).to_contain_text("Frame 3 of 3")
+        page.get_by_role("button", name="onerror").click()
+        press(page, "Enter")
+        expect(page.locator("#message")).to_contain_text("Every frame is labelled")
+    assert saved() == {"a.png": ["cat"], "b.png": [], FRAMES[2]: [HOSTILE]} and page.title() != "run"
+    assert jsonl(folder / "gold.labels.jsonl")[1]["cluster"] == 1
+
+
+def test_only_its_own_page_may_write_and_only_the_gold_set_is_served(folder, page):
+    with labelling(folder) as url:
+        assert url.startswith("http://127.0.0.1:")
+        page.goto(url)
+        answer = {"token": page.evaluate("token"), "frame": 0, "characters": ["cat"]}
+        own = {"Origin": url.rstrip("/")}
+
+        def post(headers, **changes):
+            return requests.post(f"{url}answers", json=answer | changes, headers=headers).status_code
+
+        rebound = {"Host": "site.example", "Origin": "http://site.example"}
+        assert [post(h) for h in ({}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}, rebound)] == [403] * 4
+        assert requests.get(url, headers={"Host": "site.example"}).status_code == 403
+        wrong = [{"token": "old"}, {"frame": 3}, {"frame": -1}, {"characters": ["dog"]}, {"characters": None}]
+        assert [post(own, **change) for change in wrong] == [409, 400, 400, 400, 400]
+        for path in ("secret.png", "frames/3", "frames/-1", "frames/%2e%2e/secret.png", "references/2", "gold.jsonl"):
+            assert requests.get(url + path).status_code == 404
+        assert not (folder / "gold.labels.jsonl").exists()
+        assert post(own) == 200
