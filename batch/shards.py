@@ -26,7 +26,12 @@ class ShardWriter:
         assert pair.image and verdict.measurements
         if self._tar is None:
             self._tar = tarfile.TarFile(self._folder / f"{self._shards:05d}.tar", "w")
-        sidecar = verdict_row(verdict) | {"url": pair.url, "crawled_lang": pair.lang, "metadata": _json(pair.metadata)}
+        sidecar = verdict_row(verdict) | {
+            "url": pair.url,
+            "image_uri": pair.image_uri,
+            "crawled_lang": pair.lang,
+            "metadata": _json(pair.metadata),
+        }
         members = {
             verdict.measurements.image.format: pair.image,
             "txt": verdict.text.encode(),

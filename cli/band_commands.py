@@ -14,7 +14,7 @@ from cli.display import print_calibration, print_sweep
 from models.presets import DEFAULT_MODEL
 from schemas.errors import PairsiftError
 from schemas.words import language_code
-from streams.cluster import DEFAULT_PREFIX, Cluster
+from streams.cluster import DEFAULT_PREFIX
 
 app = typer.Typer()
 
@@ -83,6 +83,7 @@ def calibrate(
     device: o.Device = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     config: o.Config = None,
 ) -> None:
     """Write a policy with bands that fit your feed. It needs no labels.
@@ -107,7 +108,7 @@ def calibrate(
     _check_target(out, inputs)
 
     options = ReadOptions(image_column, text_column, encoding)
-    feed = open_feed(inputs or [], Cluster(bootstrap_servers, topic_prefix), model, policy, device, options)
+    feed = open_feed(inputs or [], o.cluster(bootstrap_servers, topic_prefix, kafka), model, policy, device, options)
     profile = FeedProfile(feed.rules)
     for seen in feed.observations:
         profile.add(seen)
@@ -133,6 +134,7 @@ def sweep(
     device: o.Device = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     config: o.Config = None,
 ) -> None:
     """Show what each threshold would keep and lose, by language.
@@ -154,7 +156,7 @@ def sweep(
         _check_target(html, inputs)
 
     options = ReadOptions(image_column, text_column, encoding)
-    feed = open_feed(inputs or [], Cluster(bootstrap_servers, topic_prefix), model, policy, device, options)
+    feed = open_feed(inputs or [], o.cluster(bootstrap_servers, topic_prefix, kafka), model, policy, device, options)
     result = Sweep(feed.rules, with_samples=html is not None)
     for seen in feed.observations:
         result.add(seen)

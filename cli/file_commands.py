@@ -66,6 +66,7 @@ def run(
     image_column: o.ImageColumn = None,
     text_column: o.TextColumn = None,
     encoding: o.Encoding = o.UTF8,
+    allow_images: o.AllowImages = None,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
     bootstrap_servers: Annotated[
@@ -74,6 +75,7 @@ def run(
     topic_prefix: Annotated[
         str | None, o.option("--topic-prefix", "Of unused topics. Default on a cluster: one made for this run.")
     ] = None,
+    kafka: o.Kafka = None,
     config: o.Config = None,
 ) -> None:
     """Sift files into a clean dataset. If it is interrupted, the same command goes on.
@@ -86,9 +88,11 @@ def run(
     from cli import run as pipeline
 
     choice = ModelChoice(model, policy, device)
-    source = open_inputs(inputs, ReadOptions(image_column, text_column, encoding))
+    read = o.store(allow_images).read if allow_images else None
+    source = open_inputs(inputs, ReadOptions(image_column, text_column, encoding, read_reference=read))
+    cluster = o.cluster(bootstrap_servers, "", kafka) if bootstrap_servers else None
     settings = pipeline.RunSettings(
-        bootstrap_servers, topic_prefix, batch_size, calibrate, None if no_recaption else c.chosen(context)
+        cluster, topic_prefix, batch_size, calibrate, None if no_recaption else c.chosen(context)
     )
     print_tally(pipeline.run(source, OutDir(out), choice, settings), out)
 
@@ -101,6 +105,7 @@ def score(
     image_column: o.ImageColumn = None,
     text_column: o.TextColumn = None,
     encoding: o.Encoding = o.UTF8,
+    allow_images: o.AllowImages = None,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
     config: o.Config = None,
@@ -115,7 +120,8 @@ def score(
     from schemas.decide import verdict_on
 
     choice = ModelChoice(model, policy, device)
-    source = open_inputs(inputs, ReadOptions(image_column, text_column, encoding))
+    read = o.store(allow_images).read if allow_images else None
+    source = open_inputs(inputs, ReadOptions(image_column, text_column, encoding, read_reference=read))
     rules = choice.policy().policy
     choice.measurer().scout(source.count, source.pairs_at)
     proposals = choice.measurer().stream(source.pairs(), batch_size)

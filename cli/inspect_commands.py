@@ -25,13 +25,14 @@ def audit(
     run: o.Run = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     config: o.Config = None,
 ) -> None:
     """Check that every pair has exactly one place, or still waits. Exit status 1 if not. Workers may be running.
 
     Example: pairsift audit --bootstrap-servers kafka:9092
     """
-    with open_pipeline(run, bootstrap_servers, topic_prefix) as pipeline, step_bars() as on_progress:
+    with open_pipeline(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as pipeline, step_bars() as on_progress:
         found = auditing.audit(pipeline.layout, lambda done, total: on_progress("Auditing", done, total))
     print(f"In raw: {found.raw_records:,} records of {found.raw_ids:,} pairs.")
     if found.raw_trimmed:
@@ -56,13 +57,17 @@ def explain(
     run: o.Run = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     config: o.Config = None,
 ) -> None:
     """Tell one pair's story: its score, its band, why it is where it is, and how it got there.
 
     Example: pairsift explain images/cat.jpg --run out/
     """
-    with open_pipeline(run, bootstrap_servers, topic_prefix) as pipeline, Reader(pipeline.layout.cluster) as reader:
+    with (
+        open_pipeline(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as pipeline,
+        Reader(pipeline.layout.cluster) as reader,
+    ):
         histories = find(pipeline.layout, reader, name)
         live, blocks = LivePolicy(pipeline.layout.cluster, reader), BlockList(pipeline.layout.cluster, reader)
     if not histories:

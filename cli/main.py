@@ -1,8 +1,6 @@
 """The entry point: the commands, logging, and how failures are told."""
 
 import io
-import logging
-import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -20,7 +18,9 @@ from cli import (
     policy_commands,
     replay_commands,
     stream_commands,
+    worker_commands,
 )
+from cli.logs import fail, start_logging
 from schemas.errors import PairsiftError
 
 app = typer.Typer(
@@ -32,6 +32,7 @@ app = typer.Typer(
 )
 app.add_typer(file_commands.app)
 app.add_typer(stream_commands.app)
+app.add_typer(worker_commands.app)
 app.add_typer(band_commands.app)
 app.add_typer(replay_commands.app)
 app.add_typer(inspect_commands.app)
@@ -59,36 +60,13 @@ def pairsift(
     """
 
 
-class _Stderr(logging.Handler):
-    """Looks sys.stderr up each time, because a progress bar replaces it to keep lines from tearing."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)
-
-
-class _Seldom(logging.Filter):
-    """While a broker is down, every client reports every attempt to reach it."""
-
-    _quiet_until = 0.0
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if record.created < self._quiet_until:
-            return False
-        self._quiet_until = record.created + 30
-        return True
-
-
 def main() -> None:
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", handlers=[_Stderr()])
-    logging.getLogger("pairsift").setLevel(logging.INFO)
-    logging.getLogger("librdkafka").setLevel(logging.ERROR)  # Its warnings are about retries that it handles.
-    logging.getLogger("librdkafka").addFilter(_Seldom())
+    start_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A crawler's domain name, in an ASCII locale.
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
         app()
     except (PairsiftError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        fail(str(error))
     except KafkaException as error:
-        sys.exit(f"Error: Kafka: {error.args[0].str()}")
+        fail(f"Kafka: {error.args[0].str()}")

@@ -1,26 +1,51 @@
 """Options that commands share. Each comes from its flag, then a PAIRSIFT_ variable, then a TOML file."""
 
 import codecs
+import logging
+import os
 import shlex
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from cli.logs import choose_format
 from models.presets import PRESETS
+from streams.cluster import Cluster
+from streams.connection import SERVERS, read_connection
+
+if TYPE_CHECKING:
+    from models.store import ImageStore
 
 DEFAULT_CONFIG = Path("pairsift.toml")
 LOCAL_BROKER = "127.0.0.1:9092"
 UTF8 = "utf-8-sig"
+REPEATABLE = ("kafka", "allow_images")
+STORE_PATIENCE_S = 120  # Of a command that somebody waits for. A worker waits for ever.
 
 _SETTINGS: set[str] = set()
 
 
-def option(flag: str, help: str, **settings: Any) -> Any:
+def option(flag: str, help: str, *aliases: str, **settings: Any) -> Any:
     name = flag.removeprefix("--").replace("-", "_")
     _SETTINGS.add(name)
-    return typer.Option(flag, help=help, envvar=f"PAIRSIFT_{name.upper()}", show_envvar=False, **settings)
+    return typer.Option(flag, *aliases, help=help, envvar=f"PAIRSIFT_{name.upper()}", show_envvar=False, **settings)
+
+
+def cluster(servers: str, prefix: str, kafka: list[str] | None) -> Cluster:
+    connection = read_connection(kafka or (), os.environ)
+    if "debug" in connection.settings:
+        logging.getLogger("librdkafka").setLevel(logging.DEBUG)
+    return Cluster(
+        connection.settings.get(SERVERS, servers) if servers == LOCAL_BROKER else servers, prefix, connection
+    )
+
+
+def store(prefixes: list[str] | None) -> "ImageStore":
+    from models.store import ImageStore
+
+    return ImageStore(prefixes or (), patience_s=STORE_PATIENCE_S)
 
 
 def run_flag(run: Path | None) -> str:
@@ -40,9 +65,12 @@ def _read_config(context: typer.Context, path: Path | None) -> None:
     for key, value in settings.items():
         if key not in _SETTINGS:
             raise typer.BadParameter(f"{path} has the unknown setting {key}. Known: {', '.join(sorted(_SETTINGS))}.")
-        if isinstance(value, list | dict):
+        if isinstance(value, dict) or (isinstance(value, list) and key not in REPEATABLE):
             raise typer.BadParameter(f"{path}: {key} takes one value, written as for its flag.")
-    context.default_map = {key: str(value) for key, value in settings.items()}
+    context.default_map = {
+        key: [str(one) for one in (value if isinstance(value, list) else [value])] if key in REPEATABLE else str(value)
+        for key, value in settings.items()
+    }
 
 
 def _known_encoding(name: str) -> str:
@@ -83,6 +111,17 @@ TextColumn = Annotated[str | None, option("--text-column", "The column that has 
 Encoding = Annotated[str, option("--encoding", "Of text files.", callback=_known_encoding, show_default="UTF-8")]
 Servers = Annotated[str, option("--bootstrap-servers", "The Kafka cluster, as HOST:PORT[,HOST:PORT...].")]
 Prefix = Annotated[str, option("--topic-prefix", "What the names of the topics and groups start with.")]
+Kafka = Annotated[
+    list[str] | None,
+    option(
+        "--kafka", "A librdkafka setting, such as for TLS or SASL, or a file of them.", "-X", metavar="NAME=VALUE|FILE"
+    ),
+]
+AllowImages = Annotated[
+    list[str] | None,
+    option("--allow-images", "Read images by reference under this s3:// or file:// prefix.", metavar="PREFIX"),
+]
+LogFormat = Annotated[Literal["text", "json"], option("--log-format", "Of stderr.", callback=choose_format)]
 StateDir = Annotated[
     Path | None,
     option("--state-dir", "For a router's cache of state.", metavar="DIR", show_default="your cache folder"),

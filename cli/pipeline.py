@@ -4,7 +4,7 @@ import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from batch.out_dir import OutDir
@@ -35,10 +35,10 @@ class Pipeline:
 
 @contextmanager
 def open_pipeline(
-    run: Path | None, servers: str, prefix: str, *, create: bool = False, partitions: int | None = None
+    run: Path | None, cluster: Cluster, *, create: bool = False, partitions: int | None = None
 ) -> Iterator[Pipeline]:
     if run is None:
-        yield Pipeline(ensure_topics(Cluster(servers, prefix), partitions, create=create))
+        yield Pipeline(ensure_topics(cluster, partitions, create=create))
         return
     folder = OutDir(run)
     if not (owner := folder.owner()):
@@ -55,9 +55,9 @@ def open_pipeline(
                 stack.enter_context(embedded_broker(folder.kafka)).address, owner.topic_prefix or DEFAULT_PREFIX
             )
         else:
-            cluster = Cluster(servers, owner.topic_prefix or own_prefix(folder))
+            cluster = replace(cluster, prefix=owner.topic_prefix or own_prefix(folder))
             if cluster.describe().cluster_id != owner.cluster:
-                raise PairsiftError(f"{run} was run on another cluster than {servers}. Pass its --bootstrap-servers.")
+                raise PairsiftError(f"{run} was not run on {cluster.bootstrap_servers}. Pass its --bootstrap-servers.")
         yield Pipeline(ensure_topics(cluster, create=False), folder)
 
 

@@ -14,7 +14,7 @@ from cli.pipeline import open_pipeline
 from schemas.errors import PairsiftError
 from schemas.policy_diff import differences
 from schemas.policy_file import load_policy
-from streams.cluster import DEFAULT_PREFIX
+from streams.cluster import DEFAULT_PREFIX, Cluster
 from streams.live_policy import LivePolicy
 from streams.reading import Reader
 
@@ -28,10 +28,10 @@ LISTED_CHANGES = 3
 
 @contextmanager
 def _live(
-    run: Path | None, servers: str, prefix: str, create: bool = False, partitions: int | None = None
+    run: Path | None, cluster: Cluster, create: bool = False, partitions: int | None = None
 ) -> Iterator[LivePolicy]:
     with (
-        open_pipeline(run, servers, prefix, create=create, partitions=partitions) as pipeline,
+        open_pipeline(run, cluster, create=create, partitions=partitions) as pipeline,
         Reader(pipeline.layout.cluster) as reader,
     ):
         yield LivePolicy(pipeline.layout.cluster, reader)
@@ -43,13 +43,14 @@ def show(
     run: o.Run = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     config: o.Config = None,
 ) -> None:
     """Print the live policy, as a file that can be edited and applied.
 
     Example: pairsift policy show > policy.toml
     """
-    with _live(run, bootstrap_servers, topic_prefix) as live:
+    with _live(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as live:
         shown = live.get(version)
     print(f"# Version {shown.number}, applied {moment(shown.applied_at)}.")
     print(HEADING.sub("", shown.file.toml).rstrip("\n"))
@@ -60,13 +61,14 @@ def list_versions(
     run: o.Run = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     config: o.Config = None,
 ) -> None:
     """List every version, and what it changed. The last is live.
 
     Example: pairsift policy list
     """
-    with _live(run, bootstrap_servers, topic_prefix) as live:
+    with _live(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as live:
         latest, before = live.get(), None
     for version in live.versions:
         policy = version.file.policy
@@ -96,6 +98,7 @@ def apply(
     run: o.Run = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     partitions: o.Partitions = None,
     config: o.Config = None,
 ) -> None:
@@ -106,7 +109,7 @@ def apply(
     if (file is None) == (version is None):
         raise typer.BadParameter("name a FILE, or else a --version.")
     named = None if file is None else load_policy(file)
-    with _live(run, bootstrap_servers, topic_prefix, bool(named) and not dry_run, partitions) as live:
+    with _live(run, o.cluster(bootstrap_servers, topic_prefix, kafka), bool(named) and not dry_run, partitions) as live:
         candidate, old = named or live.get(version).file, live.policy
         if candidate.policy == old:
             print(f"No difference: version {live.version} stays live.")
@@ -126,7 +129,7 @@ def apply(
         live.apply(candidate)
     print(f"Version {number} is live.")
     if old is None and not run:
-        print(f"This starts a new pipeline: {topic_prefix}* on {bootstrap_servers} had no policy before.")
+        print(f"This starts a new pipeline: {topic_prefix}* had no policy before.")
     if new_model:
         print(f"Next: start score workers with the new model, and run `pairsift replay --rescore{o.run_flag(run)}`.")
     elif old:

@@ -77,6 +77,7 @@ def replay(
     run: o.Run = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     config: o.Config = None,
 ) -> None:
     """Bring stored pairs under the live policy, with no model. If it is killed, run it again.
@@ -87,7 +88,7 @@ def replay(
         raise typer.BadParameter("--policy goes with --dry-run. To make it live, run `pairsift policy apply` first.")
     request = replaying.Request(_selection(since, until, lang or [], source or []), rescore, retry_dead, processes)
     tried = load_policy(candidate) if candidate else None
-    with open_pipeline(run, bootstrap_servers, topic_prefix) as pipeline, step_bars() as on_progress:
+    with open_pipeline(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as pipeline, step_bars() as on_progress:
         if dry_run:
             result = replaying.dry_run(pipeline.layout, request, tried, on_progress)
         else:
@@ -108,6 +109,7 @@ def block(
     run: o.Run = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     config: o.Config = None,
 ) -> None:
     """Take pairs down for good. No replay or later crawl brings them back, and it cannot be undone.
@@ -121,7 +123,7 @@ def block(
         )
     if not digests and not image:
         raise typer.BadParameter("name an ID or an --image.")
-    with open_pipeline(run, bootstrap_servers, topic_prefix) as pipeline:
+    with open_pipeline(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as pipeline:
         layout = pipeline.layout
         with Reader(layout.cluster) as reader:
             digests |= {_image_hash(layout, reader, name) for name in image or []}

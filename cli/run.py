@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from batch.inputs.discover import Inputs
 from batch.out_dir import OutDir, Owner
@@ -35,7 +35,7 @@ log = logging.getLogger(f"pairsift.{__name__}")
 
 @dataclass(frozen=True, slots=True)
 class RunSettings:
-    bootstrap_servers: str | None = None
+    cluster: Cluster | None = None  # Its prefix does not count.
     topic_prefix: str | None = None
     batch_size: int | None = None
     calibrate: bool = False
@@ -44,8 +44,8 @@ class RunSettings:
 
 def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings) -> Tally:
     policy = choice.provisional_policy() if settings.calibrate else choice.policy()
-    servers, prefix = settings.bootstrap_servers, settings.topic_prefix
-    cluster = str(Cluster(servers).describe().cluster_id) if servers else EMBEDDED
+    shared, prefix = settings.cluster, settings.topic_prefix
+    cluster = str(shared.describe().cluster_id) if shared else EMBEDDED
     owner = Owner(RUN, cluster, prefix, choice.fingerprint, _digest(policy.policy), source.count)
     out.check(owner)
     if settings.captioning:
@@ -54,8 +54,8 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
     with ExitStack() as stack:
         stack.enter_context(out.claim(owner))
         watch: Callable[[], None]
-        if servers:
-            layout, watch = _own_topics(servers, prefix, out), lambda: None
+        if shared:
+            layout, watch = _own_topics(shared, prefix, out), lambda: None
         else:
             log.info("Starting Kafka")
             broker = stack.enter_context(embedded_broker(out.kafka))
@@ -77,8 +77,8 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
         return export(layout, out).tally
 
 
-def _own_topics(servers: str, prefix: str | None, out: OutDir) -> Layout:
-    cluster = Cluster(servers, prefix or own_prefix(out))
+def _own_topics(shared: Cluster, prefix: str | None, out: OutDir) -> Layout:
+    cluster = replace(shared, prefix=prefix or own_prefix(out))
     layout = ensure_topics(cluster, 1)
     if not out.owner():
         with Reader(cluster) as reader:

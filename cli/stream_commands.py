@@ -1,23 +1,19 @@
-"""The commands that work on a cluster: broker, submit, worker and export."""
+"""The commands that work on a cluster: broker, submit and export."""
 
 import io
 import logging
 import sys
-import threading
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from platformdirs import user_data_path
 
-from cli import captioning as c
 from cli import options as o
 from cli.display import print_tally, progress_bar
 from cli.pipeline import open_pipeline
-from cli.wiring import ModelChoice, stop_on_signal
-from models.presets import DEFAULT_MODEL
-from streams.cluster import DEFAULT_PREFIX, Cluster, Role
+from cli.wiring import stop_on_signal
+from streams.cluster import DEFAULT_PREFIX
 from streams.topics import ensure_topics
 
 log = logging.getLogger(f"pairsift.{__name__}")
@@ -58,6 +54,7 @@ def submit(
     encoding: o.Encoding = o.UTF8,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     partitions: o.Partitions = None,
     config: o.Config = None,
 ) -> None:
@@ -70,7 +67,7 @@ def submit(
     from batch.inputs.rows import ReadOptions
     from streams.submit import submit as send
 
-    options = ReadOptions(image_column, text_column, encoding)
+    options = ReadOptions(image_column, text_column, encoding, keeps_references=True)
     if inputs and inputs != [Path("-")]:
         source = open_inputs(inputs, options)
         pairs, total = source.pairs(), source.count
@@ -78,67 +75,11 @@ def submit(
         raise typer.BadParameter("name an INPUT, or pipe JSON Lines in.")
     else:
         pairs, total = stream_jsonl(io.TextIOWrapper(sys.stdin.buffer, encoding, "surrogateescape"), options), None
-    layout = ensure_topics(Cluster(bootstrap_servers, topic_prefix), partitions)
+    layout = ensure_topics(o.cluster(bootstrap_servers, topic_prefix, kafka), partitions)
     with progress_bar() as bar:
         sent, faults = send(layout.cluster, bar.track(pairs, total, description="Submitting"))
     dead = ", ".join(f"{count:,} {reason}" for reason, count in faults.most_common())
     print(f"Submitted {sent:,} pairs." + (f" Of these, some will be dead: {dead}." if dead else ""))
-
-
-@app.command()
-def worker(
-    context: typer.Context,
-    roles: Annotated[list[Role], typer.Argument(metavar="ROLE...", help="Any of score, route and recaption.")],
-    model: Annotated[str | None, o.option("--model", o.MODEL_HELP, show_default=DEFAULT_MODEL)] = None,
-    policy: Annotated[
-        str | None, o.option("--policy", "A new pipeline's policy: a file, or `classic`. Default: the model's own.")
-    ] = None,
-    until_idle: Annotated[bool, o.option("--until-idle", "End once everything waiting has been handled.")] = False,
-    device: o.Device = None,
-    batch_size: o.BatchSize = None,
-    batch_wait: Annotated[float, o.option("--batch-wait", "Seconds to wait for a batch to fill.", min=0, max=60)] = 0.1,
-    characters: c.Characters = None,
-    adapter: c.AdapterDir = None,
-    vlm: c.VlmName = None,
-    vlm_url: c.VlmUrl = None,
-    vlm_api_key: c.VlmKey = None,
-    detector: c.DetectorName = None,
-    detector_url: c.DetectorUrl = None,
-    detector_api_key: c.DetectorKey = None,
-    concurrency: c.Concurrency = c.CONCURRENCY,
-    prompts: c.PromptDir = None,
-    caption_lang: c.CaptionLang = "en",
-    state_dir: o.StateDir = None,
-    worker_name: Annotated[
-        str | None, o.option("--worker-name", "A name of its own, under which a restarted worker takes over at once.")
-    ] = None,
-    skip_expired: Annotated[bool, o.option("--skip-expired", "Go on past records that retention has removed.")] = False,
-    run: o.Run = None,
-    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
-    topic_prefix: o.Prefix = DEFAULT_PREFIX,
-    partitions: o.Partitions = None,
-    config: o.Config = None,
-) -> None:
-    """Score, route or re-caption pairs, until stopped. To scale, start more workers.
-
-    Example: pairsift worker score route --bootstrap-servers kafka:9092
-    """
-    from cli.worker import build_stages
-    from streams.loop import LoopSettings
-    from streams.workers import run_stages
-
-    choice = ModelChoice(model or DEFAULT_MODEL, policy, device)
-    captioning = c.chosen(context) if Role.RECAPTION in roles else None
-    with open_pipeline(run, bootstrap_servers, topic_prefix, create=True, partitions=partitions) as pipeline:
-        layout, name = pipeline.layout, pipeline.worker_name or worker_name
-        stop = threading.Event()
-        captioner = partial(captioning.captioner, stop) if captioning else None
-        stages = build_stages(
-            layout, choice, set(roles), bool(model), batch_size, pipeline.state_dir(state_dir), captioner
-        )
-        with stop_on_signal(stop):
-            log.info("Ready to %s", ", ".join(stage.role for stage in stages))
-            run_stages(layout, stages, LoopSettings(name, batch_wait, skip_expired, stop), until_idle)
 
 
 @app.command()
@@ -150,9 +91,11 @@ def export(
         Path | None,
         typer.Option(help="An earlier export to go on from: write only new pairs, and withdrawn.txt.", metavar="DIR"),
     ] = None,
+    allow_images: o.AllowImages = None,
     run: o.Run = None,
     bootstrap_servers: o.Servers = o.LOCAL_BROKER,
     topic_prefix: o.Prefix = DEFAULT_PREFIX,
+    kafka: o.Kafka = None,
     config: o.Config = None,
 ) -> None:
     """Write the topics' present state as a dataset. It replaces an earlier export of the same topics.
@@ -163,8 +106,8 @@ def export(
 
     if (out := out or run) is None:
         raise typer.BadParameter("name a folder with --out.")
-    with open_pipeline(run, bootstrap_servers, topic_prefix) as pipeline:
-        written = export_to(pipeline, out, after)
+    with open_pipeline(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as pipeline:
+        written = export_to(pipeline, out, after, o.store(allow_images))
     print_tally(written.tally, out)
     if after:
         changes = written.changes

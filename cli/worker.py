@@ -1,10 +1,11 @@
 """The stages of `pairsift worker`, ready before any of them joins its group."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cli.wiring import ModelChoice
+from models.store import ImageStore
 from streams.cluster import Role
 from streams.live_policy import LivePolicy
 from streams.loop import Stage
@@ -25,9 +26,10 @@ def build_stages(
     batch_size: int | None,
     state_dir: Path,
     open_captioner: "Callable[[], Captioner] | None",
+    stores: Mapping[Role, ImageStore],
 ) -> list[Stage]:
     wish = PolicyWish(choice.named_policy)
-    if roles != {Role.ROUTE} or model_named:  # A router alone takes whichever model the pipeline has.
+    if roles & {Role.SCORE, Role.RECAPTION} or model_named:  # A router alone takes whichever model the pipeline has.
         wish = PolicyWish(choice.named_policy, choice.fingerprint, choice.name)
         with Reader(layout.cluster) as reader:
             live = LivePolicy(layout.cluster, reader).file
@@ -39,11 +41,11 @@ def build_stages(
     if Role.SCORE in roles:
         from streams.scoring import ScoreStage
 
-        stages.append(ScoreStage(layout, choice.measurer(), batch_size))
+        stages.append(ScoreStage(layout, choice.measurer(), batch_size, stores[Role.SCORE]))
     if open_captioner:
         from streams.recaptioning import RecaptionStage
 
-        stages.append(RecaptionStage(layout, open_captioner(), choice.measurer()))
+        stages.append(RecaptionStage(layout, open_captioner(), choice.measurer(), store=stores[Role.RECAPTION]))
     if Role.ROUTE in roles:
         stages.append(RouteStage(layout, wish, state_dir))
     elif choice.named_policy:

@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
 
@@ -80,8 +80,24 @@ class Evidence:
 
     @classmethod
     def total(cls, parts: Iterable[Self]) -> Self:
-        parts = list(parts)
-        return cls(*(sum(getattr(part, field.name) for part in parts) for field in fields(cls)))
+        whole = cls()
+        for part in parts:
+            whole.merge(part)
+        return whole
+
+    def merge(self, other: Self) -> None:
+        for name in self.__slots__:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    @property
+    def has_decoys(self) -> bool:
+        """For enough of the pairs that are not junk."""
+        return 2 * self.ranked >= self.pairs - self.junk
+
+    @property
+    def noisy(self) -> float:
+        """How many pairs are noise. It is not held within its bounds, so that it adds up without bias."""
+        return self.junk + (self.weight / self.ranked * (self.pairs - self.junk) if self.ranked else 0)
 
     @property
     def mismatched(self) -> float:
@@ -139,7 +155,7 @@ def estimate(languages: Mapping[str, Evidence], blind: Mapping[str, str]) -> Noi
     if seen.junk + seen.ranked < MIN_PAIRS:
         return Noise(unknown_because=f"fewer than {MIN_PAIRS} pairs with decoys")
     candidates = seen.pairs - seen.junk
-    if seen.ranked < candidates / 2:
+    if not seen.has_decoys:
         return Noise(unknown_because="too few different images to serve as decoys")
 
     rate = (seen.junk + seen.mismatched * candidates) / seen.pairs

@@ -1,12 +1,14 @@
 """Records to and from Avro's single-object encoding: C3 01, the schema's CRC-64, then the body."""
 
 import io
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import fastavro
 from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
+from fastavro.types import Schema
 from pydantic import TypeAdapter, ValidationError
 
 from schemas.errors import Unreadable
@@ -31,11 +33,20 @@ MAGIC = b"\xc3\x01"
 T = TypeVar("T")
 
 
+def _header(schema: Schema) -> bytes:
+    return MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+
+
 class Codec(Generic[T]):
     def __init__(self, record: type[T]) -> None:
         self._name = f"pairsift.{record.__name__}"
         self._schema = load_schema(str(AVRO_DIR / f"{self._name}.avsc"))
-        self._header = MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(self._schema), "CRC-64-AVRO"))
+        self._header = _header(self._schema)
+        earlier = [
+            fastavro.parse_schema(json.loads(path.read_bytes()))
+            for path in AVRO_DIR.glob(f"earlier/{self._name}.*.avsc")
+        ]
+        self._writers = {_header(schema): schema for schema in [*earlier, self._schema]}
         self._adapter = TypeAdapter(record)
 
     def encode(self, record: T) -> bytes:
@@ -52,11 +63,12 @@ class Codec(Generic[T]):
             hint = " (a zero byte starts Confluent's registry framing)" if data[0] == 0 else ""
             raise Unreadable(Reason.NOT_AVRO, f"the record starts with {data[:2].hex(' ')}, not with c3 01{hint}")
         stream = io.BytesIO(data)
-        if (header := stream.read(len(self._header))) != self._header:
+        if (header := stream.read(len(self._header))) not in self._writers:
             detail = f"the schema {header[2:].hex()} is not {self._name} ({self._header[2:].hex()})"
             raise Unreadable(Reason.UNKNOWN_SCHEMA, detail)
         try:
-            record = self._adapter.validate_python(fastavro.schemaless_reader(stream, self._schema, None))
+            # A field that an earlier schema lacks gets the dataclass's default.
+            record = self._adapter.validate_python(fastavro.schemaless_reader(stream, self._writers[header], None))
         except ValidationError as error:
             problem = error.errors()[0]
             field = ".".join(map(str, problem["loc"]))

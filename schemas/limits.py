@@ -22,7 +22,7 @@ def excess(pair: Pair) -> Fault | None:
         return image_too_large(size)
     if len(pair.text) > TEXT_CHARS:
         return Fault(Reason.TEXT_TOO_LONG, f"the text has {len(pair.text):,} characters; the limit is {TEXT_CHARS:,}")
-    for name in ("key", "source", "lang", "domain"):
+    for name in ("key", "source", "lang", "domain", "image_uri"):
         if (size := len(getattr(pair, name) or "")) > LABEL_CHARS:
             return Fault(Reason.METADATA_TOO_LARGE, f"`{name}` has {size:,} characters; the limit is {LABEL_CHARS:,}")
     if (size := len(f"{pair.url or ''}{pair.metadata or ''}".encode())) > METADATA_BYTES:
@@ -53,6 +53,7 @@ def sendable(pair: Pair) -> Pair:
         text=pair.text[:TEXT_CHARS],
         key=clip(pair.key),
         url=clip(pair.url),
+        image_uri=clip(pair.image_uri),
         source=clip(pair.source),
         lang=clip(pair.lang),
         domain=clip(pair.domain),

@@ -32,6 +32,7 @@ class Reason(StrEnum):
     TRUNCATED_FILE = "truncated_file"
     NO_IMAGE = "no_image"
     MISSING_IMAGE = "missing_image"
+    URI_NOT_ALLOWED = "uri_not_allowed"
     DOWNLOAD_FAILED = "download_failed"
     NOT_AN_IMAGE = "not_an_image"
     BROKEN_IMAGE = "broken_image"
@@ -53,6 +54,7 @@ class TextFlag(StrEnum):
     CUT_OFF = "cut_off"
     MALFORMED = "malformed"
     REFUSED = "refused"
+    IMAGE_GONE = "image_gone"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,7 @@ class Pair:
     domain: str | None = None
     metadata: str | None = None
     fault: Fault | None = None
+    image_uri: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,22 +2,25 @@
 
 import logging
 import re
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata
 
 from schemas.errors import PairsiftError
 from schemas.limits import BATCH_BYTES, MESSAGE_BYTES
 from schemas.records import Route
+from streams.connection import Connection
 
 DEFAULT_PREFIX = "pairsift."
-CONNECT_TIMEOUT_S = 8
+CONNECT_TRIES_S = (1, 2, 5, 8)  # A wrong password shows early, and a process that was frozen in one try has more.
 TIMEOUT_S = 60  # For one request. Longer than a transaction, which a request may have to wait out.
 TRANSACTION_TIMEOUT_S = 30  # The open transaction of a crashed worker holds up every reader for this long.
+
+Client = TypeVar("Client")
 
 
 class Topic(StrEnum):
@@ -39,6 +42,7 @@ class Role(StrEnum):
     SCORE = "score"
     ROUTE = "route"
     RECAPTION = "recaption"
+    STATS = "stats"
 
 
 PLACES = {
@@ -53,6 +57,7 @@ PLACES = {
 class Cluster:
     bootstrap_servers: str
     prefix: str = DEFAULT_PREFIX
+    connection: Connection = field(default_factory=Connection)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", self.prefix):
@@ -64,22 +69,33 @@ class Cluster:
 
     def admin(self) -> AdminClient:
         """Connected. A request that is made before that may sit out a retry of several seconds."""
-        return self._connect()[0]
+        return self.connect()[0]
 
     def describe(self) -> ClusterMetadata:
-        return self._connect()[1]
+        return self.connect()[1]
 
-    def _connect(self) -> tuple[AdminClient, ClusterMetadata]:
-        admin = AdminClient(self._config({}))
-        with suppress(KafkaException):  # A process that was frozen meanwhile has not really waited, so it asks twice.
-            return admin, admin.list_topics(timeout=CONNECT_TIMEOUT_S)
-        try:
-            return admin, admin.list_topics(timeout=CONNECT_TIMEOUT_S)
-        except KafkaException as error:
-            raise PairsiftError(
-                f"No Kafka broker answers at {self.bootstrap_servers}. "
-                "Start one with `pairsift broker`, or name yours with --bootstrap-servers."
-            ) from error
+    def connect(self) -> tuple[AdminClient, ClusterMetadata]:
+        errors: list[KafkaError] = []
+
+        def note(error: KafkaError) -> None:
+            if error.code() != KafkaError._ALL_BROKERS_DOWN:
+                errors[:] = [error]
+
+        admin = self._client(AdminClient, {"error_cb": note})
+        for timeout_s in CONNECT_TRIES_S:
+            try:
+                return admin, admin.list_topics(timeout=timeout_s)
+            except KafkaException:
+                admin.poll(0)
+            if errors and (refusal := _refusal(errors[0])):
+                problem = f"Kafka at {self.bootstrap_servers} {refusal}"
+                break
+        else:
+            problem = (
+                f"No Kafka broker answers at {self.bootstrap_servers}. Start one with `pairsift broker`, or name "
+                "yours with --bootstrap-servers, and its security.protocol with --kafka."
+            )
+        raise PairsiftError(self.connection.scrub(problem + (f" The last error: {errors[0].str()}" if errors else "")))
 
     def consumer(self, group: str, settings: dict[str, Any] | None = None) -> Consumer:
         defaults = {
@@ -92,7 +108,7 @@ class Cluster:
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 10,  # The default of a second starves a consumer of large messages.
         }
-        return Consumer(self._config(defaults | (settings or {})))
+        return self._client(Consumer, defaults | (settings or {}))
 
     def producer(self, transactional_id: str) -> Producer:
         """A producer that has fenced any earlier one of this id, and settled its last transaction."""
@@ -102,7 +118,7 @@ class Cluster:
             "message.max.bytes": MESSAGE_BYTES,
             "retry.backoff.ms": 10,  # Each transaction waits for the markers of the one before.
         }
-        producer = Producer(self._config(settings))
+        producer = self._client(Producer, settings)
         producer.init_transactions(TIMEOUT_S)
         return producer
 
@@ -114,13 +130,19 @@ class Cluster:
             "queue.buffering.max.kbytes": BATCH_BYTES // 1024,  # A gigabyte by default.
             "sticky.partitioning.linger.ms": 0,  # Spreads even a short burst over all score workers.
         }
-        return Producer(self._config(settings))
+        return self._client(Producer, settings)
 
-    def _config(self, settings: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "bootstrap.servers": self.bootstrap_servers,
-            "client.id": "pairsift",
-            "logger": logging.getLogger("librdkafka"),
-            "socket.nagle.disable": True,
-            **settings,
-        }
+    def _client(self, kind: Callable[[dict[str, Any]], Client], settings: dict[str, Any]) -> Client:
+        own = {"client.id": "pairsift", "logger": logging.getLogger("librdkafka"), "socket.nagle.disable": True}
+        try:
+            return kind({**own, **settings, **self.connection.settings, "bootstrap.servers": self.bootstrap_servers})
+        except KafkaException as error:
+            raise PairsiftError(f"A Kafka setting is wrong: {self.connection.scrub(error.args[0].str())}") from None
+
+
+def _refusal(error: KafkaError) -> str | None:
+    if error.code() == KafkaError._AUTHENTICATION:
+        return "refuses the login. Check sasl.username, sasl.password and sasl.mechanism."
+    if "SSL routines" in error.str():  # Its code may be that of any broken connection.
+        return "gives no TLS connection. Check security.protocol and ssl.ca.location."
+    return None

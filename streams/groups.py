@@ -3,8 +3,16 @@
 from collections.abc import Sequence
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
 
 from streams.cluster import TIMEOUT_S, Cluster
+
+
+def positions(admin: AdminClient, group: str, timeout_s: float) -> dict[int, int]:
+    """By partition: all before this offset has been handled. A partition that was never read is missing."""
+    request = [ConsumerGroupTopicPartitions(group)]
+    answer = admin.list_consumer_group_offsets(request, request_timeout=timeout_s)[group].result()
+    return {entry.partition: entry.offset for entry in answer.topic_partitions if entry.offset >= 0}
 
 
 class Group:
@@ -12,10 +20,7 @@ class Group:
         self._admin, self._name = cluster.admin(), cluster.name(role)
 
     def positions(self) -> dict[int, int]:
-        """By partition: all before this offset has been handled. A partition that was never read is missing."""
-        request = [ConsumerGroupTopicPartitions(self._name)]
-        answer = self._admin.list_consumer_group_offsets(request, request_timeout=TIMEOUT_S)[self._name].result()
-        return {entry.partition: entry.offset for entry in answer.topic_partitions if entry.offset >= 0}
+        return positions(self._admin, self._name, TIMEOUT_S)
 
     def behind(self, ends: Sequence[int]) -> int:
         """How many offsets before these it has yet to handle."""

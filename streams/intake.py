@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ log = logging.getLogger(f"pairsift.{__name__}")
 
 SESSION_TIMEOUT_S = 20
 MAX_BATCH_S = 600
+LEAVE_S = 2
 
 
 @dataclass(slots=True)
@@ -40,7 +42,7 @@ class Intake:
         self._skip_expired, self._on_revoke = skip_expired, on_revoke
         self._batch = Batch()
         self._next: dict[int, int] = {}
-        self._must_rewind = False
+        self._must_rewind = self.has_joined = False
         self._paused: set[int] = set()
         self._reader = Reader(cluster)
         settings = {
@@ -54,6 +56,12 @@ class Intake:
         self._consumer.subscribe([self._topic], on_assign=self._assigned, on_revoke=self._revoked)
 
     def close(self) -> None:
+        # On close alone a named member stays in its group, and its partitions idle until its session times out.
+        with suppress(KafkaException):
+            self._consumer.unsubscribe()
+            deadline = time.monotonic() + LEAVE_S
+            while self._consumer.assignment() and time.monotonic() < deadline:
+                self._consumer.poll(0.01)
         self._consumer.close()
         self._reader.close()
 
@@ -118,6 +126,7 @@ class Intake:
             self._next[partition] = self._batch.positions[partition] = offset
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self.has_joined = True
         self._must_rewind = True  # Stays set if the next line fails.
         consumer.assign(self._committed(partitions))
         self._must_rewind = False

@@ -15,13 +15,15 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 from schemas.errors import PairsiftError, Stopped
 from streams.cluster import TIMEOUT_S, Topic
 from streams.intake import Batch, Intake
+from streams.monitoring import metrics
+from streams.monitoring.health import Pulse
 from streams.reading import offset_of
 from streams.topics import PARTITIONS_HEADER, Layout
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
 MAX_FAILURES = 20  # In a row. Then the cause is no passing one.
-IDLE_CHECK_S = 0.1
+IDLE_CHECK_S, IDLE_CHORES_S = 0.1, 5
 ANY_PARTITION = -1
 
 
@@ -57,6 +59,9 @@ class Stage:
         """The result is called outside any transaction, in the order of the batches, or never."""
         raise NotImplementedError
 
+    def idle(self) -> None:
+        """Called now and then while no records come."""
+
     def reset(self) -> None:
         """Partitions have moved, or a transaction has failed and may or may not have been committed."""
 
@@ -71,6 +76,7 @@ class LoopSettings:
     skip_expired: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
     done: threading.Event = field(default_factory=threading.Event)  # Like stop, when all has been handled.
+    pulses: Mapping[str, Pulse] = field(default_factory=dict)  # By role.
 
 
 class TransactionLoop:
@@ -79,7 +85,9 @@ class TransactionLoop:
         self._transactional_id = f"{stage.role}-{settings.name or uuid.uuid4().hex}"
         self._held: deque[tuple[Batch, Callable[[], Outcome]]] = deque()
         self._producer: Producer | None = None
-        self._failures = 0
+        self._failures, self._idled_at = 0, time.monotonic()
+        self._pulse = settings.pulses.get(stage.role, Pulse())
+        self._aborted, self._records = metrics.ABORTED.labels(stage.role), metrics.RECORDS.labels(stage.role)
 
     def run(self) -> None:
         stage, settings = self._stage, self._settings
@@ -91,6 +99,7 @@ class TransactionLoop:
             )
             stack.callback(intake.close)
             while not (settings.stop.is_set() or settings.done.is_set()):
+                self._pulse.beat()
                 try:
                     self._step(intake)
                 except Stopped:
@@ -105,17 +114,35 @@ class TransactionLoop:
         """Starts the next batch and finishes the oldest."""
         patience = 0 if self._held else IDLE_CHECK_S
         batch = intake.take(self._stage.batch_size, patience, self._settings.batch_wait_s)
+        self._pulse.has_joined = intake.has_joined
         if batch:
             finish = self._stage.start(batch.records) if batch.records else lambda: Outcome([])
             self._held.append((batch, finish))
             if self._stage.looks_ahead and len(self._held) == 1 and len(batch.records) == self._stage.batch_size:
                 return
         if self._held:
-            batch, finish = self._held[0]
-            outcome = self._finish_aside(finish, intake) if self._stage.is_slow and batch.records else finish()
-            if self._held:  # Unless the partitions have moved meanwhile.
-                self._held.popleft()
-                self._commit(batch, outcome)
+            self._finish_oldest(intake)
+        elif time.monotonic() > self._idled_at + IDLE_CHORES_S:
+            self._idled_at = time.monotonic()
+            self._stage.idle()
+
+    def _finish_oldest(self, intake: Intake) -> None:
+        (batch, finish), role, started = self._held[0], self._stage.role, time.monotonic()
+        outcome = self._finish_aside(finish, intake) if self._stage.is_slow and batch.records else finish()
+        if not self._held:  # The partitions have moved meanwhile.
+            return
+        self._held.popleft()
+        worked = time.monotonic()
+        try:
+            self._commit(batch, outcome)
+        except KafkaException:
+            self._aborted.inc()
+            raise
+        if batch.records:
+            self._records.inc(len(batch.records))
+            metrics.BATCH_SIZE.labels(role).observe(len(batch.records))
+            metrics.STAGE_TIME.labels(role, "work").observe(worked - started)
+            metrics.STAGE_TIME.labels(role, "commit").observe(time.monotonic() - worked)
 
     def _finish_aside(self, finish: Callable[[], Outcome], intake: Intake) -> Outcome:
         with ThreadPoolExecutor(1, self._stage.role) as aside:

@@ -1,6 +1,7 @@
 """The re-caption worker: `recaption` to proposals on `scored`, each for the revision that it saw."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from confluent_kafka import Message
 
@@ -8,16 +9,18 @@ from models.captioning.captioner import Captioner, Subject
 from models.captioning.check import check
 from models.images import decode
 from models.measure import Measurer
+from models.store import ImageStore
 from models.vlm.base import Picture
 from schemas.codec import PROPOSAL
 from schemas.errors import PairsiftError, Unreadable
-from schemas.records import Proposal, Routed
+from schemas.records import Caption, Pair, Proposal, Routed, TextFlag, Verdict
 from streams.cluster import Role, Topic
 from streams.departures import Departures
 from streams.live_policy import LivePolicy
 from streams.loop import Outcome, Output, Stage
 from streams.places import decode_placed
 from streams.reading import Reader, partition_of, time_of
+from streams.references import with_images
 from streams.topics import Layout
 
 
@@ -32,8 +35,10 @@ class RecaptionStage(Stage):
         captioner: Captioner,
         measurer: Measurer,
         on_captioned: Callable[[int], None] = lambda count: None,
+        store: ImageStore | None = None,
     ) -> None:
         self._captioner, self._measurer, self._on_captioned = captioner, measurer, on_captioned
+        self._store = store or ImageStore()
         self.batch_size = captioner.vlm.batch_size
         self._reader = Reader(layout.cluster)
         self._live = LivePolicy(layout.cluster, self._reader)
@@ -55,10 +60,13 @@ class RecaptionStage(Stage):
     def _caption(self, records: list[Message]) -> Outcome:
         self._check_policy()
         waiting = list(self._still_waiting([record for record in records if record.value() is not None]))
-        drafts = self._captioner.draft([_subject(routed) for _, routed in waiting])
-        captions = check(self._measurer, [routed.pair for _, routed in waiting], drafts, self._live.get().file.policy)
+        pairs = list(with_images(self._store, [routed for _, routed in waiting]))
+        there = [(routed, pair) for (_, routed), pair in zip(waiting, pairs, strict=True) if pair]
+        drafts = self._captioner.draft([_subject(routed.verdict.id, pair) for routed, pair in there])
+        captions = iter(check(self._measurer, [pair for _, pair in there], drafts, self._live.get().file.policy))
         outputs = []
-        for (partition, routed), caption in zip(waiting, captions, strict=True):
+        for (partition, routed), pair in zip(waiting, pairs, strict=True):
+            caption = next(captions) if pair else _no_caption(routed.verdict)
             proposal = Proposal(routed.verdict.id, routed.pair, revision=routed.verdict.revision, caption=caption)
             outputs.append(Output(Topic.SCORED, partition, proposal.id, PROPOSAL.encode(proposal)))
         return Outcome(outputs, lambda _: self._on_captioned(len(outputs)))
@@ -73,12 +81,18 @@ class RecaptionStage(Stage):
                     yield partition, routed
 
 
-def _subject(routed: Routed) -> Subject:
+def _no_caption(verdict: Verdict) -> Caption:
+    """For a pair whose image has left its store."""
+    assert verdict.measurements
+    return Caption("", replace(verdict.measurements, text_flag=TextFlag.IMAGE_GONE, decoys=None), model="", prompt="")
+
+
+def _subject(id_: str, pair: Pair) -> Subject:
     try:
-        image, facts = decode(routed.pair.image or b"")
+        image, facts = decode(pair.image or b"")
     except Unreadable as error:
         raise PairsiftError(
-            f"A score worker has read the image of {routed.verdict.id}, but this machine cannot ({error}). "
+            f"A score worker has read the image of {id_}, but this machine cannot ({error}). "
             "Give all workers the same Pillow."
         ) from error
-    return Subject(Picture.fitted(facts.sha256, image), routed.pair.source, routed.pair.text)
+    return Subject(Picture.fitted(facts.sha256, image), pair.source, pair.text)

@@ -18,6 +18,7 @@ from schemas.rules import Rules
 from streams.blocks import BlockList
 from streams.cluster import PLACES, Role, Topic
 from streams.loop import NotReady, Outcome, Output, Stage
+from streams.monitoring import metrics
 from streams.reading import Reader, partition_of
 from streams.resending import resend
 from streams.router_policy import SCORED_BY, PolicyWish, adopt
@@ -48,9 +49,15 @@ class RouteStage(Stage):
         self._folder, self._lock = _private_folder(state_dir / f"{layout.cluster_id}-{layout.cluster.name('state')}")
         self._caches: dict[int, StateCache] = {}
         self._current: set[int] = set()
+        metrics.start_router()
+        self.idle()
 
     def start(self, records: list[Message]) -> Callable[[], Outcome]:
         return lambda: self._route(records)
+
+    def idle(self) -> None:
+        """A router without work would otherwise seem to disagree with the others about the policy."""
+        self._rules([])
 
     def reset(self) -> None:
         for cache in self._caches.values():
@@ -68,15 +75,17 @@ class RouteStage(Stage):
         rules = self._rules([proposal for _, proposal in proposals])
         latest: dict[tuple[int, str], Verdict] = {}
         outputs: list[Output] = []
+        moves: list[tuple[Verdict | None, Verdict]] = []
         for partition, proposal in proposals:
             known = latest.get((partition, proposal.id)) or self._lookup(partition, proposal.id)
             match rules.respond(proposal, known):
                 case Verdict() as verdict:
                     latest[partition, proposal.id] = verdict
+                    moves.append((known, verdict))
                     outputs += _publish(partition, proposal.pair, known, verdict)
                 case Resent() as note:
                     outputs.append(resend(proposal.id, proposal.pair, note))
-        return Outcome(outputs, lambda offsets: self._committed(outputs, offsets, len(records)))
+        return Outcome(outputs, lambda offsets: self._committed(outputs, offsets, moves, len(records)))
 
     def _rules(self, proposals: list[Proposal]) -> Rules:
         """Read anew for every batch, after its records. A replay relies on that: see `Routers.wait`."""
@@ -84,6 +93,7 @@ class RouteStage(Stage):
         self._blocks.refresh()
         if self._live.file is None and (measured := next((p.measurements for p in proposals if p.measurements), None)):
             self._live.establish(default_policy(measured.fingerprint, SCORED_BY))
+        metrics.POLICY_VERSION.labels(self.role).set(self._live.version)
         return Rules(self._live.policy, self._live.version, self._blocks.digests)
 
     def _lookup(self, partition: int, id_: str) -> Verdict | None:
@@ -100,7 +110,11 @@ class RouteStage(Stage):
             self._rebuild(partition, error)
             raise NotReady from error
 
-    def _committed(self, outputs: list[Output], offsets: list[int], count: int) -> None:
+    def _committed(
+        self, outputs: list[Output], offsets: list[int], moves: list[tuple[Verdict | None, Verdict]], count: int
+    ) -> None:
+        for move in moves:
+            metrics.count_move(*move)
         for partition in {output.partition for output in outputs if output.topic is Topic.STATE}:
             written = [
                 (output, offset)

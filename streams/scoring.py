@@ -1,17 +1,19 @@
 """The score worker: `raw` to proposals on `scored`. It keeps no state, so it can come and go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from confluent_kafka import Message
 
 from models.captioning.check import remeasure
 from models.measure import Measurer
-from schemas.codec import PROPOSAL, raw_pair
+from models.store import READERS, ImageStore
+from schemas.codec import PROPOSAL, id_of, raw_pair
+from schemas.records import Fault, Pair, Proposal, Reason
 from streams.cluster import Role, Topic
 from streams.live_policy import LivePolicy
 from streams.loop import Outcome, Output, Stage
-from streams.reading import Reader
+from streams.reading import Reader, key_of
 from streams.resending import note_on
 from streams.topics import Layout
 
@@ -19,35 +21,49 @@ from streams.topics import Layout
 class ScoreStage(Stage):
     role = Role.SCORE
     source = Topic.RAW
-    looks_ahead = True
 
-    def __init__(self, layout: Layout, measurer: Measurer, batch_size: int | None = None) -> None:
-        self._layout, self._measurer = layout, measurer
+    def __init__(
+        self, layout: Layout, measurer: Measurer, batch_size: int | None = None, store: ImageStore | None = None
+    ) -> None:
+        self._layout, self._measurer, self._store = layout, measurer, store or ImageStore()
         self.batch_size = batch_size or measurer.scorer.batch_size
+        self.is_slow, self.looks_ahead = bool(store), not store  # A store may be down for any time.
         self._reader = Reader(layout.cluster)
         self._live = LivePolicy(layout.cluster, self._reader)
         self._check_model()
 
     def start(self, records: list[Message]) -> Callable[[], Outcome]:
         self._check_model()
-        pairs, notes = [raw_pair(record.value()) for record in records], list(map(note_on, records))
-        finish = self._measurer.start(pairs)
+        pairs = [raw_pair(record.value()) for record in records]
+        if self._store:  # Streamed, so that the images of a whole batch are never held at once.
+            size = max(self.batch_size // 4, min(self.batch_size, READERS))
+            return lambda: self._outcome(records, pairs, self._measurer.stream(self._store.filled(pairs), size))
+        finish = self._measurer.start(list(map(self._store.fill, pairs)))
+        return lambda: self._outcome(records, pairs, finish())
 
-        def outcome() -> Outcome:
-            stored = {row: note.caption for row, note in enumerate(notes) if note.caption}
-            fresh = remeasure(self._measurer, [pairs[row] for row in stored], list(stored.values()))
-            captions, outputs = dict(zip(stored, fresh, strict=True)), []
-            for row, (proposal, note) in enumerate(zip(finish(), notes, strict=True)):
-                whole = replace(proposal, caption=captions.get(row), counted=note.counted, arrived_at=note.arrived_at)
-                outputs.append(
-                    Output(Topic.SCORED, self._layout.partition_for(whole.id), whole.id, PROPOSAL.encode(whole))
-                )
-            return Outcome(outputs)
-
-        return outcome
+    def _outcome(self, records: list[Message], pairs: list[Pair], measured: Iterable[Proposal]) -> Outcome:
+        outputs = []
+        for record, pair, proposal in zip(records, pairs, measured, strict=True):
+            note = note_on(record)
+            if pair.image_uri and not pair.image:
+                proposal = _identified(proposal, pair, key_of(record) if note.counted else "")
+            (caption,) = remeasure(self._measurer, [proposal.pair], [note.caption]) if note.caption else [None]
+            whole = replace(proposal, pair=pair, caption=caption, counted=note.counted, arrived_at=note.arrived_at)
+            outputs.append(Output(Topic.SCORED, self._layout.partition_for(whole.id), whole.id, PROPOSAL.encode(whole)))
+        return Outcome(outputs)
 
     def close(self) -> None:
         self._reader.close()
 
     def _check_model(self) -> None:
         self._live.require(self._measurer.scorer.fingerprint, self._measurer.scorer.name)
+
+
+def _identified(proposal: Proposal, sent: Pair, stored_id: str) -> Proposal:
+    """Without its bytes, a reference has the id of its record. A pair that is scored again must be the stored one."""
+    if not proposal.pair.image:
+        proposal = replace(proposal, id=id_of(sent))
+    if stored_id in ("", proposal.id, id_of(sent)):
+        return proposal
+    fault = proposal.fault or Fault(Reason.MISSING_IMAGE, "the object has changed since it was first scored")
+    return Proposal(stored_id, replace(sent, fault=fault), fault=fault)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from confluent_kafka import Message
 
+from models.store import ImageStore
 from schemas.errors import PairsiftError
 from schemas.records import Route, Routed, Verdict
 from schemas.rules import Rules
@@ -72,8 +73,10 @@ class Snapshot:
         for _, cache in self._caches():
             yield from cache
 
-    def images(self, route: Route, ids: Collection[str]) -> Iterator[tuple[str, bytes]]:
-        """The images of some pairs in one place."""
+    def images(
+        self, route: Route, ids: Collection[str], store: ImageStore | None = None
+    ) -> Iterator[tuple[str, bytes]]:
+        """The images of some pairs in one place. Empty for one that cannot be had."""
         for partition in range(self._layout.partitions):
             wanted = {id_.encode() for id_ in ids if self._layout.partition_for(id_) == partition}
             with closing(self._records(route, partition)) as records:
@@ -81,7 +84,7 @@ class Snapshot:
                     if (key := record.key()) in wanted:
                         wanted.remove(key)
                         routed = decode_placed(record)
-                        yield routed.verdict.id, routed.pair.image or b""
+                        yield routed.verdict.id, (store.fill(routed.pair) if store else routed.pair).image or b""
 
     def policy(self) -> LivePolicy:
         return LivePolicy(self._layout.cluster, self._reader)

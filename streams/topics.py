@@ -37,14 +37,13 @@ class Layout:
 
 def ensure_topics(cluster: Cluster, partitions: int | None = None, *, create: bool = True) -> Layout:
     """`partitions` counts only for a new pipeline."""
-    admin = cluster.admin()
-    metadata = cluster.describe()
+    admin, metadata = cluster.connect()
     present = _partition_counts(cluster, metadata)
     if missing := [topic for topic in Topic if topic not in present]:
         if not create:
             raise PairsiftError(
                 f"{cluster.bootstrap_servers} has no topic {cluster.name(missing[0])}. "
-                "Check --bootstrap-servers and --topic-prefix."
+                "Check --bootstrap-servers and --topic-prefix, and on a secured cluster the ACLs."
             )
         count = next((present[topic] for topic in KEYED if topic in present), partitions or DEFAULT_PARTITIONS)
         _create(admin, cluster, missing, count, replicas=min(3, len(metadata.brokers)))

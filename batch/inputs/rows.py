@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from schemas.records import Fault, Pair, Reason
 
 # The first name wins. Of two others in one file, neither does.
 IMAGE_NAMES = (
-    *("image", "jpg", "jpeg", "png", "webp", "img", "image_path", "img_path", "image_file", "image_name"),
+    *("image", "jpg", "jpeg", "png", "webp", "img", "image_path", "img_path", "image_file", "image_name", "image_uri"),
     *("path", "file", "file_name", "file_path"),
 )
 TEXT_NAMES = ("text", "caption", "alt", "alt_text", "txt")
@@ -29,6 +29,7 @@ DOWNLOAD_FIRST = (
 )
 
 _URL = re.compile(r"\s*(?:[a-z][a-z0-9+]+:)?//", re.IGNORECASE)
+_REFERENCE = re.compile(r"\s*(?:s3|file)://")
 
 Row = Mapping[str, Any]
 LazyPair = Callable[[], Pair]  # Reads the image. Call it before taking the next one.
@@ -49,6 +50,8 @@ class ReadOptions:
     text_column: str | None = None
     encoding: str = "utf-8-sig"
     needs_text: bool = True
+    keeps_references: bool = False  # Whether a pair may be sent with an image_uri, for a worker to read.
+    read_reference: Callable[[str], bytes | Fault] | None = None
     read_image: Callable[[Path, str], bytes | Fault] = read_image
 
 
@@ -97,7 +100,13 @@ def check_rows(where: Path, rows: Iterable[Row], options: ReadOptions) -> None:
                 raise PairsiftError(f"{where}: {' and '.join(found)} could each be the {role}. Pass --{role}-column.")
         names |= dict.fromkeys(row)
         image = row[columns.image[0]] if columns.image else None
-        is_url = isinstance(image, str) and bool(_URL.match(image))
+        is_url = isinstance(image, str) and bool(_URL.match(image)) and not _REFERENCE.match(image)
+        if (
+            isinstance(image, str)
+            and _REFERENCE.match(image)
+            and not (options.keeps_references or options.read_reference)
+        ):
+            raise PairsiftError(f"{where} has images in a store. `run` and `score` read those with --allow-images.")
         has_text |= bool(columns.text)
         has_image |= bool(columns.image)
         has_local_image |= bool(image) and not is_url
@@ -118,20 +127,24 @@ def row_pair(row: Row, base: Path, options: ReadOptions) -> Pair:
     rest = dict(row)
     image = rest.pop(columns.image[0]) if columns.image else None
     text = rest.pop(columns.text[0], None) if columns.text else None
-    path = None
+    path = reference = None
     if isinstance(image, Mapping):  # As Hugging Face's datasets store an image.
         path = _string(image.get("path"))
         image = image.get("bytes") or path
-    if isinstance(image, str) and image.strip():
+    if isinstance(image, str) and _REFERENCE.match(image) and (options.keeps_references or options.read_reference):
+        path = reference = image.strip()
+        image = options.read_reference(reference) if options.read_reference else None
+    elif isinstance(image, str) and image.strip():
         path, image = image, _load(base, image.strip(), options)
     elif not isinstance(image, bytes):
         image = _no_image(rest)
     if path and "key" in dict(columns.labels):
         rest[columns.image[0]] = path
-    return make_pair(image, text, rest, path or None, options)
+    pair = make_pair(image, text, rest, path or None, options)
+    return sendable(replace(pair, image_uri=reference)) if reference else pair
 
 
-def make_pair(image: bytes | Fault, text: Any, rest: Row, default_key: str | None, options: ReadOptions) -> Pair:
+def make_pair(image: bytes | Fault | None, text: Any, rest: Row, default_key: str | None, options: ReadOptions) -> Pair:
     """`rest` has the labels and the metadata."""
     metadata = dict(rest)
     labels = {

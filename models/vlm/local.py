@@ -7,6 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import llguidance.hf
@@ -26,6 +27,7 @@ CPU_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPU_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
 REMEMBERED_PICTURES = 128  # The largest cast, and a batch.
 OWN_TOWER = ("idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl", "qwen3_vl")
+FEATURES = ("pooler_output", "deepstack_features")  # All that those models take from their towers.
 ANSWERS = ("Yes", " Yes", "yes", " yes", "YES", " YES", "No", " No", "no", " no", "NO", " NO")
 
 
@@ -60,7 +62,7 @@ class LocalVlm:
         self._ends: list[int] = ends if isinstance(ends, list) else [ends]
         vocabulary = self.model.get_output_embeddings().out_features
         self._grammar_tokenizer = llguidance.hf.from_tokenizer(self._tokenizer, vocabulary, self._ends)
-        self._features: OrderedDict[str, Any] = OrderedDict()
+        self._features: OrderedDict[str, dict[str, Any]] = OrderedDict()
         spelled = {word: self._tokenizer.encode(word, add_special_tokens=False) for word in ANSWERS}
         self.yes, self.no = (
             sorted({tokens[0] for word, tokens in spelled.items() if len(tokens) == 1 and answer_of(word) is answer})
@@ -153,7 +155,7 @@ class LocalVlm:
     def seeing(self, features: Sequence[Any]) -> Iterator[None]:
         """The model gets these pictures' features in place of its tower's work. It has no argument for that."""
         if features:
-            joined = type(features[0])(**{name: _join(name, [one[name] for one in features]) for name in features[0]})
+            joined = SimpleNamespace(**{name: _join(name, [one[name] for one in features]) for name in features[0]})
             vars(self.model.base_model)["get_image_features"] = lambda *_, **__: joined
         try:
             yield
@@ -164,7 +166,7 @@ class LocalVlm:
         pictures = [part for prompt in prompts for part in prompt if isinstance(part, Picture)]
         return list(map(self.features, pictures)) if self.has_own_tower else []
 
-    def features(self, picture: Picture) -> Any:
+    def features(self, picture: Picture) -> dict[str, Any]:
         """The vision tower sees a reference once, and a picture once for the detector and the captioner."""
         if picture.digest not in self._features:
             check(self._stop)
@@ -172,8 +174,7 @@ class LocalVlm:
             encode = self.model.base_model.get_image_features
             wanted = inspect.signature(encode).parameters.keys() & pixels.to(self.device, self.model.dtype).keys()
             output = encode(**{name: pixels[name] for name in wanted}, return_dict=True)
-            kept = {name: value for name, value in output.items() if not name.endswith(("_state", "_states"))}
-            self._features[picture.digest] = type(output)(**kept)
+            self._features[picture.digest] = {name: getattr(output, name) for name in FEATURES if hasattr(output, name)}
             if len(self._features) > REMEMBERED_PICTURES:
                 self._features.popitem(last=False)
         self._features.move_to_end(picture.digest)

@@ -50,7 +50,7 @@ class Packer:
         return Example(
             tokens=torch.cat([tokens[start:], *self._tails]),
             positions=torch.cat([positions[..., start:], *(after + torch.arange(len(t)) for t in self._tails)], -1),
-            features=tree_map(lambda tensor: tensor.cpu().clone(), dict(self._vlm.features(picture))),
+            features=tree_map(lambda tensor: tensor.cpu().clone(), self._vlm.features(picture)),
         )
 
     @contextmanager
@@ -68,8 +68,7 @@ class Packer:
         device, lengths = self._vlm.device, torch.tensor([len(tail) for tail in self._tails])
         sizes = [len(self._lead_tokens), *(len(example["tokens"]) for example in examples)]
         ends = torch.tensor(sizes).cumsum(0)[1:, None] - lengths.sum() + lengths.cumsum(0) - 1
-        kind = type(self._references[0])
-        features = [kind(**tree_map(lambda tensor: tensor.to(device), e["features"])) for e in examples]
+        features = [tree_map(lambda tensor: tensor.to(device), e["features"]) for e in examples]
         with self._vlm.seeing([*self._references, *features]):
             logits = self._vlm.model(
                 input_ids=torch.cat([self._lead_tokens, *(e["tokens"] for e in examples)])[None].to(device),

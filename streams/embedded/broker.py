@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,8 +48,8 @@ class Broker:
 
 
 @contextmanager
-def embedded_broker(data: Path, port: int = 0) -> Iterator[Broker]:
-    """A broker that keeps its topics under `data`. Port 0 picks a free one."""
+def embedded_broker(data: Path, port: int = 0, settings: Mapping[str, str] | None = None) -> Iterator[Broker]:
+    """A broker that keeps its topics under `data`. Port 0 picks a free one. `settings` add to its own."""
     data = data.absolute()
     data.mkdir(parents=True, exist_ok=True)
     classpath = os.pathsep.join(map(str, kafka_jars()))
@@ -62,7 +62,7 @@ def embedded_broker(data: Path, port: int = 0) -> Iterator[Broker]:
         except Timeout as error:
             raise PairsiftError(f"Another broker is using {data}. Stop it, or choose another folder.") from error
         port, controller_port = _reserve(port, 0)
-        (data / "server.properties").write_text(_properties(port, controller_port))
+        (data / "server.properties").write_text(_properties(port, controller_port, settings or {}))
         if not (data / "topics/meta.properties").exists():
             _format(java, data)
         log = data / "broker.log"
@@ -101,7 +101,7 @@ def _format(java: list[str], data: Path) -> None:
         raise PairsiftError(f"Could not prepare {data} for the embedded broker:\n{result.stderr[-2000:]}")
 
 
-def _properties(port: int, controller_port: int) -> str:
+def _properties(port: int, controller_port: int, more: Mapping[str, str]) -> str:
     settings = {
         "process.roles": "broker,controller",
         "node.id": 1,
@@ -124,4 +124,5 @@ def _properties(port: int, controller_port: int) -> str:
         "transaction.abort.timed.out.transaction.cleanup.interval.ms": 2000,
         "group.initial.rebalance.delay.ms": 0,
     }
+    settings |= {key: f"{settings[key]},{value}" if key.endswith("listeners") else value for key, value in more.items()}
     return "".join(f"{key}={value}\n" for key, value in settings.items())

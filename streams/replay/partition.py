@@ -171,4 +171,4 @@ def _worth_scoring(pair: Pair) -> Pair | None:
             pair = PAIR.decode(pair.fault.data)
         except Unreadable:
             return None
-    return pair if pair.image and not pair.fault and not excess(pair) else None
+    return pair if (pair.image or pair.image_uri) and not pair.fault and not excess(pair) else None

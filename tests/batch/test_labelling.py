@@ -1,5 +1,3 @@
-import os
-import shutil
 import subprocess
 from contextlib import contextmanager
 
@@ -7,8 +5,9 @@ import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import PAIRSIFT, jsonl, pairsift, photo, write_jsonl
+from tests.support import PAIRSIFT, jsonl, pairsift, photo, program, write_jsonl
 
+OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 HOSTILE = "<img src=x onerror=document.title='run'>"
 FRAMES = ["a.png", "b.png", f"{HOSTILE}.png"]
 
@@ -36,10 +35,8 @@ def labelling(folder):
 
 @pytest.fixture
 def page():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium).new_page()
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE).new_page()
 
 
 def press(page, *keys):

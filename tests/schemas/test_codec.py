@@ -70,3 +70,8 @@ def test_the_largest_records_fit_in_a_message_with_their_verdict():
     for pair in (largest, salvage(bytes(30 * limits.MIB), fault)):
         verdict = verdict_on(Proposal("0" * 32, pair, fault=fault), None, 0)
         assert len(ROUTED.encode(Routed(pair, verdict))) < limits.MESSAGE_BYTES - 1000
+
+
+def test_a_record_of_an_earlier_schema_opens_whole():
+    stored = bytes.fromhex("c301c4c3e81f0b7f86b0020a696d6167650a6120636174020237000000000000")
+    assert PAIR.decode(stored) == Pair(b"image", "a cat", key="7") and stored[:10] != SOUND[:10]

@@ -1,0 +1,61 @@
+"""Logs go to stderr, as text or as JSON."""
+
+import logging
+import os
+import sys
+
+log = logging.getLogger("pairsift")
+
+
+class _Stderr(logging.Handler):
+    """Looks sys.stderr up each time, because a progress bar replaces it to keep lines from tearing."""
+
+    is_json = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        sys.stderr.write(f"{self.format(record)}\n")
+
+
+class _Seldom(logging.Filter):
+    """While a broker is down, every client reports every attempt to reach it."""
+
+    _quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.ERROR or not record.name.startswith(("librdkafka", "aiokafka")):
+            return True
+        if record.created < self._quiet_until:
+            return False
+        self._quiet_until = record.created + 30
+        return True
+
+
+_HANDLER = _Stderr()
+
+
+def start_logging() -> None:
+    _HANDLER.addFilter(_Seldom())
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", handlers=[_HANDLER])
+    log.setLevel(logging.INFO)
+    for library in ("librdkafka", "aiokafka", "faust", "mode"):  # Their warnings are about retries that they handle.
+        logging.getLogger(library).setLevel(logging.ERROR)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+
+
+def choose_format(name: str) -> str:
+    if name == "json":
+        from pythonjsonlogger.json import JsonFormatter
+
+        fields = {"levelname": "level", "name": "logger"}
+        _HANDLER.setFormatter(JsonFormatter([*fields, "message"], rename_fields=fields, timestamp="time"))
+        _HANDLER.is_json = True
+        logging.captureWarnings(True)
+        sys.excepthook = lambda *error: log.critical("pairsift has crashed", exc_info=error)
+        os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_VERBOSITY="error")
+    return name
+
+
+def fail(message: str) -> None:
+    if _HANDLER.is_json:
+        log.error("%s", message)
+    sys.exit(1 if _HANDLER.is_json else f"Error: {message}")

@@ -1,0 +1,189 @@
+"""Images by reference. A URI is a stranger's, so it is read only under the prefixes that the operator has allowed."""
+
+import errno
+import logging
+import math
+import os
+import re
+import stat
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import obstore
+import requests
+from obstore.exceptions import BaseError
+from requests.adapters import HTTPAdapter
+
+from models.vlm.base import check
+from schemas.errors import PairsiftError
+from schemas.limits import IMAGE_BYTES, MIB, image_too_large
+from schemas.records import Fault, Pair, Reason
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+READERS = 32  # At a time. Each may hold an image of the largest size.
+TIMEOUT_S = 15
+FIRST_PAUSE_S, LONGEST_PAUSE_S, WARN_EVERY_S = 0.25, 15, 30
+KEY_BYTES = 1024
+# Given none of these, the S3 client would turn to the machine's own role, which may reach far more than was meant.
+CREDENTIALS = (
+    *("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_METADATA_ENDPOINT"),
+    *("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+)
+# S3's errors that are about one object. Any other, such as AccessDenied or NoSuchBucket, may be the operator's.
+OBJECT_ERRORS = ("NoSuchKey", "InvalidObjectState", "InvalidURI", "KeyTooLongError", "XMinioInvalidObjectName")
+NO_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO)
+
+
+class _Down(Exception):
+    """The store's fault, and not the pair's."""
+
+
+class ImageStore:
+    def __init__(
+        self, prefixes: Sequence[str] = (), stop: threading.Event | None = None, patience_s: float = math.inf
+    ) -> None:
+        self._stop, self._patience_s, self._warned_at = stop or threading.Event(), patience_s, -math.inf
+        self._readers = {prefix.removesuffix("/") + "/": _reader(prefix.removesuffix("/")) for prefix in prefixes}
+
+    def __bool__(self) -> bool:
+        return bool(self._readers)
+
+    def read(self, uri: str) -> bytes | Fault:
+        """Waits for as long as the store is down."""
+        if not (prefix := min(filter(uri.startswith, self._readers), key=len, default=None)):
+            return _refusal(uri, "is under no prefix of --allow-images")
+        name = uri.removeprefix(prefix)
+        parts = re.split(r"[/\\]", unquote(name))
+        if {"", ".", ".."} & set(parts) or re.search(r"[\x00-\x1f\x7f]", unquote(name)):
+            return _refusal(uri, "has a control character, or a part that is empty, . or ..")
+        started, pause_s = time.monotonic(), FIRST_PAUSE_S
+        while True:
+            check(self._stop)
+            try:
+                return self._readers[prefix](name)
+            except _Down as trouble:
+                if (now := time.monotonic()) - started > self._patience_s:
+                    raise PairsiftError(f"The store {prefix} is not available: {trouble}.") from None
+                if now - self._warned_at > WARN_EVERY_S:
+                    self._warned_at = now
+                    log.warning(
+                        "Waiting for the store %s (%s) to give %r. No pair is lost.", prefix, trouble, name[:200]
+                    )
+            self._stop.wait(pause_s)
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+    def filled(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
+        """In order, each with the bytes of its `image_uri`, or with the fault that they cannot be had."""
+        with ThreadPoolExecutor(READERS, "store") as pool:
+            ahead: deque[Future[Pair]] = deque()
+            for pair in pairs:
+                ahead.append(pool.submit(self.fill, pair))
+                if len(ahead) == READERS:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def fill(self, pair: Pair) -> Pair:
+        if pair.image or pair.fault or not pair.image_uri:
+            return pair
+        found = self.read(pair.image_uri)
+        return replace(pair, fault=found) if isinstance(found, Fault) else replace(pair, image=found)
+
+
+def _reader(prefix: str) -> Callable[[str], bytes | Fault]:
+    if match := re.fullmatch(r"s3://([\w.-]+)((?:/[^/]+)*)", prefix):
+        return _Bucket(match[1], match[2]).read
+    if prefix.startswith("file:///"):
+        return _Folder(Path(unquote(prefix.removeprefix("file://")))).read
+    raise PairsiftError(
+        "--allow-images takes s3://BUCKET[/FOLDER] or file:///FOLDER. Credentials go in AWS_ variables."
+    )
+
+
+def _refusal(uri: str, problem: str) -> Fault:
+    return Fault(Reason.URI_NOT_ALLOWED, f"{uri[:300]!r} {problem}")
+
+
+class _Bucket:
+    """obstore finds the credentials and signs. It would follow a redirect anywhere, so the request is made here."""
+
+    def __init__(self, name: str, folder: str) -> None:
+        if not any(map(os.environ.get, CREDENTIALS)):
+            raise PairsiftError(f"There are no credentials for s3://{name}. Set one of {', '.join(CREDENTIALS)}.")
+        try:
+            self._store: Any = obstore.store.S3Store(name)
+        except (BaseError, ValueError) as error:
+            raise PairsiftError(f"The AWS_ variables are not right: {str(error).splitlines()[0]}") from None
+        self._folder, self._session = folder, requests.Session()
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(pool_maxsize=READERS))
+
+    def read(self, name: str) -> bytes | Fault:
+        if len((key := f"{self._folder}/{name}"[1:]).encode()) > KEY_BYTES:
+            return Fault(Reason.MISSING_IMAGE, f"the key is over S3's limit of {KEY_BYTES:,} bytes")
+        try:
+            url = obstore.sign(self._store, "GET", key, timedelta(minutes=15))
+            with self._session.get(url, stream=True, allow_redirects=False, timeout=TIMEOUT_S) as response:
+                body = bytearray()
+                for chunk in response.iter_content(MIB):
+                    body += chunk
+                    if (size := max(len(body), int(response.headers.get("Content-Length", 0)))) > IMAGE_BYTES:
+                        return image_too_large(size)
+        except (requests.RequestException, BaseError) as error:
+            raise _Down(type(error).__name__) from None  # Its text has the signed URL.
+        if response.status_code == 200:
+            return bytes(body)
+        code = match[1].decode() if (match := re.search(rb"<Code>(\w{1,60})</Code>", body)) else ""
+        if code in OBJECT_ERRORS:
+            return Fault(Reason.MISSING_IMAGE, f"the store answers {code} for {key[:300]!r}")
+        raise _Down(f"it answers {response.status_code} {code}".strip())
+
+
+class _Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def read(self, name: str) -> bytes | Fault:
+        root = Path(os.path.realpath(self._root))
+        if not (path := Path(os.path.realpath(root / unquote(name)))).is_relative_to(root):
+            return _refusal(name, "is a link that leads out of its prefix")
+        try:
+            descriptor = _open_without_links(root, path.relative_to(root).parts)
+            try:
+                if not stat.S_ISREG((facts := os.fstat(descriptor)).st_mode):
+                    return Fault(Reason.MISSING_IMAGE, f"{name[:300]!r} is not a file")
+                with os.fdopen(descriptor, "rb", closefd=False) as file:
+                    return image_too_large(facts.st_size) if facts.st_size > IMAGE_BYTES else file.read(IMAGE_BYTES)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno not in NO_FILE:
+                raise _Down(error.strerror) from None
+        try:
+            with os.scandir(root) as entries:
+                if next(entries, None):
+                    return Fault(Reason.MISSING_IMAGE, f"there is no file {name[:300]!r}")
+        except OSError as error:
+            raise _Down(error.strerror) from None
+        raise _Down("it is empty, as if not mounted")
+
+
+def _open_without_links(root: Path, parts: Sequence[str]) -> int:
+    """A step at a time, so that a link that is made after the check is not followed. A pipe does not block it."""
+    descriptor = os.open(root, os.O_RDONLY)
+    for part in parts:
+        parent = descriptor
+        try:
+            descriptor = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+        finally:
+            os.close(parent)
+    return descriptor

@@ -1,0 +1,1 @@
+"""The stats worker: figures over sliding windows of `verdicts`."""

@@ -1,0 +1,143 @@
+"""The Faust app. It has no tables, since Faust does not expire the windows that it restores from a changelog."""
+
+import asyncio
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import faust
+from aiokafka import TopicPartition
+from faust.transport.drivers import aiokafka as driver
+
+from schemas.codec import VERDICT
+from schemas.errors import PairsiftError, Unreadable
+from streams.cluster import Cluster, Role, Topic
+from streams.intake import SESSION_TIMEOUT_S
+from streams.live_policy import LivePolicy
+from streams.monitoring import metrics
+from streams.monitoring.health import Pulse
+from streams.reading import Reader
+from streams.stats.collector import WindowCollector
+from streams.stats.credentials import credentials
+from streams.stats.windows import Windows
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+TICK_S, EXPIRE_EVERY_S = 0.2, 5
+
+
+class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
+    def _create_worker_consumer(self, transport: Any) -> Any:
+        """Faust has no setting for this, short of its own transactions."""
+        consumer = super()._create_worker_consumer(transport)
+        consumer._isolation_level = "read_committed"
+        return consumer
+
+    async def seek_to_committed(self) -> Any:
+        """Faust calls this after each rebalance. The sums are in memory, so committed offsets mean nothing."""
+        return await self.call_thread(self._seek_to_windows)
+
+    async def _seek_to_windows(self) -> dict[TopicPartition, int]:
+        consumer, windows = self._ensure_consumer(), self.app.windows
+        assigned, now = list(consumer.assignment()), time.time()
+        ends = await consumer.end_offsets(assigned)
+        found = await consumer.offsets_for_times(dict.fromkeys(assigned, max(int((now - windows.span_s) * 1000), 0)))
+        windows.assign({at.partition: found[at].offset if found[at] else ends[at] for at in assigned}, now)
+        positions = windows.positions()
+        starts = {at: positions[at.partition] for at in assigned if at in consumer.assignment()}
+        for at, offset in starts.items():
+            consumer.seek(at, offset)
+        return starts
+
+
+class _Consumer(driver.Consumer):  # type: ignore[misc]
+    def _new_consumer_thread(self) -> _ConsumerThread:
+        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+
+class StatsWorker:
+    def __init__(self, cluster: Cluster, windows: Mapping[str, float], stop: threading.Event, pulse: Pulse) -> None:
+        self._cluster, self._stop, self._pulse = cluster, stop, pulse
+        self._credentials = credentials(cluster.connection.settings)
+        self._windows = Windows(windows)
+
+    def run(self) -> None:
+        with Reader(self._cluster) as reader, tempfile.TemporaryDirectory() as folder:
+            live = LivePolicy(self._cluster, reader)
+            metrics.REGISTRY.register(collector := WindowCollector(self._windows, lambda: live.policy))
+            try:
+                asyncio.run(self._serve(live, folder))
+            finally:
+                metrics.REGISTRY.unregister(collector)
+
+    async def _serve(self, live: LivePolicy, folder: str) -> None:
+        app, counted = self._app(folder), metrics.RECORDS.labels(Role.STATS)
+        failures: list[Exception] = []
+
+        async def count(stream: Any) -> None:
+            async for event in stream.events():
+                try:
+                    self._count(event.message, live)
+                    counted.inc()
+                except Exception as error:  # Faust would log it, skip the record and go on with wrong sums.
+                    failures.append(error)
+                    self._stop.set()
+
+        app.agent(app.topic(self._cluster.name(Topic.VERDICTS), value_serializer="raw"), name="count")(count)
+        starting, expired_at = asyncio.ensure_future(app.start()), time.monotonic()
+        try:
+            while not self._stop.is_set():
+                if (error := app.crash_reason or (starting.done() and starting.exception())) or app.should_stop:
+                    raise PairsiftError(f"The stats worker has failed: {self._cluster.connection.scrub(repr(error))}")
+                self._pulse.has_joined |= app.tables.recovery.completed.is_set()
+                if not app.rebalancing:
+                    self._pulse.beat()
+                if app.unassigned:
+                    self._windows.assign({}, time.time())
+                if time.monotonic() > expired_at + EXPIRE_EVERY_S:
+                    expired_at = time.monotonic()
+                    self._windows.expire(time.time())
+                await asyncio.sleep(TICK_S)
+        finally:
+            await app.stop()
+        if failures:
+            raise failures[0]
+
+    def _count(self, message: Any, live: LivePolicy) -> None:
+        try:
+            verdict = VERDICT.decode(message.value)
+        except Unreadable as error:
+            log.warning(
+                "Offset %d of %s [%d] is no verdict: %s", message.offset, message.topic, message.partition, error
+            )
+            return
+        if verdict.policy_version > live.version:
+            live.refresh()
+        policy = live.get(verdict.policy_version).file.policy if 0 < verdict.policy_version <= live.version else None
+        self._windows.add(message.partition, message.offset, message.timestamp, verdict, policy)
+
+    def _app(self, folder: str) -> Any:
+        servers = [server.strip().rpartition("://")[2] for server in self._cluster.bootstrap_servers.split(",")]
+        app = faust.App(
+            self._cluster.name(Role.STATS),
+            broker=[f"kafka://{server}" for server in servers],
+            broker_credentials=self._credentials,
+            broker_client_id="pairsift",
+            broker_session_timeout=SESSION_TIMEOUT_S,
+            broker_heartbeat_interval=1,
+            broker_commit_livelock_soft_timeout=float("inf"),  # It takes a quiet feed for a stuck one.
+            stream_processing_timeout=float("inf"),
+            stream_recovery_delay=0,
+            stream_wait_empty=False,
+            table_standby_replicas=0,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            web_enabled=False,
+            datadir=folder,
+            loop=asyncio.get_running_loop(),
+        )
+        app.windows, app.transport.Consumer = self._windows, _Consumer
+        return app

@@ -1,0 +1,129 @@
+"""Sums over the first verdicts of the last minutes, for the partitions that this worker has."""
+
+import bisect
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from models.noise import Evidence
+from schemas.policy import Policy
+from schemas.records import Reason, Route, Verdict
+
+SLOTS = 20  # A window slides by one of these, so it is up to a twentieth longer than its name says.
+SCORE_EDGES = tuple(step / 50 for step in range(-5, 24))
+OTHER, NO_SOURCE = "(other)", "(none)"
+NAME_CHARS = 64
+SLOT_NAMES = 200  # Sources, or languages, that one slot tells apart.
+LABELS, SMALL_LABELS, SMALL = 50, 25, 100  # Half of the labels are kept for names with at least SMALL pairs.
+
+
+@dataclass(slots=True)
+class Sums:
+    """Of one language or one source."""
+
+    outcomes: Counter[tuple[Route, Reason]] = field(default_factory=Counter)
+    scores: Counter[int] = field(default_factory=Counter)
+    score_sum: float = 0
+    evidence: defaultdict[str, Evidence] = field(default_factory=lambda: defaultdict(Evidence))  # By language.
+
+    def add(self, verdict: Verdict, lang: str, policy: Policy | None) -> None:
+        self.outcomes[verdict.route, verdict.reason] += 1
+        if (m := verdict.measurements) and policy and policy.holds_for(m):
+            self.scores[bisect.bisect_left(SCORE_EDGES, m.score)] += 1
+            self.score_sum += m.score
+            self.evidence[lang].add(m, policy, verdict.route is Route.ACCEPT)
+
+    def merge(self, other: "Sums") -> None:
+        self.outcomes.update(other.outcomes)
+        self.scores.update(other.scores)
+        self.score_sum += other.score_sum
+        for lang, evidence in other.evidence.items():
+            self.evidence[lang].merge(evidence)
+
+
+Table = dict[str, Sums]
+
+
+class _Dimension:
+    """A crawler can put anything in `source`, so both what is kept and what becomes a label are bounded."""
+
+    def __init__(self, windows: Mapping[str, float]) -> None:
+        self._windows = windows
+        self._slots: dict[tuple[str, int, int], Table] = {}  # By window, partition and time.
+        self._labels: set[str] = set()
+
+    def sums_for(self, partition: int, at: float, name: str) -> Iterator[tuple[str, Sums]]:
+        for window, seconds in self._windows.items():
+            table = self._slots.setdefault((window, partition, int(at * SLOTS // seconds)), {})
+            kept = name if name in table or name in self._labels or len(table) < SLOT_NAMES else OTHER
+            yield kept, table.get(kept) or table.setdefault(kept, Sums())
+
+    def forget(self, now: float, partitions: Collection[int]) -> None:
+        first = {window: now * SLOTS // seconds - SLOTS for window, seconds in self._windows.items()}
+        self._slots = {k: table for k, table in self._slots.items() if k[2] >= first[k[0]] and k[1] in partitions}
+
+    def tables(self) -> dict[str, Table]:
+        """By window and label. A name keeps its label while it has pairs, so that series do not come and go."""
+        sizes = Counter[str]()
+        for (window, _, _), table in self._slots.items():
+            if self._windows[window] == max(self._windows.values()):
+                sizes.update({name: sums.outcomes.total() for name, sums in table.items() if name != OTHER})
+        self._labels &= sizes.keys()
+        for name, size in sizes.most_common():
+            if len(self._labels) < (LABELS if size >= SMALL else SMALL_LABELS):
+                self._labels.add(name)
+        tables: dict[str, Table] = {window: defaultdict(Sums) for window in self._windows}
+        for (window, _, _), table in self._slots.items():
+            for name, sums in table.items():
+                tables[window][name if name in self._labels else OTHER].merge(sums)
+        return tables
+
+
+class Windows:
+    """Nothing here is stored. A worker that gets a partition reads its last window again."""
+
+    def __init__(self, windows: Mapping[str, float]) -> None:
+        self.span_s = max(windows.values()) * (1 + 1 / SLOTS)
+        self._languages, self._sources = _Dimension(windows), _Dimension(windows)
+        self._next: dict[int, int] = {}
+        self._lock = threading.Lock()  # Against a scrape.
+
+    def positions(self) -> dict[int, int]:
+        with self._lock:
+            return dict(self._next)
+
+    def assign(self, starts: Mapping[int, int], now: float) -> None:
+        """It has these partitions now, and no others. One that it had already goes on from where it was."""
+        with self._lock:
+            self._next = {partition: self._next.get(partition, start) for partition, start in starts.items()}
+        self.expire(now)
+
+    def add(self, partition: int, offset: int, at: float, verdict: Verdict, policy: Policy | None) -> None:
+        with self._lock:
+            if partition not in self._next or offset < self._next[partition]:
+                return
+            self._next[partition] = offset + 1
+            if verdict.revision > 1:  # Replayed or re-captioned.
+                return
+            languages = list(self._languages.sums_for(partition, at, _label(verdict.lang)))
+            sources = self._sources.sums_for(partition, at, _label(verdict.source or ""))
+            for (lang, of_language), (_, of_source) in zip(languages, sources, strict=True):
+                of_language.add(verdict, lang, policy)
+                of_source.add(verdict, lang, policy)
+
+    def expire(self, now: float) -> None:
+        with self._lock:
+            self._languages.forget(now, self._next)
+            self._sources.forget(now, self._next)
+
+    def tables(self, now: float) -> tuple[dict[str, Table], dict[str, Table]]:
+        """Of languages, and of sources."""
+        self.expire(now)
+        with self._lock:
+            return self._languages.tables(), self._sources.tables()
+
+
+def _label(name: str) -> str:
+    """Grafana shows it, and an alert may carry it into a chat."""
+    return "".join(c if c.isalnum() or c in " ._-:/@" else "_" for c in name[:NAME_CHARS]).strip() or NO_SOURCE

@@ -1,0 +1,205 @@
+import json
+import os
+import signal
+import subprocess
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import obstore
+import pytest
+import requests
+
+from batch.inputs.discover import open_inputs
+from batch.inputs.rows import ReadOptions
+from cli.export import export_to
+from cli.pipeline import Pipeline
+from models import store as store_module
+from models.captioning.captioner import Captioner
+from models.captioning.prompting import Prompts
+from models.store import ImageStore
+from models.vlm.served import ServedVlm
+from schemas.codec import ROUTED
+from schemas.errors import PairsiftError
+from schemas.limits import IMAGE_BYTES
+from schemas.records import pair_id
+from streams.cluster import Topic
+from streams.recaptioning import RecaptionStage
+from streams.router import RouteStage
+from streams.router_policy import PolicyWish
+from streams.scoring import ScoreStage
+from streams.submit import submit
+from tests.support import (
+    B32,
+    compacted,
+    drain,
+    encoded,
+    eventually,
+    free_ports,
+    photo,
+    program,
+    running,
+    started,
+    write_jsonl,
+)
+from tests.vlms import SCENE, serving
+
+CAT, COFFEE = (encoded(photo(name), "JPEG") for name in ("chelsea.png", "coffee.png"))
+ODD = "a b+%2e%20?#é.jpg"
+
+
+def log_in(patch, port):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        patch.delenv(name)
+    variables = {"ACCESS_KEY_ID": "id", "SECRET_ACCESS_KEY": "hunter2", "ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+    for name, value in (variables | {"ALLOW_HTTP": "true"}).items():
+        patch.setenv(f"AWS_{name}", value)
+
+
+@pytest.fixture(scope="module")
+def seaweed(tmp_path_factory):
+    folder, names = (
+        tmp_path_factory.mktemp("s3"),
+        [f"{n}.port{g}" for n in ("s3", "master", "volume", "filer") for g in ("", ".grpc")],
+    )
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    user = {
+        "name": "u",
+        "credentials": [{"accessKey": "id", "secretKey": "hunter2"}],
+        "actions": ["Admin", "Read", "Write"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+    flags = "server -s3 -dir=. -ip=127.0.0.1 -s3.config=s3.json -s3.port.iceberg=0 -master.volumeSizeLimitMB=64"
+    command = [
+        program("weed"),
+        *flags.split(),
+        "-master.telemetry=false",
+        *(f"-{n}={port}" for n, port in ports.items()),
+    ]
+    with started(command, cwd=folder, stderr=subprocess.DEVNULL) as server, pytest.MonkeyPatch.context() as patch:
+        log_in(patch, ports["s3.port"])
+        bucket = obstore.store.S3Store("crawl")
+
+        def is_up():
+            try:
+                requests.post(f"http://127.0.0.1:{ports['filer.port']}/buckets/crawl/", timeout=5)
+                return bucket.put("secret.jpg", CAT)
+            except (requests.RequestException, obstore.exceptions.BaseError):
+                return False
+
+        eventually(is_up)
+        yield server, bucket
+
+
+def test_only_what_is_under_an_allowed_prefix_is_read(seaweed):
+    for key, data in {f"in/{ODD}": CAT, "inner/a.jpg": CAT, "in/huge.jpg": bytes(IMAGE_BYTES + 1)}.items():
+        seaweed[1].put(key, data)
+    store = ImageStore(["s3://crawl/in"], patience_s=5)
+    assert store.read(f"s3://crawl/in/{ODD}") == CAT
+    outside = [
+        "secret.jpg",
+        "inner/a.jpg",
+        "in/../secret.jpg",
+        "in/%2e%2e/secret.jpg",
+        "in/..\\secret.jpg",
+        "in//x",
+        "in/",
+    ]
+    assert {store.read(f"s3://crawl/{key}").reason for key in outside} == {"uri_not_allowed"}
+    assert ImageStore().read(f"s3://crawl/in/{ODD}").reason == "uri_not_allowed"
+    lacking = ["none.jpg", "x" * 1500, f"{ODD}/under", "x" * 900]
+    assert {store.read(f"s3://crawl/in/{key}").reason for key in lacking} == {"missing_image"}
+    assert store.read("s3://crawl/in/huge.jpg").reason == "image_too_large"
+
+
+def test_a_wrong_key_or_bucket_is_not_the_pairs_fault(seaweed, monkeypatch):
+    with pytest.raises(PairsiftError, match="NoSuchBucket"):
+        ImageStore(["s3://typo"], patience_s=0).read("s3://typo/a.jpg")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter3")
+    with pytest.raises(PairsiftError, match="not available: it answers 403 SignatureDoesNotMatch.$"):
+        ImageStore(["s3://crawl"], patience_s=0).read("s3://crawl/secret.jpg")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    with pytest.raises(PairsiftError, match="no credentials"):
+        ImageStore(["s3://crawl"])
+
+
+def test_a_redirect_is_not_followed(monkeypatch):
+    asked = []
+
+    class Redirecting(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path.partition("?")[0])
+            self.send_response(307)
+            self.send_header("Location", "/elsewhere/secret.jpg")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Redirecting) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        log_in(monkeypatch, server.server_port)
+        with pytest.raises(PairsiftError, match="307"):
+            ImageStore(["s3://crawl"], patience_s=0).read("s3://crawl/a.jpg")
+        server.shutdown()
+    assert asked == ["/crawl/a.jpg"]
+
+
+def test_no_link_leads_out_of_a_folder_and_an_unmounted_one_is_down(tmp_path):
+    (root := tmp_path / "in").mkdir()
+    store, prefix = ImageStore([root.as_uri()], patience_s=0), root.as_uri()
+    with pytest.raises(PairsiftError, match="not mounted"):
+        store.read(f"{prefix}/a b.jpg")
+    for path in (tmp_path / "secret.jpg", root / "a b.jpg"):
+        path.write_bytes(CAT)
+    for name, target in {"own": "a b.jpg", "file": "../secret.jpg", "folder": "..", "loop": "loop"}.items():
+        (root / name).symlink_to(target)
+    os.mkfifo(root / "pipe")
+    assert store.read(f"{prefix}/a%20b.jpg") == store.read(f"{prefix}/own") == CAT
+    outside = ("file", "folder/secret.jpg", "../secret.jpg", "%2E%2E%2Fsecret.jpg", f"{tmp_path}/secret.jpg", "a%00")
+    assert {store.read(f"{prefix}/{name}").reason for name in outside} == {"uri_not_allowed"}
+    assert {store.read(f"{prefix}/{name}").reason for name in ("none", "pipe", "loop", "own/x")} == {"missing_image"}
+
+
+def test_references_go_through_the_pipeline_and_outlast_an_outage(
+    seaweed, layout, measurer, tmp_path, monkeypatch, caplog
+):
+    server, bucket = seaweed
+    for key, data in {"p/cat.jpg": CAT, "p/coffee.jpg": COFFEE}.items():
+        bucket.put(key, data)
+    texts = [("p/cat.jpg", SCENE), ("p/cat.jpg", ""), ("p/coffee.jpg", ""), ("p/none.jpg", "x"), ("secret.jpg", "x")]
+    rows = write_jsonl(tmp_path / "p.jsonl", [{"image": f"s3://crawl/{key}", "text": text} for key, text in texts])
+    submit(layout.cluster, open_inputs([rows], ReadOptions(keeps_references=True)).pairs())
+    monkeypatch.setattr(store_module, "TIMEOUT_S", 0.5)
+    store = ImageStore(["s3://crawl/p/"])
+
+    def outcomes():
+        return sorted(
+            (v.route, v.detail if v.reason == "caption_rejected" else v.reason) for v in compacted(layout.cluster, Topic.STATE).values()
+        )
+
+    server.send_signal(signal.SIGSTOP)
+    with running(layout, ScoreStage(layout, measurer, store=store), RouteStage(layout, PolicyWish(B32), tmp_path)):
+        try:
+            eventually(lambda: "Waiting for the store" in caplog.text)
+            assert not any(reason == "missing_image" for _, reason in outcomes())
+        finally:
+            server.send_signal(signal.SIGCONT)
+        eventually(lambda: len(outcomes()) == 5)
+    bucket.put("p/coffee.jpg", CAT)  # No longer what was scored.
+    with serving() as (url, _):
+        captioning = RecaptionStage(layout, Captioner(ServedVlm(url, "base"), Prompts()), measurer, store=store)
+        drain(layout, captioning, RouteStage(layout, PolicyWish(B32), tmp_path))
+    assert [route for route, _ in outcomes()] == ["accept", "accept", "dead", "dead", "drop"]
+    assert {"missing_image", "uri_not_allowed"} < {reason for _, reason in outcomes()} and "image_gone" in str(
+        outcomes()
+    )
+    accepted = compacted(layout.cluster, Topic.ACCEPTED, ROUTED)
+    assert accepted.keys() == {pair_id(CAT, SCENE), pair_id(CAT, "")}
+    assert all(routed.pair.image is None for routed in accepted.values()) and "Signature" not in caplog.text
+
+    export_to(Pipeline(layout), tmp_path / "out", None, store)
+    with tarfile.open(tmp_path / "out/accepted/00000.tar") as tar:
+        assert tar.extractfile(f"{pair_id(CAT, SCENE)}.jpg").read() == CAT
+    with pytest.raises(PairsiftError, match="--allow-images"):
+        export_to(Pipeline(layout), tmp_path / "out", None)
+    bucket.put("p/cat.jpg", COFFEE)
+    with pytest.raises(PairsiftError, match="no longer the image that was accepted"):
+        export_to(Pipeline(layout), tmp_path / "out", None, store)
