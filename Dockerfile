@@ -13,6 +13,8 @@ RUN apt-get update && apt-get install --yes --no-install-recommends tini && rm -
     && useradd --uid 10001 --user-group --home-dir /cache pairsift \
     && install --directory --owner pairsift --group pairsift /cache /state
 COPY --from=build /opt/pairsift /opt/pairsift
+# There is no C compiler for torch's own Triton kernels. GKE mounts the GPU's driver under /usr/local/nvidia.
+ENV TORCH_DISABLE_NATIVE_JIT=1 LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 ENV PATH=/opt/pairsift/bin:$PATH HOME=/cache NUMBA_CACHE_DIR=/cache/numba PYTHONUNBUFFERED=1 \
     PAIRSIFT_METRICS_HOST=0.0.0.0 PAIRSIFT_METRICS_PORT=9464 PAIRSIFT_STATE_DIR=/state
 USER 10001:10001

@@ -86,6 +86,8 @@ def compare_names(cases: Sequence[Case], names: Sequence[str]) -> dict[str, Any]
 
 def judge(vlm: Vlm, cases: Sequence[Case], cast: Cast | None, progress: Progress) -> dict[str, Any]:
     """Each caption is graded alone, so the judge cannot tell the sets apart, or favour the first or the second."""
+    for case in cases:  # An image that cannot be read is better found before any grade is paid for.
+        Frame.at(case.image, case.where).picture()
     tasks, grades = _tasks(cases, cast), dict[tuple[int, int], Grades | None]()
     while batch := dict(itertools.islice(tasks, 2 * vlm.batch_size)):
         grades |= zip(batch, (_grades(reply.text) for reply in vlm.write(list(batch.values()))), strict=True)

@@ -42,11 +42,15 @@ def train(
     ] = None,
     no_negatives: Annotated[bool, o.option("--no-negatives", "Train on the labelled frames alone.")] = False,
     epochs: Annotated[int, o.option("--epochs", "Passes over the frames.", min=1, max=1000)] = 5,
-    frames_per_step: Annotated[int, o.option("--frames-per-step", "Fewer need less memory.", min=1, max=256)] = 4,
+    frames_per_step: Annotated[int, o.option("--frames-per-step", "Fewer need less memory.", min=1, max=256)] = 2,
     learning_rate: Annotated[
         float | None, o.option("--learning-rate", "At its peak.", min=1e-7, max=0.1, show_default="by the model's size")
     ] = None,
     rank: Annotated[int, o.option("--rank", "Of LoRA. 16 is the most that vLLM takes by default.", min=1, max=16)] = 16,
+    references: Annotated[
+        Literal["yes", "no"] | None,
+        o.option("--references", "Show them in the prompt.", show_default="from a billion parameters on"),
+    ] = None,
     seed: o.Seed = 0,
     prompts: c.PromptDir = None,
     encoding: o.Encoding = o.UTF8,
@@ -76,7 +80,7 @@ def train(
     rows = read_labelled(labels, cast.names, encoding)
     others = open_frames([negatives] if negatives else [], ReadOptions()) if negatives or no_negatives else None
     base = str(Path(vlm).resolve()) if vlm and Path(vlm).is_dir() else vlm
-    settings = LoraSettings(epochs, frames_per_step, rank, learning_rate)
+    settings = LoraSettings(epochs, frames_per_step, rank, learning_rate, references == "yes" if references else None)
     recipe = training.Recipe(cast, Prompts(prompts), Method(method), base, settings, seed)
     with step_bars("frames") as show:
         data = build(look_at(rows, cast, looker, show), cast, others, looker, seed, show)

@@ -10,13 +10,10 @@ from batch.out_dir import SUMMARY, OutDir, Owner
 from cli.pipeline import Pipeline
 from models.store import ImageStore
 from schemas.errors import PairsiftError
-from schemas.records import Routed
 from streams.reading import Reader
-from streams.references import with_images
+from streams.references import ReferenceFiller
 from streams.snapshot import Snapshot
 from streams.topics import Layout
-
-REFERENCES = 256  # Fetched together.
 
 
 def export_to(pipeline: Pipeline, path: Path, after: Path | None, store: ImageStore | None = None) -> DatasetWriter:
@@ -49,25 +46,14 @@ def export(
         position = Position(layout.cluster_id, layout.cluster.prefix, snapshot.offsets())
         live = snapshot.policy().file
         writer = DatasetWriter(staging, live.policy if live else None, earlier)
-        store, references = store or ImageStore(), list[Routed]()
-
-        def add_references() -> None:
-            for routed, pair in zip(references, with_images(store, references), strict=True):
-                if pair is None:
-                    raise PairsiftError(
-                        f"{routed.pair.image_uri!r} is gone, or is no longer the image that was accepted. "
-                        f"Restore it, or leave its pair out with `pairsift block {routed.verdict.id}`."
-                    )
-                writer.add_accepted(Routed(pair, routed.verdict))
-            references.clear()
-
-        def add(routed: Routed) -> None:
-            (writer.add_accepted if routed.pair.image else references.append)(routed)
-            if len(references) == REFERENCES:
-                add_references()
-
-        snapshot.walk(writer.add_verdict, add, writer.wants)
-        add_references()
+        references = ReferenceFiller(store or ImageStore(), writer.add_accepted)
+        snapshot.walk(writer.add_verdict, references.add, writer.wants)
+        if gone := references.finish():
+            (listing := out.work / "gone.txt").write_text("".join(f"{id_}\n" for id_ in gone))
+            raise PairsiftError(
+                f"The images of {len(gone):,} accepted pairs have left their store, or have changed. Their ids are in "
+                f"{listing}. Restore them, or leave the pairs out for good with `pairsift block`."
+            )
         writer.finish(partial(snapshot.images, store=store), position)
         if live:
             out.policy_path.write_text(live.toml, encoding="utf-8")

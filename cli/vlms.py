@@ -29,6 +29,7 @@ class Vlms:
     def __init__(self, device: str | None, concurrency: int, stop: threading.Event, patience_s: float) -> None:
         self._device, self._concurrency, self._stop, self._patience_s = device, concurrency, stop, patience_s
         self._loaded: dict[str, LocalVlm] = {}
+        self._served_adapters: dict[str, str] = {}
 
     def open(self, choice: VlmChoice, any_server: bool = False) -> "LocalVlm | ServedVlm":
         return self._served(choice, any_server) if choice.url else self._local(choice.name)
@@ -57,6 +58,10 @@ class Vlms:
             if served.base is None:
                 raise PairsiftError(f"{served.name} on {choice.url} is no LoRA adapter. Name one with --detector.")
             adapter.require_base(served.base)
+            if self._served_adapters.setdefault(served.name, adapter.name) != adapter.name:
+                raise PairsiftError(f"Both adapters would be {served.name} on the server. Rename one's folder.")
+            if manifest.is_tiled:
+                served.extras["mm_processor_kwargs"] = {"do_image_splitting": False}
             return Detector.asking(served, adapter.cast, adapter.prompts(), manifest.thresholds)
         from models.vlm.lora import AdaptedVlm, matches
 

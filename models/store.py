@@ -47,11 +47,16 @@ class _Down(Exception):
     """The store's fault, and not the pair's."""
 
 
+class _Denied(_Down):
+    """One object may be locked, or the whole store. Without s3:ListBucket, S3 says this of a missing key too."""
+
+
 class ImageStore:
     def __init__(
         self, prefixes: Sequence[str] = (), stop: threading.Event | None = None, patience_s: float = math.inf
     ) -> None:
         self._stop, self._patience_s, self._warned_at = stop or threading.Event(), patience_s, -math.inf
+        self._worked: dict[str, str] = {}  # By prefix, the last name that could be read.
         self._readers = {prefix.removesuffix("/") + "/": _reader(prefix.removesuffix("/")) for prefix in prefixes}
 
     def __bool__(self) -> bool:
@@ -69,7 +74,7 @@ class ImageStore:
         while True:
             check(self._stop)
             try:
-                return self._readers[prefix](name)
+                return self._try(prefix, name)
             except _Down as trouble:
                 if (now := time.monotonic()) - started > self._patience_s:
                     raise PairsiftError(f"The store {prefix} is not available: {trouble}.") from None
@@ -80,6 +85,21 @@ class ImageStore:
                     )
             self._stop.wait(pause_s)
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+    def _try(self, prefix: str, name: str) -> bytes | Fault:
+        read = self._readers[prefix]
+        try:
+            found = read(name)
+        except _Denied:
+            if prefix not in self._worked or isinstance(read(self._worked[prefix]), Fault):
+                raise
+            try:
+                found = read(name)  # The store's access may have been put right a moment ago.
+            except _Denied:
+                return Fault(Reason.MISSING_IMAGE, f"access to {name[:300]!r} is denied, though not to others")
+        if isinstance(found, bytes):
+            self._worked[prefix] = name
+        return found
 
     def filled(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
         """In order, each with the bytes of its `image_uri`, or with the fault that they cannot be had."""
@@ -145,7 +165,7 @@ class _Bucket:
         code = match[1].decode() if (match := re.search(rb"<Code>(\w{1,60})</Code>", body)) else ""
         if code in OBJECT_ERRORS:
             return Fault(Reason.MISSING_IMAGE, f"the store answers {code} for {key[:300]!r}")
-        raise _Down(f"it answers {response.status_code} {code}".strip())
+        raise (_Denied if code == "AccessDenied" else _Down)(f"it answers {response.status_code} {code}".strip())
 
 
 class _Folder:
@@ -167,7 +187,7 @@ class _Folder:
                 os.close(descriptor)
         except OSError as error:
             if error.errno not in NO_FILE:
-                raise _Down(error.strerror) from None
+                raise (_Denied if error.errno == errno.EACCES else _Down)(error.strerror) from None
         try:
             with os.scandir(root) as entries:
                 if next(entries, None):

@@ -1,5 +1,6 @@
 """The operator's own librdkafka settings, such as TLS and SASL."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,7 +45,8 @@ class Connection:
 
 def read_connection(given: Sequence[str], variables: Mapping[str, str]) -> Connection:
     """Each of `given` is a file or a NAME=VALUE. That beats a variable, which beats a file."""
-    files = [Path(item) for item in given if "=" not in item or Path(item).is_file()]
+    # Path.is_file would fail on a long password, and quote it.
+    files = [Path(item) for item in given if "=" not in item or os.path.isfile(item)]  # noqa: PTH113
     pairs = [pair for file in files for pair in _lines(file)]
     pairs += [
         (name.removeprefix(VARIABLES).replace("__", "\0").replace("_", ".").replace("\0", "_"), value.rstrip("\r\n"))
@@ -67,7 +69,7 @@ def read_connection(given: Sequence[str], variables: Mapping[str, str]) -> Conne
 
 def _lines(path: Path) -> list[tuple[str, str]]:
     """No error quotes a line, since it may be a password."""
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113
         raise PairsiftError("--kafka takes NAME=VALUE, or a file of such lines. One of those given is neither.")
     if path.stat().st_size > MIB:
         raise PairsiftError(f"{path} is over the limit of 1 MiB.")

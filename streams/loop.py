@@ -24,6 +24,7 @@ log = logging.getLogger(f"pairsift.{__name__}")
 
 MAX_FAILURES = 20  # In a row. Then the cause is no passing one.
 IDLE_CHECK_S, IDLE_CHORES_S = 0.1, 5
+PAUSE_AFTER_S = 2  # Of a slow batch. To pause the consumer costs all that it has fetched ahead.
 ANY_PARTITION = -1
 
 
@@ -147,6 +148,7 @@ class TransactionLoop:
     def _finish_aside(self, finish: Callable[[], Outcome], intake: Intake) -> Outcome:
         with ThreadPoolExecutor(1, self._stage.role) as aside:
             job = aside.submit(finish)
+            wait([job], PAUSE_AFTER_S)
             while wait([job], IDLE_CHECK_S).not_done:
                 try:
                     intake.stand_by()

@@ -1,11 +1,13 @@
 """Stored pairs whose images are in a store. The object there may have changed, or gone, since it was scored."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from models.store import ImageStore
 from schemas.errors import PairsiftError
 from schemas.records import Pair, Reason, Routed
+
+TOGETHER = 256
 
 
 def with_images(store: ImageStore, placed: Sequence[Routed]) -> Iterator[Pair | None]:
@@ -15,3 +17,27 @@ def with_images(store: ImageStore, placed: Sequence[Routed]) -> Iterator[Pair | 
             raise PairsiftError(f"The image of {routed.verdict.id} is in a store: {pair.fault.detail}.")
         is_same = routed.pair.image or hashlib.sha256(pair.image or b"").hexdigest() == routed.verdict.image_sha256
         yield pair if is_same else None
+
+
+class ReferenceFiller:
+    """Hands on each pair with its bytes, fetching many at a time."""
+
+    def __init__(self, store: ImageStore, hand_on: Callable[[Routed], None]) -> None:
+        self._store, self._hand_on = store, hand_on
+        self._waiting: list[Routed] = []
+        self._gone: list[str] = []
+
+    def add(self, routed: Routed) -> None:
+        (self._hand_on if routed.pair.image else self._waiting.append)(routed)
+        if len(self._waiting) == TOGETHER:
+            self.finish()
+
+    def finish(self) -> list[str]:
+        """The ids whose images could not be had."""
+        for routed, pair in zip(self._waiting, with_images(self._store, self._waiting), strict=True):
+            if pair:
+                self._hand_on(Routed(pair, routed.verdict))
+            else:
+                self._gone.append(routed.verdict.id)
+        self._waiting.clear()
+        return self._gone

@@ -9,6 +9,7 @@ from models.captioning.check import remeasure
 from models.measure import Measurer
 from models.store import READERS, ImageStore
 from schemas.codec import PROPOSAL, id_of, raw_pair
+from schemas.errors import PairsiftError
 from schemas.records import Fault, Pair, Proposal, Reason
 from streams.cluster import Role, Topic
 from streams.live_policy import LivePolicy
@@ -65,5 +66,7 @@ def _identified(proposal: Proposal, sent: Pair, stored_id: str) -> Proposal:
         proposal = replace(proposal, id=id_of(sent))
     if stored_id in ("", proposal.id, id_of(sent)):
         return proposal
+    if proposal.fault and proposal.fault.reason is Reason.URI_NOT_ALLOWED:
+        raise PairsiftError(f"The image of {stored_id} is in a store: {proposal.fault.detail}.")
     fault = proposal.fault or Fault(Reason.MISSING_IMAGE, "the object has changed since it was first scored")
     return Proposal(stored_id, replace(sent, fault=fault), fault=fault)

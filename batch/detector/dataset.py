@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from batch.gold.frames import Frame, Frames
 from batch.gold.labels import Label, require_agreement
-from batch.gold.looks import Looker, Progress, embeddings, groups_of, near_any
+from batch.gold.looks import WIDTH, Looker, Progress, embeddings, groups_of, near_any
 from models.captioning.cast import Cast
 from models.captioning.probe import Matrix
 from schemas.errors import PairsiftError
+from schemas.records import Fault
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
@@ -99,6 +100,24 @@ def stock_negatives() -> Frames:
     return Frames(len(paths), lambda: map(Frame.at, paths))
 
 
+def _distinct(source: Frames, looker: Looker, show: Progress) -> tuple[list[Frame], list[str], Matrix]:
+    frames: dict[bytes | Fault, Frame] = {}
+    for frame in source.read():
+        frames.setdefault(frame.data, frame)
+        if len(frames) > MAX_NEGATIVES:
+            raise PairsiftError(f"There are more negatives than the limit of {MAX_NEGATIVES:,}.")
+    sound, digests, looks = [], [], []
+    for done, (frame, (_, result)) in enumerate(zip(frames.values(), looker.of_each(frames.values()), strict=True), 1):
+        show("Embedding negatives", done, len(frames))
+        if isinstance(result, PairsiftError):
+            log.warning("Left out %r", str(result))
+        else:
+            sound.append(frame)
+            digests.append(result[0])
+            looks.append(result[1])
+    return sound, digests, np.array(looks, np.float32).reshape(-1, WIDTH)
+
+
 def build(labelled: Labelled, cast: Cast, others: Frames | None, looker: Looker, seed: int, show: Progress) -> Dataset:
     """With no `others`, the negatives are stock photos."""
     held = split(groups_of(labelled.looks), labelled.truth, seed)
@@ -106,11 +125,7 @@ def build(labelled: Labelled, cast: Cast, others: Frames | None, looker: Looker,
     if unseen := [name for name, frames in zip(cast.names, training.truth.T, strict=True) if not frames.any()]:
         log.warning("No frame that is trained on shows %s, so the detector will not find them.", ", ".join(unseen))
 
-    source = others or stock_negatives()
-    if source.count > MAX_NEGATIVES:
-        raise PairsiftError(f"There are {source.count:,} negatives, and the limit is {MAX_NEGATIVES:,}.")
-    frames = list(source.read())
-    digests, looks = looker.of_all(frames, len(frames), show)
+    frames, digests, looks = _distinct(others or stock_negatives(), looker, show)
     fit = ~near_any(looks, labelled.looks)
     if others is None:
         references = [Frame.at(file) for character in cast.characters for file in character.files]

@@ -4,13 +4,16 @@ from dataclasses import dataclass, field
 
 from models.captioning.probe import Matrix
 
+CHECKPOINT = "checkpoint.pt"
+
 
 @dataclass(frozen=True, slots=True)
 class LoraSettings:
     epochs: int = 5
-    batch_size: int = 4
+    batch_size: int = 2
     rank: int = 16  # vLLM's default max_lora_rank.
     learning_rate: float | None = None  # By the model's size.
+    references: bool | None = None  # In the prompt. By the model's size.
     checkpointing: bool | None = None  # On CUDA.
 
 
@@ -27,3 +30,5 @@ class Fit:
     base_weights: str | list[float]
     probabilities: Matrix  # Of the held-out frames.
     curves: Curves | None = None
+    shows_references: bool = False
+    is_tiled: bool = False

@@ -1,5 +1,6 @@
 """LoRA on a VLM's language model, so that its odds of answering yes say who is there."""
 
+import copy
 import itertools
 import logging
 import math
@@ -18,7 +19,7 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from batch.detector.dataset import Dataset
-from batch.detector.fit import Curves, Fit, LoraSettings
+from batch.detector.fit import CHECKPOINT, Curves, Fit, LoraSettings
 from batch.gold.looks import Progress
 from models.captioning.cast import Cast
 from models.captioning.prompting import Prompts
@@ -34,8 +35,10 @@ log = logging.getLogger(f"pairsift.{__name__}")
 WARM_UP = 0.05
 CHECKPOINT_EVERY_S = 60
 SMALL_MODEL = 1e9  # Parameters.
-SMALL_RATE, LARGE_RATE = 5e-4, 1e-4
-AGREEMENT = 0.05  # Between a packed prompt's probabilities and a plain one's. Half precision needs this much.
+SMALL_RATE, LARGE_RATE = 4e-4, 1e-4
+AGREEMENT = {torch.float32: 0.01, torch.bfloat16: 0.3}  # Of a packed prompt's probabilities with a plain one's.
+# The margin alone would let yes and no both sink out of the 20 likeliest tokens, which are all that vLLM reports.
+ANSWERING = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,20 +54,24 @@ class LoraTrainer:
     def __init__(
         self, vlm: LocalVlm, cast: Cast, prompts: Prompts, settings: LoraSettings, work: Path, stop: threading.Event
     ) -> None:
-        """`work` keeps the vision tower's output and the checkpoint. It must belong to one recipe."""
+        """`work` keeps the vision tower's output and the checkpoint. They must be of this recipe."""
         if vlm.model.dtype == torch.float16:
             raise PairsiftError("Training needs bfloat16, which this GPU lacks. Try --method probe, or --device cpu.")
         self._vlm, self._settings, self._work, self._stop = vlm, settings, work, stop
-        self._checkpoint = work / "checkpoint.pt"
-        prompt, questions = partial(prompts.detection, cast), prompts.questions(cast)
+        self._checkpoint = work / CHECKPOINT
+        self._is_small = vlm.model.num_parameters() < SMALL_MODEL
+        # A small model makes nothing of the references. They only distract it, and double the work.
+        self._prompts = copy.copy(prompts)
+        self._prompts.shows_references = not self._is_small if settings.references is None else settings.references
+        prompt, questions = partial(self._prompts.detection, cast), prompts.questions(cast)
         picture = cast.characters[0].references[0]
         self._packer = Packer(vlm, prompt, questions, picture)
         plain = torch.tensor(vlm.weigh([prompt(picture)], questions))
         with torch.no_grad():
             example = self._packer.example(picture)
             with self._packer.attending():
-                packed = self._packer.margins([example]).sigmoid().cpu()
-        if not torch.allclose(packed, plain, atol=AGREEMENT):
+                packed = self._margins([example]).sigmoid().cpu()
+        if not torch.allclose(packed, plain, atol=AGREEMENT[vlm.model.dtype]):
             raise PairsiftError(f"{vlm.name} cannot be trained: it does not attend to all earlier tokens alike.")
 
     def fit(self, data: Dataset, out: Path, seed: int, progress: Progress) -> Fit:
@@ -102,7 +109,14 @@ class LoraTrainer:
             margins = self._validate(validation, curves)
         model.save_pretrained(out, save_embedding_layers=False)
         (out / "README.md").unlink(missing_ok=True)  # peft's blank model card.
-        return Fit(self._vlm.name, base_weights, margins.sigmoid().numpy(), curves)
+        return Fit(
+            self._vlm.name,
+            base_weights,
+            margins.sigmoid().numpy(),
+            curves,
+            self._prompts.shows_references,
+            self._vlm.is_tiled,
+        )
 
     def _encode(self, data: Dataset, progress: Progress) -> tuple[_Rows, _Rows]:
         """The frozen vision tower sees each frame once, even if the run is interrupted."""
@@ -125,7 +139,7 @@ class LoraTrainer:
     def _adapt(self, seed: int) -> tuple[Any, torch.optim.Optimizer]:
         vlm, settings = self._vlm, self._settings
         layers = sorted({re.sub(r"\\\.\d+\\\.", r"\\.\\d+\\.", re.escape(name)) for name in language_layers(vlm)})
-        rate = settings.learning_rate or (SMALL_RATE if vlm.model.num_parameters() < SMALL_MODEL else LARGE_RATE)
+        rate = settings.learning_rate or (SMALL_RATE if self._is_small else LARGE_RATE)
         checkpointing = vlm.device.type == "cuda" if settings.checkpointing is None else settings.checkpointing
         if checkpointing:
             vlm.model.gradient_checkpointing_enable({"use_reentrant": False})
@@ -139,22 +153,31 @@ class LoraTrainer:
     def _step(self, optimizer: torch.optim.Optimizer, pace: float, batch: list[Example], truth: torch.Tensor) -> float:
         device, (group,) = self._vlm.device, optimizer.param_groups
         self._vlm.model.train()
-        with torch.autocast(device.type, torch.bfloat16, enabled=trains_in_bf16(device)):
-            loss = cross_entropy(self._packer.margins(batch), truth.to(device))
-        loss.backward()
+        try:
+            with torch.autocast(device.type, torch.bfloat16, enabled=trains_in_bf16(device)):
+                logits = self._packer.logits(batch)
+            loss = cross_entropy(self._vlm.margins(logits), truth.to(device).flatten())
+            answering = logits.log_softmax(1)[:, self._vlm.yes + self._vlm.no].logsumexp(1).mean()
+            (loss - ANSWERING * answering).backward()
+        except torch.OutOfMemoryError as error:
+            raise PairsiftError(f"{device} is out of memory. Try --frames-per-step 1, or --references no.") from error
         if not torch.nn.utils.clip_grad_norm_(group["params"], 1.0).isfinite():
+            self._checkpoint.unlink(missing_ok=True)
             raise PairsiftError("Training has diverged. Try a lower --learning-rate.")
         group["lr"] = pace * optimizer.defaults["lr"]
         optimizer.step()
         optimizer.zero_grad()
         return loss.item()
 
+    def _margins(self, examples: list[Example]) -> torch.Tensor:
+        return self._vlm.margins(self._packer.logits(examples)).view(len(examples), -1)
+
     @torch.no_grad()
     def _validate(self, rows: _Rows, curves: Curves) -> torch.Tensor:
         """In the precision that a worker uses."""
         self._vlm.model.eval()
         batches = torch.arange(len(rows.files)).split(2 * self._settings.batch_size)
-        margins = torch.cat([self._packer.margins(rows.examples(batch.tolist())).cpu() for batch in batches])
+        margins = torch.cat([self._margins(rows.examples(batch.tolist())).cpu() for batch in batches])
         curves.validation.append(float(cross_entropy(margins, rows.truth)))
         wrong = ((margins > 0) != rows.truth).sum(1).float().mean()
         log.info(

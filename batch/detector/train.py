@@ -7,7 +7,7 @@ import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from batch.detector import metrics
 from batch.detector.dataset import Dataset, Truth
-from batch.detector.fit import Fit, LoraSettings
+from batch.detector.fit import CHECKPOINT, Fit, LoraSettings
 from batch.detector.probe import fit_probe
 from batch.gold.looks import Looker, Progress, embeddings, groups_of
 from batch.out_dir import WORK_DIR
@@ -53,18 +53,27 @@ class Recipe:
     lora: LoraSettings
     seed: int
 
+    def prompt_digest(self) -> str:
+        """Of all that a frame's encoding depends on."""
+        texts = sorted((name, path.read_bytes().hex()) for name, path in self.prompts.detection_files().items())
+        return _digest([self.vlm, list(self.cast.identity().items()), texts, self.lora.references])
+
     def digest(self, data: Dataset) -> str:
         parts: list[Any] = [self.method, self.seed, list(self.cast.identity().items()), data.negatives.digests]
         parts += [(part.digests, part.truth.tolist()) for part in (data.training, data.validation)]
         if self.method is Method.LORA:
-            texts = sorted((name, path.read_bytes().hex()) for name, path in self.prompts.detection_files().items())
-            parts += [self.vlm, asdict(self.lora) | {"checkpointing": None}, texts]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+            parts += [self.prompt_digest(), asdict(self.lora) | {"checkpointing": None}]
+        return _digest(parts)
+
+
+def _digest(parts: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 def check_folder(out: Path) -> None:
-    is_ours = (out / MANIFEST).exists() or (out / WORK_DIR / RECIPE).exists()
-    if out.exists() and not is_ours and (out.is_file() or {entry.name for entry in out.iterdir()} - {WORK_DIR}):
+    if (out / MANIFEST).exists() or (out / WORK_DIR / RECIPE).exists():
+        return
+    if out.is_file() or {*out.glob("*"), *out.glob(f"{WORK_DIR}/*")} - {out / WORK_DIR, out / WORK_DIR / "lock"}:
         raise PairsiftError(f"{out} is not an empty folder, and what it holds could be lost. Choose another --out.")
 
 
@@ -72,6 +81,10 @@ def train(
     data: Dataset, recipe: Recipe, out: Path, looker: Looker, device: str | None, stop: threading.Event, show: Progress
 ) -> dict[str, Any]:
     """Gives what metrics.json holds. The same call goes on from a checkpoint, or finds the work done."""
+    if recipe.method is Method.LORA and not recipe.vlm:
+        from models.vlm.local import default_model
+
+        recipe = replace(recipe, vlm=default_model(device))
     digest = recipe.digest(data)
     if (out / MANIFEST).exists():
         _require_same(out, load_adapter(out).manifest.recipe, digest)
@@ -82,6 +95,7 @@ def train(
             from batch.detector.lora import LoraTrainer
             from models.vlm.local import LocalVlm
 
+            (work := work / recipe.prompt_digest()).mkdir(exist_ok=True)
             trainer = LoraTrainer(LocalVlm(recipe.vlm, device), recipe.cast, recipe.prompts, recipe.lora, work, stop)
             fit = trainer.fit(data, out, recipe.seed, show)
         else:
@@ -123,6 +137,8 @@ def _publish(data: Dataset, recipe: Recipe, digest: str, fit: Fit, out: Path) ->
         base_model=fit.base_model,
         base_weights=fit.base_weights,
         thresholds=thresholds,
+        shows_references=fit.shows_references,
+        is_tiled=fit.is_tiled,
         recipe=digest,
     )
     save_adapter(out, manifest, recipe.cast, recipe.prompts)
@@ -143,7 +159,7 @@ def _claim(out: Path, digest: str) -> Iterator[Path]:
     (work := out / WORK_DIR).mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(work / "lock", timeout=0):
-            if any(work.glob("*.pt")):  # Until then, a mistake in the settings can be put right.
+            if any(work.glob(f"*/{CHECKPOINT}")):  # Until then the settings may change, and encoded frames are kept.
                 _require_same(out, (work / RECIPE).read_text(), digest)
             else:
                 (work / RECIPE).write_text(digest)

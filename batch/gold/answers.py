@@ -17,6 +17,7 @@ class Answers:
 
     def __init__(self, frames: list[Label], earlier: list[Label], out: Path) -> None:
         self.frames, self._out, self._lock = frames, out, threading.Lock()
+        self._written = self._on_disk()
         self._keys = [frame.image.resolve() for frame in frames]
         self._rows = {label.image.resolve(): label for label in earlier}
         for key, frame in zip(self._keys, frames, strict=True):
@@ -30,11 +31,16 @@ class Answers:
 
     def give(self, index: int, names: tuple[str, ...]) -> None:
         with self._lock:
+            if self._on_disk() != self._written:
+                raise PairsiftError(f"{self._out.name} has been changed by another program. Start gold label again.")
             key = self._keys[index]
             rows = self._rows | {key: replace(self._rows.get(key, self.frames[index]), characters=names)}
             lines = ({"image": self._names[key], CHARACTERS: row.characters, **row.rest} for key, row in rows.items())
             write_rows(self._out, lines)
-            self._rows = rows
+            self._rows, self._written = rows, self._on_disk()
+
+    def _on_disk(self) -> bytes | None:
+        return self._out.read_bytes() if self._out.exists() else None
 
 
 @contextmanager

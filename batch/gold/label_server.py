@@ -72,6 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(HTTPStatus.BAD_REQUEST, "There is no such frame, or no such character.")
         try:
             self._answers.give(answer.frame, tuple(name for name in self._cast.names if name in answer.characters))
+        except PairsiftError as error:
+            return self._send(HTTPStatus.CONFLICT, str(error))
         except OSError as error:
             return self._send(HTTPStatus.INSUFFICIENT_STORAGE, f"The labels cannot be written: {error.strerror}.")
         return self._send(HTTPStatus.OK, "Saved.")

@@ -1,5 +1,6 @@
 """Files that say something of each of a list of images: a gold set, its labels, or captions."""
 
+import itertools
 import logging
 import os
 import re
@@ -29,6 +30,7 @@ class Entry:
     image: Path
     value: Any  # Of the column that was asked for.
     rest: Row
+    next_cell: Any = ""  # In a CSV, where a list without quotes spills to.
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,9 @@ def read_entries(path: Path, column: str | None, encoding: str) -> Iterator[Entr
         image = path.parent / name.strip()
         if "\\" in name and not image.exists():  # A list made on Windows.
             image = path.parent / name.strip().replace("\\", "/")
-        yield Entry(where, image, rest.pop(columns.text[0]) if columns.text else None, rest)
+        following = dict(itertools.pairwise(row)).get(columns.text[0]) if columns.text else None
+        spill = row[following] if following and rows is delimited_rows else ""
+        yield Entry(where, image, rest.pop(columns.text[0]) if columns.text else None, rest, spill)
 
 
 def read_labels(path: Path, cast: Sequence[str], encoding: str = "utf-8-sig") -> list[Label]:
@@ -112,6 +116,10 @@ def _names(entry: Entry, cast: Sequence[str]) -> tuple[str, ...] | None:
     known = {" ".join(name.casefold().split()): name for name in cast}
     if entry.value is None or not str(entry.value).strip():
         return None
+    if isinstance(entry.value, str) and " ".join(str(entry.next_cell).casefold().split()) in known.keys() - _split(
+        entry.value, known
+    ):
+        raise PairsiftError(f"{entry.where}: the cell after `{CHARACTERS}` holds a name too. Quote the list of names.")
     given = _split(entry.value, known) if isinstance(entry.value, str) else entry.value
     if not isinstance(given, list) or not all(isinstance(name, str) for name in given):
         raise PairsiftError(f"{entry.where}: `{CHARACTERS}` must be a list of names, not {str(entry.value)[:50]!r}.")

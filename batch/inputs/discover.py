@@ -28,6 +28,7 @@ TABLES: dict[str, Opener] = {
     ".tsv": open_delimited,
     ".parquet": open_parquet,
 }
+LISTS = {suffix: opener for suffix, opener in TABLES.items() if opener is not open_parquet}
 TARS: dict[str, Opener] = dict.fromkeys((".tar", ".tar.gz", ".tgz"), open_tar)
 READ = TABLES | TARS
 WHEN_NAMED: dict[str, Opener] = {".json": open_jsonl, ".txt": open_delimited}  # In a folder, these go with images.
@@ -120,7 +121,8 @@ def _walk(root: Path, options: ReadOptions) -> Iterator[Source]:
         folders[folder.resolve()] = folder
         children[:] = sorted(child for child in children if not child.startswith((".", "__MACOSX")))
         for path in sorted(folder / file for file in files if not file.startswith(".") and _opener(file, READ)):
-            if not _describes_shard(path, options):
+            # Where only images are wanted, they are found anyway, and a list beside them may be about anything.
+            if not _describes_shard(path, options) and (options.needs_text or not _opener(path, LISTS)):
                 yield from _open(path, options)
                 has_table |= bool(_opener(path, TABLES))
     for folder in folders.values():

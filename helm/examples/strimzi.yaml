@@ -8,3 +8,5 @@ kafka:
   secretSettings:
     sasl.password: {name: pairsift, key: password}
   caSecret: {name: main-cluster-ca-cert, key: ca.crt}
+keda:
+  authenticationRef: pairsift  # From strimzi-keda.yaml, if KEDA is enabled.

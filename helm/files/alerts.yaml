@@ -57,10 +57,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Some router has not taken up policy version {{ $value }}."
-      - alert: PairsiftStatsMissing
+      - alert: PairsiftStatsBehind
         expr: |
-          count by (pipeline) (pairsift_lag_records) unless count by (pipeline) (pairsift_records_total{role="stats"})
+          sum by (pipeline) (rate(pairsift_pairs_total[5m])) > 0
+            unless 1.25 * sum by (pipeline) (rate(pairsift_records_total{role="stats"}[5m]))
+              > sum by (pipeline) (rate(pairsift_pairs_total[5m]))
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "No stats worker is running, so the alerts on noise and retention cannot fire."
+          summary: "The stats workers are absent or behind, so the alerts on noise and retention may not fire."

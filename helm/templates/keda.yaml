@@ -1,4 +1,9 @@
 {{- $name := include "pairsift.name" . }}
+{{- $kafka := .Values.kafka }}
+{{- $isSecured := or $kafka.caSecret $kafka.certificateSecret $kafka.secretSettings (index $kafka.settings "security.protocol") }}
+{{- if and .Values.keda.enabled $isSecured (not .Values.keda.authenticationRef) }}
+{{- fail "KEDA logs in to Kafka by itself. Name a TriggerAuthentication in keda.authenticationRef." }}
+{{- end }}
 {{- range $role, $topic := dict "score" "raw" "recaption" "recaption" }}
 {{- if and $.Values.keda.enabled (index $.Values $role).replicas }}
 {{- $own := index $.Values.keda $role }}

@@ -37,6 +37,8 @@ class Manifest(BaseModel):
     base_model: str
     base_weights: str | list[float]  # CLIP's fingerprint, or a sketch of the VLM.
     thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]]  # In the order in which it was trained.
+    shows_references: bool  # In its prompt.
+    is_tiled: bool = False  # Whether the base model, left alone, cuts a picture into tiles. It was trained without.
     recipe: str  # A hash of the labels and the settings.
 
 
@@ -55,7 +57,7 @@ class Adapter:
 
     def prompts(self) -> Prompts:
         """Those that it was trained with, whatever is shipped or named now."""
-        return Prompts(self.folder / PROMPTS)
+        return Prompts(self.folder / PROMPTS, shows_references=self.manifest.shows_references)
 
     def tensors(self, name: str) -> dict[str, Matrix]:
         try:

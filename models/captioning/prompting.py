@@ -27,7 +27,8 @@ def quoted(text: str) -> str:
 
 
 class Prompts:
-    def __init__(self, folder: Path | None = None, lang: str = "en") -> None:
+    def __init__(self, folder: Path | None = None, lang: str = "en", shows_references: bool = True) -> None:
+        self.shows_references = shows_references
         self.lang = language_code(lang) or lang
         self._language = langcodes.Language.get(lang.strip()).display_name()
         paths = {path.name: path for path in SHIPPED.iterdir()}
@@ -49,7 +50,7 @@ class Prompts:
     def detection(self, cast: Cast, picture: Picture) -> Prompt:
         """The references come first, where a server's prefix cache can serve them."""
         parts: list[str | Picture] = []
-        for character in cast.characters:
+        for character in cast.characters if self.shows_references else ():
             parts += [*character.references, self._about("reference.txt", character) + "\n"]
         return [*parts, self._render("picture.txt"), picture]
 

@@ -55,7 +55,8 @@ class LocalVlm:
         self.model.to(self.device).eval()
         use_onednn(self.model, self.device)
         images, self._tokenizer = self._processor.image_processor, self._processor.tokenizer
-        if getattr(images, "do_image_splitting", False):  # Seventeen tiles a picture, at seventeen times the cost.
+        self.is_tiled = bool(getattr(images, "do_image_splitting", False))
+        if self.is_tiled:  # Seventeen tiles a picture, at seventeen times the cost.
             images.do_image_splitting = False
         self._tokenizer.padding_side = "left"
         ends = self.model.generation_config.eos_token_id or self._tokenizer.eos_token_id
@@ -139,7 +140,7 @@ class LocalVlm:
         texts, first = list(map(self._text, prompts)), self._tokenizer.bos_token
         inputs = self._processor(
             text=texts,
-            images=[[picture.image for picture in row] for row in pictures],
+            images=[[picture.image for picture in row] for row in pictures] if any(pictures) else None,
             padding=True,
             add_special_tokens=not (first and texts[0].startswith(first)),
             return_tensors="pt",

@@ -55,7 +55,7 @@ class Packer:
 
     @contextmanager
     def attending(self) -> Iterator[None]:
-        """Around `margins` and its backward pass, which runs the layers again under gradient checkpointing."""
+        """Around `logits` and its backward pass, which runs the layers again under gradient checkpointing."""
         config = self._vlm.model.get_decoder().config
         before, config._attn_implementation = config._attn_implementation, ATTENTION
         try:
@@ -63,14 +63,14 @@ class Packer:
         finally:
             config._attn_implementation = before
 
-    def margins(self, examples: Sequence[Example]) -> torch.Tensor:
-        """The log-odds of yes: a row for each example, and a column for each question."""
+    def logits(self, examples: Sequence[Example]) -> torch.Tensor:
+        """Of the answer's first token: a row for each question about each example."""
         device, lengths = self._vlm.device, torch.tensor([len(tail) for tail in self._tails])
         sizes = [len(self._lead_tokens), *(len(example["tokens"]) for example in examples)]
         ends = torch.tensor(sizes).cumsum(0)[1:, None] - lengths.sum() + lengths.cumsum(0) - 1
         features = [tree_map(lambda tensor: tensor.to(device), e["features"]) for e in examples]
         with self._vlm.seeing([*self._references, *features]):
-            logits = self._vlm.model(
+            logits: torch.Tensor = self._vlm.model(
                 input_ids=torch.cat([self._lead_tokens, *(e["tokens"] for e in examples)])[None].to(device),
                 position_ids=torch.cat([self._lead_positions, *(e["positions"] for e in examples)], -1).to(device),
                 pixel_values=torch.empty(0),  # Only so that it asks for the features.
@@ -78,7 +78,7 @@ class Packer:
                 use_cache=False,
                 block_masks=[_mask(sizes[0], size, lengths).to(device) for size in sizes[1:]],
             ).logits
-        return self._vlm.margins(logits[0]).view(len(examples), -1)
+        return logits[0].float()
 
     @torch.no_grad()
     def _head(self, picture: Picture) -> tuple[torch.Tensor, torch.Tensor]:

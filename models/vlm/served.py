@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import threading
+import time
 from collections.abc import Sequence
 from multiprocessing.pool import ThreadPool
 from typing import Any
@@ -45,14 +46,15 @@ class ServedVlm:
         self.batch_size = 2 * concurrency
         self.name, self.base = self._served_model(name)
         self._holds_schemas = any_server
-        self._extras = {} if any_server else {"chat_template_kwargs": {"enable_thinking": False}}
+        self._any_server, self._patience_s = any_server, patience_s
+        self.extras: dict[str, Any] = {} if any_server else {"chat_template_kwargs": {"enable_thinking": False}}
 
     def write(self, tasks: Sequence[Task], temperature: float = 0) -> list[Reply]:
         if tasks and not self._holds_schemas:
             self._probe_schemas()
         choices = self._all([(task.prompt, _writing(task.schema, temperature)) for task in tasks])
         return [
-            Reply(choice["message"].get("content") or "", FLAGS[choice["finish_reason"]])
+            Reply(choice["message"].get("content") or "", FLAGS.get(choice.get("finish_reason", "")))
             if choice and not choice["message"].get("refusal")
             else Reply("", TextFlag.REFUSED)
             for choice in choices
@@ -112,6 +114,7 @@ class ServedVlm:
         last = max(index for index, part in enumerate(prompt) if isinstance(part, Picture))
         picture, strikes, tries = prompt[last], 0, 0
         assert isinstance(picture, Picture)
+        deadline = time.monotonic() + self._patience_s
         while True:
             try:
                 return self._post(prompt, settings)
@@ -121,7 +124,7 @@ class ServedVlm:
                 self._post([*prompt[:last], _plain(picture.image.size), *prompt[last + 1 :]], settings)
                 strikes += 1 if rejection.status == 500 else STRIKES // 2
             except Rejected as error:
-                if error.status != 500:
+                if error.status != 500 or time.monotonic() > deadline:
                     raise PairsiftError(f"{self._endpoint.url} refuses every picture: {error}") from error
                 log.warning("Waiting for the VLM at %s, which answers %s", self._endpoint.url, error)
                 strikes = 0
@@ -134,13 +137,13 @@ class ServedVlm:
         body = {
             "model": self.name,
             "messages": [{"role": "user", "content": list(map(_part, prompt))}],
-            **self._extras,
+            **self.extras,
             **settings,
         }
         answer = self._endpoint.ask("/chat/completions", body)
         try:
             choice: Choice = answer["choices"][0]
-            if choice["finish_reason"] in FLAGS and isinstance(choice["message"], dict):
+            if (self._any_server or choice["finish_reason"] in FLAGS) and isinstance(choice["message"], dict):
                 return choice
         except (KeyError, IndexError, TypeError):
             pass

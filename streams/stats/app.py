@@ -14,7 +14,7 @@ from faust.transport.drivers import aiokafka as driver
 
 from schemas.codec import VERDICT
 from schemas.errors import PairsiftError, Unreadable
-from streams.cluster import Cluster, Role, Topic
+from streams.cluster import TIMEOUT_S, Cluster, Role, Topic
 from streams.intake import SESSION_TIMEOUT_S
 from streams.live_policy import LivePolicy
 from streams.monitoring import metrics
@@ -43,8 +43,9 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
     async def _seek_to_windows(self) -> dict[TopicPartition, int]:
         consumer, windows = self._ensure_consumer(), self.app.windows
         assigned, now = list(consumer.assignment()), time.time()
-        ends = await consumer.end_offsets(assigned)
-        found = await consumer.offsets_for_times(dict.fromkeys(assigned, max(int((now - windows.span_s) * 1000), 0)))
+        since = dict.fromkeys(assigned, max(int((now - windows.span_s) * 1000), 0))
+        async with asyncio.timeout(TIMEOUT_S):  # At its own, later timeout Faust stops reading for good, in silence.
+            ends, found = await consumer.end_offsets(assigned), await consumer.offsets_for_times(since)
         windows.assign({at.partition: found[at].offset if found[at] else ends[at] for at in assigned}, now)
         positions = windows.positions()
         starts = {at: positions[at.partition] for at in assigned if at in consumer.assignment()}
@@ -86,7 +87,10 @@ class StatsWorker:
                     failures.append(error)
                     self._stop.set()
 
-        app.agent(app.topic(self._cluster.name(Topic.VERDICTS), value_serializer="raw"), name="count")(count)
+        # With acks, Faust's list of them grows without end: it clears about one transaction's worth at each commit.
+        app.agent(app.topic(self._cluster.name(Topic.VERDICTS), value_serializer="raw", acks=False), name="count")(
+            count
+        )
         starting, expired_at = asyncio.ensure_future(app.start()), time.monotonic()
         try:
             while not self._stop.is_set():
@@ -110,9 +114,7 @@ class StatsWorker:
         try:
             verdict = VERDICT.decode(message.value)
         except Unreadable as error:
-            log.warning(
-                "Offset %d of %s [%d] is no verdict: %s", message.offset, message.topic, message.partition, error
-            )
+            log.warning("%s [%d] at %d is no verdict: %s", message.topic, message.partition, message.offset, error)
             return
         if verdict.policy_version > live.version:
             live.refresh()

@@ -64,7 +64,7 @@ class _Dimension:
         self._slots = {k: table for k, table in self._slots.items() if k[2] >= first[k[0]] and k[1] in partitions}
 
     def tables(self) -> dict[str, Table]:
-        """By window and label. A name keeps its label while it has pairs, so that series do not come and go."""
+        """By window and label. So that series do not come and go, a label is given up only to a name twice as large."""
         sizes = Counter[str]()
         for (window, _, _), table in self._slots.items():
             if self._windows[window] == max(self._windows.values()):
@@ -73,6 +73,10 @@ class _Dimension:
         for name, size in sizes.most_common():
             if len(self._labels) < (LABELS if size >= SMALL else SMALL_LABELS):
                 self._labels.add(name)
+            elif size >= SMALL and name not in self._labels:
+                smallest = min(self._labels, key=sizes.__getitem__)
+                if size > 2 * sizes[smallest]:
+                    self._labels ^= {smallest, name}
         tables: dict[str, Table] = {window: defaultdict(Sums) for window in self._windows}
         for (window, _, _), table in self._slots.items():
             for name, sums in table.items():

@@ -17,7 +17,7 @@ from sklearn.metrics import f1_score, precision_score
 from batch.detector import metrics
 from batch.detector.dataset import build, look_at, split
 from batch.detector.fit import LoraSettings
-from batch.detector.train import Recipe, threshold_for, train
+from batch.detector.train import Recipe, check_folder, threshold_for, train
 from batch.gold.frames import open_frames
 from batch.gold.labels import read_labelled
 from batch.inputs.rows import ReadOptions
@@ -37,7 +37,7 @@ TABLES = st.tuples(st.integers(2, 30), st.integers(2, 4)).flatmap(lambda size: s
 
 @pytest.fixture(scope="module")
 def small(scooby, looker, tmp_path_factory):
-    """Two of the cast, which halves the prompt, and five frames."""
+    """Two of the cast, and five frames."""
     whole = load_cast(scooby[0])
     labels = read_labelled(write_jsonl(tmp_path_factory.mktemp("labels") / "l.jsonl", scooby[1][:5]), whole.names)
     cast = replace(whole, characters=whole.characters[2:])
@@ -100,7 +100,7 @@ def test_a_threshold_moves_for_a_clear_gain_and_not_for_a_lucky_one():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_real_weights_learn_and_the_reloaded_adapter_gives_the_same_odds(small, looker, tmp_path, device):
-    results = trained(small, looker, tmp_path, device=device, epochs=4)
+    results = trained(small, looker, tmp_path, device=device, epochs=3, batch_size=4)
     assert results["loss"]["training"][-1] < 0.9 * results["loss"]["training"][0]
     opened, adapter = vlms(device), load_adapter(tmp_path)
     plain = opened.detector(VlmChoice(), adapter.cast, Prompts())
@@ -121,7 +121,7 @@ def test_qwen_trains_with_checkpointing_and_an_interrupted_run_ends_the_same(
     small, looker, tmp_path, version, monkeypatch
 ):
     base, stop, seen = tiny_qwen(tmp_path / "base", version), threading.Event(), []
-    options = {"epochs": 5, "batch_size": 2, "learning_rate": 0.01}
+    options = {"epochs": 5, "batch_size": 2, "learning_rate": 0.01, "references": True}
     whole = trained(small, looker, tmp_path / "whole", base, **options)
     assert sum(whole["loss"]["training"][-2:]) < sum(whole["loss"]["training"][:2]) * 0.8
 
@@ -143,6 +143,12 @@ def test_qwen_trains_with_checkpointing_and_an_interrupted_run_ends_the_same(
     assert parts["loss"]["training"] == pytest.approx(whole["loss"]["training"], abs=1e-4)
     (learnt,) = parts["probabilities"].values()
     assert held_out_odds(vlms().trained(VlmChoice(), load_adapter(out)), small) == pytest.approx(learnt, abs=1e-3)
+
+
+def test_the_folder_of_an_unfinished_run_is_not_trained_into(tmp_path):
+    (tmp_path / ".pairsift/kafka").mkdir(parents=True)
+    with pytest.raises(PairsiftError, match="could be lost"):
+        check_folder(tmp_path)
 
 
 def test_an_adapter_is_refused_for_other_weights_or_another_cast(small, looker, tmp_path):

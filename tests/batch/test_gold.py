@@ -51,6 +51,7 @@ def test_five_images_their_copies_and_a_broken_file(tmp_path, looker):
     for name in PHOTOS:
         photo(name).save(folder / name)
     shutil.copy(folder / "coffee.png", folder / "same.png")
+    (folder / "scenes.csv").write_text("start,end\n0,5\n")
     (folder / "broken.jpg").write_text("<html>")
     out = folder / "gold.jsonl"  # Where the next run will come upon it.
     summary, chosen = sampled([folder], out, looker)
@@ -107,6 +108,7 @@ def test_labels_read_the_same_however_they_are_saved_and_unlabelled_is_not_nobod
         ("image,characters\na,Fred;nobody\n", "line 2: 'nobody' is not in the cast"),
         ("image,characters\na,Fred,Mary\n", "line 2: more cells"),
         ("image,characters\na,Fred\na,Mary\n", "line 2 and .* line 3 give one image different"),
+        ("image,characters,notes\na,Fred,Mary,\n", "line 2: the cell after"),
         ("image,characters\n,Fred\n", "line 2 has no image"),
         ("image,who\na,Fred\n", "No row .* has `characters`"),
     ],

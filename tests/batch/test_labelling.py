@@ -97,3 +97,5 @@ def test_only_its_own_page_may_write_and_only_the_gold_set_is_served(folder, pag
             assert requests.get(url + path).status_code == 404
         assert not (folder / "gold.labels.jsonl").exists()
         assert post(own) == 200
+        edited = write_jsonl(folder / "gold.labels.jsonl", [{"image": "b.png", "characters": []}])
+        assert post(own) == 409 and jsonl(edited) == [{"image": "b.png", "characters": []}]

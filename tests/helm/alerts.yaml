@@ -53,7 +53,9 @@ tests:
       - {series: 'pairsift_lag_records{pipeline="p",group="score"}', values: 0+2000x30}
       - {series: 'pairsift_lag_records{pipeline="p",group="route"}', values: 90000-1000x30}
       - {series: 'pairsift_lag_records{pipeline="q",group="route"}', values: 500x30}
-      - {series: 'pairsift_records_total{pipeline="p",role="stats"}', values: 0x30}
+      - {series: 'pairsift_records_total{pipeline="p",role="stats"}', values: 0+600x30}
+      - {series: 'pairsift_pairs_total{pipeline="p"}', values: 0+600x30}
+      - {series: 'pairsift_pairs_total{pipeline="q"}', values: 0+600x30}
     alert_rule_test:
       - {alertname: PairsiftLagGrowing, eval_time: 9m}
       - alertname: PairsiftLagGrowing
@@ -63,11 +65,11 @@ tests:
             exp_annotations: {summary: "The score workers are 40k records behind, and not catching up."}
           - exp_labels: {pipeline: q, group: route, severity: warning}
             exp_annotations: {summary: "The route workers are 500 records behind, and not catching up."}
-      - alertname: PairsiftStatsMissing
+      - alertname: PairsiftStatsBehind
         eval_time: 20m
         exp_alerts:
           - exp_labels: {pipeline: q, severity: warning}
-            exp_annotations: {summary: "No stats worker is running, so the alerts on noise and retention cannot fire."}
+            exp_annotations: {summary: "The stats workers are absent or behind, so the alerts on noise and retention may not fire."}
 
   - name: dead letters rise from 1% at 20m, and of two changes of policy one router misses the second
     interval: 1m

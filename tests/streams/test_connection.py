@@ -38,3 +38,7 @@ def test_a_wrong_setting_is_named_and_its_value_is_not(tmp_path, line, message):
     with pytest.raises(PairsiftError, match=message) as caught:
         Cluster("127.0.0.1:1", "p.", read_connection([str(file)], {})).admin()
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_password_may_be_longer_than_a_file_name():
+    assert read_connection([f"ssl.key.password={'x' * 5000}"], {}).settings["ssl.key.password"] == "x" * 5000

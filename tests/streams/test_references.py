@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import signal
@@ -116,7 +117,7 @@ def test_a_wrong_key_or_bucket_is_not_the_pairs_fault(seaweed, monkeypatch):
     with pytest.raises(PairsiftError, match="NoSuchBucket"):
         ImageStore(["s3://typo"], patience_s=0).read("s3://typo/a.jpg")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter3")
-    with pytest.raises(PairsiftError, match="not available: it answers 403 SignatureDoesNotMatch.$"):
+    with pytest.raises(PairsiftError, match=r"not available: it answers 403 SignatureDoesNotMatch\.$"):
         ImageStore(["s3://crawl"], patience_s=0).read("s3://crawl/secret.jpg")
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     with pytest.raises(PairsiftError, match="no credentials"):
@@ -140,6 +141,26 @@ def test_a_redirect_is_not_followed(monkeypatch):
             ImageStore(["s3://crawl"], patience_s=0).read("s3://crawl/a.jpg")
         server.shutdown()
     assert asked == ["/crawl/a.jpg"]
+
+
+def test_one_locked_file_is_dead_but_a_locked_store_is_down(tmp_path, monkeypatch):
+    """The tests may run as root, whom no file is locked to."""
+    opener, locked = store_module._open_without_links, {"a", "b"}
+
+    def guarded(root, parts):
+        if parts[-1] in locked:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return opener(root, parts)
+
+    monkeypatch.setattr(store_module, "_open_without_links", guarded)
+    (tmp_path / "b").write_bytes(CAT)
+    store = ImageStore([prefix := tmp_path.as_uri()], patience_s=0)
+    for _ in range(2):
+        with pytest.raises(PairsiftError, match="denied"):
+            store.read(f"{prefix}/a")
+        locked.remove("b")
+        assert store.read(f"{prefix}/b") == CAT and store.read(f"{prefix}/a").reason == "missing_image"
+        locked.add("b")
 
 
 def test_no_link_leads_out_of_a_folder_and_an_unmounted_one_is_down(tmp_path):
@@ -172,7 +193,8 @@ def test_references_go_through_the_pipeline_and_outlast_an_outage(
 
     def outcomes():
         return sorted(
-            (v.route, v.detail if v.reason == "caption_rejected" else v.reason) for v in compacted(layout.cluster, Topic.STATE).values()
+            (v.route, v.detail if v.reason == "caption_rejected" else v.reason)
+            for v in compacted(layout.cluster, Topic.STATE).values()
         )
 
     server.send_signal(signal.SIGSTOP)
@@ -201,5 +223,5 @@ def test_references_go_through_the_pipeline_and_outlast_an_outage(
     with pytest.raises(PairsiftError, match="--allow-images"):
         export_to(Pipeline(layout), tmp_path / "out", None)
     bucket.put("p/cat.jpg", COFFEE)
-    with pytest.raises(PairsiftError, match="no longer the image that was accepted"):
+    with pytest.raises(PairsiftError, match="images of 2 accepted pairs"):
         export_to(Pipeline(layout), tmp_path / "out", None, store)

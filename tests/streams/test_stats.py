@@ -71,6 +71,16 @@ def test_a_flood_of_sources_is_bounded_and_does_not_hide_a_large_one():
     assert len(seen) <= LABELS + 1 and all(len(name) <= 64 and "<" not in name for name in seen)
 
 
+def test_a_large_new_source_takes_the_label_of_a_small_one():
+    windows = Windows({"5m": 300})
+    windows.assign({0: 0}, 0)
+    for n in range(100 * LABELS + 300):
+        windows.add(0, n, 0, replace(ACCEPTED, source=str(min(n // 100, LABELS))), None)
+        if n % 100 == 99:
+            found = sizes(windows.tables(0)[1]["5m"])
+    assert (found[str(LABELS)], found[OTHER], len(found)) == (300, 100, LABELS + 1)
+
+
 def test_a_language_that_the_model_cannot_read_is_not_taken_for_noise():
     windows = Windows({"5m": 300})
     windows.assign({0: 0}, now := time.time())
