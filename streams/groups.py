@@ -1,26 +1,31 @@
 """A role's consumer group, seen from outside."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
 
+from schemas.errors import PairsiftError
 from streams.cluster import TIMEOUT_S, Cluster
 
 
-def positions(admin: AdminClient, group: str, timeout_s: float) -> dict[int, int]:
-    """By partition: all before this offset has been handled. A partition that was never read is missing."""
-    request = [ConsumerGroupTopicPartitions(group)]
-    answer = admin.list_consumer_group_offsets(request, request_timeout=timeout_s)[group].result()
-    return {entry.partition: entry.offset for entry in answer.topic_partitions if entry.offset >= 0}
-
-
 class Group:
-    def __init__(self, cluster: Cluster, role: str) -> None:
-        self._admin, self._name = cluster.admin(), cluster.name(role)
+    def __init__(self, cluster: Cluster, role: str, timeout_s: float = TIMEOUT_S) -> None:
+        self._cluster, self._name, self._timeout_s = cluster, cluster.name(role), timeout_s
+        self._admin = cluster.admin()
 
     def positions(self) -> dict[int, int]:
-        return positions(self._admin, self._name, TIMEOUT_S)
+        """By partition: all before this offset has been handled. A partition that was never read is missing."""
+        request = [ConsumerGroupTopicPartitions(self._name)]
+        try:
+            answer = self._admin.list_consumer_group_offsets(request, request_timeout=self._timeout_s)[
+                self._name
+            ].result()
+        except KafkaException:
+            with suppress(PairsiftError):  # Once its broker has restarted, this client times out here for ever.
+                self._admin = self._cluster.admin()
+            raise
+        return {entry.partition: entry.offset for entry in answer.topic_partitions if entry.offset >= 0}
 
     def behind(self, ends: Sequence[int]) -> int:
         """How many offsets before these it has yet to handle."""

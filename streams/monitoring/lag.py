@@ -9,7 +9,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from streams.cluster import Cluster, Role, Topic
-from streams.groups import positions
+from streams.groups import Group
 from streams.monitoring import metrics
 from streams.monitoring.health import Pulse
 
@@ -22,24 +22,25 @@ SOURCES = {Role.SCORE: Topic.RAW, Role.ROUTE: Topic.SCORED, Role.RECAPTION: Topi
 @contextmanager
 def watching_lag(cluster: Cluster, answered: Pulse) -> Iterator[None]:
     admin, done = cluster.admin(), threading.Event()
+    groups = {role: Group(cluster, role, TIMEOUT_S) for role in SOURCES}
 
     def lag(role: Role) -> int:
         name = cluster.name(SOURCES[role])
         partitions = admin.list_topics(name, TIMEOUT_S).topics[name].partitions
-        handled = positions(admin, cluster.name(role), TIMEOUT_S)
+        handled = groups[role].positions()
         request = {TopicPartition(name, partition): OffsetSpec.latest() for partition in partitions}
         ends = admin.list_offsets(request, request_timeout=TIMEOUT_S) if request else {}
         return sum(max(int(end.result().offset) - handled.get(at.partition, 0), 0) for at, end in ends.items())
 
     def watch() -> None:
         while not done.is_set():
-            try:
-                for role in SOURCES:
+            for role in SOURCES:
+                try:
                     behind = lag(role)
                     (metrics.BACKLOG if role is Role.RECAPTION else metrics.LAG.labels(role)).set(behind)
-                answered.beat()
-            except KafkaException as error:
-                log.warning("The lag is unknown: %s", error.args[0].str())
+                    answered.beat()
+                except KafkaException as error:
+                    log.warning("The lag of %s is unknown: %s", role, error.args[0].str())
             done.wait(EVERY_S)
 
     answered.beat()

@@ -30,6 +30,8 @@ TICK_S, EXPIRE_EVERY_S = 0.2, 5
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
+    shutdown_timeout = 10  # It cannot leave its group while the brokers are down.
+
     def _create_worker_consumer(self, transport: Any) -> Any:
         """Faust has no setting for this, short of its own transactions."""
         consumer = super()._create_worker_consumer(transport)

@@ -11,6 +11,7 @@ from schemas.codec import VERDICT
 from schemas.decide import verdict_on
 from schemas.records import Decoys, Route
 from streams.cluster import Topic
+from streams.embedded.broker import embedded_broker
 from streams.groups import Group
 from streams.loop import LoopSettings, Outcome, Stage, TransactionLoop
 from streams.monitoring.health import Grace, Health, Pulse
@@ -197,3 +198,18 @@ def test_slow_work_is_told_to_stop_only_after_its_grace(seconds, is_told):
     assert not grace.wait(0.01) and pulse.beat_at > 0
     stop.set()
     assert grace.wait(0.01) is is_told
+
+
+def test_the_figures_and_the_lag_go_on_after_the_broker_restarts(tmp_path):
+    broker_port, port = free_ports(2)
+    with ExitStack() as stack:
+        with embedded_broker(tmp_path / "kafka", broker_port) as broker:
+            layout = sifted(broker.address, policy(0.2), feed(20), tmp_path, partitions=1)
+            stack.enter_context(started([*PAIRSIFT, "worker", "stats", "--metrics-port", port, *on(layout.cluster)]))
+            eventually(lambda: total(f"127.0.0.1:{port}", "pairsift_source_pairs", window="1h") == 20)
+        with embedded_broker(tmp_path / "kafka", broker_port):
+            propose(layout, feed(10, seed=1))
+            route(layout, tmp_path, None)
+            produce(layout.cluster, Topic.RAW, [(0, None, b"x")] * 3)
+            eventually(lambda: total(f"127.0.0.1:{port}", "pairsift_source_pairs", window="1h") == 30)
+            eventually(lambda: total(f"127.0.0.1:{port}", "pairsift_lag_records", group="score") == 3)
