@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from models.captioning.cast import Cast
     from models.captioning.detector import Detector
     from models.captioning.prompting import Prompts
+    from models.vlm.base import Weigher
     from models.vlm.local import LocalVlm
     from models.vlm.served import ServedVlm
 
@@ -53,6 +54,14 @@ class Vlms:
             return Detector(
                 adapter.name, adapter.cast, lambda p: probe.probabilities(embed(p)).tolist(), manifest.thresholds
             )
+        detector = Detector.asking(self._adapted(choice, adapter), adapter.cast, adapter.prompts(), manifest.thresholds)
+        if gate := adapter.gate():
+            embed = FrameEmbedder(self._device)
+            return detector.behind(lambda pictures: gate.admits(embed(pictures)).tolist())
+        return detector
+
+    def _adapted(self, choice: VlmChoice, adapter: "Adapter") -> "Weigher":
+        manifest = adapter.manifest
         if choice.url:
             served = self._served(replace(choice, name=choice.name or adapter.folder.resolve().name))
             if served.base is None:
@@ -62,7 +71,7 @@ class Vlms:
                 raise PairsiftError(f"Both adapters would be {served.name} on the server. Rename one's folder.")
             if manifest.is_tiled:
                 served.extras["mm_processor_kwargs"] = {"do_image_splitting": False}
-            return Detector.asking(served, adapter.cast, adapter.prompts(), manifest.thresholds)
+            return served
         from models.vlm.lora import AdaptedVlm, matches
 
         adapter.require_base(name := choice.name or manifest.base_model)
@@ -70,8 +79,7 @@ class Vlms:
             raise PairsiftError(f"The adapter's base model, {name}, is not there. Name it with --detector.")
         if not matches(base := self._local(name), manifest.base_weights):
             raise adapter.refusal(f"the weights in {name}")
-        vlm = AdaptedVlm(base, adapter.folder, adapter.name)
-        return Detector.asking(vlm, adapter.cast, adapter.prompts(), manifest.thresholds)
+        return AdaptedVlm(base, adapter.folder, adapter.name)
 
     def _served(self, choice: VlmChoice, any_server: bool = False) -> "ServedVlm":
         from models.vlm.served import ServedVlm

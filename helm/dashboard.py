@@ -1,5 +1,7 @@
 """The Grafana dashboard. After a change: python helm/dashboard.py > helm/files/dashboard.json"""
 
+import itertools
+
 from grafana_foundation_sdk.builders import common, dashboard, heatmap, prometheus, stat, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
@@ -50,6 +52,7 @@ def query(expression: str, legend: str = "") -> prometheus.Dataquery:
 def tile(title: str, about: str, unit: str, expression: str) -> stat.Panel:
     """An instant query, so that a figure which has become unknown does not linger."""
     panel = stat.Panel().title(title).description(about).datasource(DATASOURCE).unit(unit).span(4).height(4)
+    panel = panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
     return panel.color_mode(BigValueColorMode.NONE).no_value("unknown").with_target(query(expression).instant())
 
 
@@ -62,7 +65,7 @@ def plot(title: str, unit: str, expression: str, legend: str, stacked: bool = Fa
 
 def score_map(by: str) -> heatmap.Panel:
     buckets = f'sum by (le) (pairsift_{TITLES[by]}_score_bucket{{{WINDOW}, {by}=~"${by}"}})'
-    colours = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Viridis").steps(64)
+    colours = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Viridis").exponent(0.5).steps(64)
     panel = heatmap.Panel().title(f"Scores by {TITLES[by]}: ${by}").datasource(DATASOURCE).span(12).height(9)
     return panel.calculate(False).color(colours).with_target(query(buckets, "{{le}}").format(PromQueryFormat.HEATMAP))
 
@@ -142,10 +145,11 @@ def build() -> model.Dashboard:
         board.with_variable(
             variable(by, f"pairsift_{title}_pairs{{{WINDOW}}}").include_all(True).all_value(".*").multi(True)
         )
+    ids = itertools.count(1)
     for title, panels in rows().items():
-        board.with_row(dashboard.Row(title))
+        board.with_row(dashboard.Row(title).id(next(ids)))
         for panel in panels:
-            board.with_panel(panel)
+            board.with_panel(panel.id(next(ids)))
     return board.build()
 
 

@@ -32,3 +32,4 @@ class Fit:
     curves: Curves | None = None
     shows_references: bool = False
     is_tiled: bool = False
+    is_gated: bool = False

@@ -22,6 +22,7 @@ from batch.gold.looks import Looker, Progress, embeddings, groups_of
 from batch.out_dir import WORK_DIR
 from batch.report import TEMPLATES
 from models.captioning.adapter import (
+    GATE,
     MANIFEST,
     SEEN,
     WEIGHTS,
@@ -97,12 +98,22 @@ def train(
 
             (work := work / recipe.prompt_digest()).mkdir(exist_ok=True)
             trainer = LoraTrainer(LocalVlm(recipe.vlm, device), recipe.cast, recipe.prompts, recipe.lora, work, stop)
-            fit = trainer.fit(data, out, recipe.seed, show)
+            fit = _gated(trainer.fit(data, out, recipe.seed, show), data, out)
         else:
             probe = fit_probe(embeddings(data.training.looks), data.training.truth, embeddings(data.negatives.looks))
             save_tensors(out / WEIGHTS[Method.PROBE], asdict(probe))
             fit = Fit(FRAME_MODEL, looker.fingerprint, probe.probabilities(embeddings(data.validation.looks)))
         return _publish(data, recipe, digest, fit, out)
+
+
+def _gated(fit: Fit, data: Dataset, out: Path) -> Fit:
+    """A few negatives do not teach a VLM what all other pictures look like. CLIP knows that already."""
+    if not data.negatives.frames:
+        return fit
+    gate = fit_probe(embeddings(data.training.looks), data.training.truth[:, :0], embeddings(data.negatives.looks))
+    save_tensors(out / GATE, asdict(gate))
+    admitted = gate.admits(embeddings(data.validation.looks))
+    return replace(fit, probabilities=fit.probabilities * admitted[:, None], is_gated=True)
 
 
 def threshold_for(probabilities: Matrix, truth: Truth) -> float:
@@ -139,6 +150,7 @@ def _publish(data: Dataset, recipe: Recipe, digest: str, fit: Fit, out: Path) ->
         thresholds=thresholds,
         shows_references=fit.shows_references,
         is_tiled=fit.is_tiled,
+        is_gated=fit.is_gated,
         recipe=digest,
     )
     save_adapter(out, manifest, recipe.cast, recipe.prompts)

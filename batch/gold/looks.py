@@ -65,9 +65,7 @@ class Looker:
 
     @cached_property
     def embedder(self) -> FrameEmbedder:
-        embedder = FrameEmbedder(self._device)
-        load_policy(FRAME_MODEL).require(embedder.fingerprint, f"the downloaded {FRAME_MODEL}")
-        return embedder
+        return FrameEmbedder(self._device)
 
     def of_all(self, frames: Iterable[Frame], count: int, progress: Progress) -> tuple[list[str], Matrix]:
         """Digests and looks, in order. A frame that cannot be read is an error."""

@@ -19,6 +19,7 @@ from schemas.errors import PairsiftError
 
 FORMAT = 1
 MANIFEST, CAST, PROMPTS, SEEN = "detector.json", "cast.toml", "prompts", "seen.safetensors"
+GATE = "gate.safetensors"
 
 
 class Method(StrEnum):
@@ -37,6 +38,7 @@ class Manifest(BaseModel):
     base_model: str
     base_weights: str | list[float]  # CLIP's fingerprint, or a sketch of the VLM.
     thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]]  # In the order in which it was trained.
+    is_gated: bool  # Whether a probe's gate stands before the VLM.
     shows_references: bool  # In its prompt.
     is_tiled: bool = False  # Whether the base model, left alone, cuts a picture into tiles. It was trained without.
     recipe: str  # A hash of the labels and the settings.
@@ -67,6 +69,9 @@ class Adapter:
 
     def probe(self) -> Probe:
         return Probe(**self.tensors(WEIGHTS[Method.PROBE]))
+
+    def gate(self) -> Probe | None:
+        return Probe(**self.tensors(GATE)) if self.manifest.is_gated else None
 
     def require_base(self, name: str) -> None:
         """As far as names tell. A folder may hold any model."""
@@ -117,8 +122,9 @@ def load_adapter(folder: Path) -> Adapter:
         raise PairsiftError(f"{path} is not in UTF-8.") from error
     if (cast := load_cast(folder / CAST)).names != tuple(manifest.thresholds):
         raise PairsiftError(f"{folder / CAST} no longer has the names, in their order, that {path} has.")
-    if not (weights := folder / WEIGHTS[manifest.method]).is_file():
-        raise PairsiftError(f"The adapter's weights, {weights}, are missing.")
+    for name in (WEIGHTS[manifest.method], *[GATE] * manifest.is_gated):
+        if not (folder / name).is_file():
+            raise PairsiftError(f"The adapter's weights, {folder / name}, are missing.")
     return Adapter(folder, manifest, cast)
 
 

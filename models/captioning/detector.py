@@ -1,5 +1,6 @@
 """Who is in a picture: a probability for each of the cast, from a VLM's odds of answering yes, or from a probe."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -34,6 +35,16 @@ class Detector:
             return vlm.weigh([prompts.detection(cast, picture) for picture in pictures], questions)
 
         return cls(vlm.name, cast, weigh, trained)
+
+    def behind(self, admits: Callable[[Sequence[Picture]], Sequence[bool]]) -> "Detector":
+        """A picture that is not admitted shows nobody, and costs no further work."""
+
+        def weigh(pictures: Sequence[Picture]) -> list[Sequence[float] | None]:
+            admitted = admits(pictures)
+            odds = iter(self._weigh(list(itertools.compress(pictures, admitted))))
+            return [next(odds) if is_in else [0.0] * len(self.thresholds) for is_in in admitted]
+
+        return Detector(self.model, self.cast, weigh, self.thresholds)
 
     def detect(self, pictures: Sequence[Picture]) -> list[Detection | None]:
         """None for a picture that the VLM refuses."""

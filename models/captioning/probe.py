@@ -10,6 +10,7 @@ from PIL import Image
 from scipy.special import expit
 
 from models.vlm.base import Picture
+from schemas.policy_file import load_policy
 
 FRAME_MODEL = "clip-b32"
 
@@ -22,6 +23,7 @@ class FrameEmbedder:
 
         self._scorer = Scorer(FRAME_MODEL, device)
         self.fingerprint, self.batch_size = self._scorer.fingerprint, self._scorer.batch_size
+        load_policy(FRAME_MODEL).require(self.fingerprint, f"the downloaded {FRAME_MODEL}")
 
     def __call__(self, pictures: Sequence[Picture]) -> Matrix:
         """Squeezed into the square: CLIP's own centre crop would cut off whoever stands at the side."""
@@ -40,3 +42,7 @@ class Probe:
     def probabilities(self, embeddings: Matrix) -> Matrix:
         odds: Matrix = expit(embeddings @ self.weights.T + self.biases)
         return odds[:, :-1] * odds[:, -1:]
+
+    def admits(self, embeddings: Matrix) -> NDArray[np.bool_]:
+        """By the gate alone."""
+        return np.greater(embeddings @ self.weights[-1], -self.biases[-1])

@@ -18,7 +18,7 @@ from batch.detector import metrics
 from batch.detector.dataset import build, look_at, split
 from batch.detector.fit import LoraSettings
 from batch.detector.train import Recipe, check_folder, threshold_for, train
-from batch.gold.frames import open_frames
+from batch.gold.frames import Frame, open_frames
 from batch.gold.labels import read_labelled
 from batch.inputs.rows import ReadOptions
 from cli.vlms import VlmChoice, Vlms
@@ -143,6 +143,16 @@ def test_qwen_trains_with_checkpointing_and_an_interrupted_run_ends_the_same(
     assert parts["loss"]["training"] == pytest.approx(whole["loss"]["training"], abs=1e-4)
     (learnt,) = parts["probabilities"].values()
     assert held_out_odds(vlms().trained(VlmChoice(), load_adapter(out)), small) == pytest.approx(learnt, abs=1e-3)
+
+
+def test_by_default_a_photo_unlike_the_frames_gets_no_name_whatever_the_vlm_says(small, looker, data, tmp_path):
+    cast, labelled = small[0], small[1].training
+    with_stock = (cast, build(labelled, cast, None, looker, 0, quiet))
+    trained(with_stock, looker, tmp_path / "adapter", tiny_qwen(tmp_path / "base", "2.5"), epochs=1)
+    photos = [Frame.at(path) for path in sorted((data / "flickr8k/images").iterdir())[:8]]
+    pictures = [frame.picture() for frame in [*photos[:4], *labelled.frames(), *photos[4:]]]
+    detections = vlms().trained(VlmChoice(), load_adapter(tmp_path / "adapter")).detect(pictures)
+    assert [any(found.probabilities.values()) for found in detections] == [False] * 4 + [True] * 4 + [False] * 4
 
 
 def test_the_folder_of_an_unfinished_run_is_not_trained_into(tmp_path):

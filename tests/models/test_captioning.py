@@ -90,6 +90,11 @@ def test_sound_sentences_are_not_flagged(scene):
     assert read_description(described(scene).model_dump_json(), []) == described(scene)
 
 
+def test_a_scene_that_is_only_a_name_is_tried_again():
+    output = json.dumps({"scene": "Velma.", "actions": "", "camera": "close-up", "characters": ["velma"]})
+    assert read_description(output, ["velma"]) == "malformed"
+
+
 def test_human_captions_are_hardly_ever_taken_for_loops(data):
     texts = [row["text"] for row in jsonl(data / "flickr8k/captions.jsonl") if row["split"] == "test"]
     assert sum(map(is_looping, texts)) < len(texts) / 1000
