@@ -45,7 +45,7 @@ score:
 
 route:
   replicas: 2
-  storage: {size: 100Gi, className: ""}
+  storage: {size: 100Gi, className: ""}  # The routers need 0.6 kB between them for each pair, for good.
   resources:
     requests: {cpu: "1", memory: 1Gi}
     limits: {memory: 2Gi}

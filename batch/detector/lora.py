@@ -34,7 +34,6 @@ log = logging.getLogger(f"pairsift.{__name__}")
 
 WARM_UP = 0.05
 CHECKPOINT_EVERY_S = 60
-SMALL_MODEL = 1e9  # Parameters.
 SMALL_RATE, LARGE_RATE = 4e-4, 1e-4
 AGREEMENT = {torch.float32: 0.01, torch.bfloat16: 0.3}  # Of a packed prompt's probabilities with a plain one's.
 # The margin alone would let yes and no both sink out of the 20 likeliest tokens, which are all that vLLM reports.
@@ -59,10 +58,9 @@ class LoraTrainer:
             raise PairsiftError("Training needs bfloat16, which this GPU lacks. Try --method probe, or --device cpu.")
         self._vlm, self._settings, self._work, self._stop = vlm, settings, work, stop
         self._checkpoint = work / CHECKPOINT
-        self._is_small = vlm.model.num_parameters() < SMALL_MODEL
         # A small model makes nothing of the references. They only distract it, and double the work.
         self._prompts = copy.copy(prompts)
-        self._prompts.shows_references = not self._is_small if settings.references is None else settings.references
+        self._prompts.shows_references = not vlm.is_small if settings.references is None else settings.references
         prompt, questions = partial(self._prompts.detection, cast), prompts.questions(cast)
         picture = cast.characters[0].references[0]
         self._packer = Packer(vlm, prompt, questions, picture)
@@ -139,7 +137,7 @@ class LoraTrainer:
     def _adapt(self, seed: int) -> tuple[Any, torch.optim.Optimizer]:
         vlm, settings = self._vlm, self._settings
         layers = sorted({re.sub(r"\\\.\d+\\\.", r"\\.\\d+\\.", re.escape(name)) for name in language_layers(vlm)})
-        rate = settings.learning_rate or (SMALL_RATE if self._is_small else LARGE_RATE)
+        rate = settings.learning_rate or (SMALL_RATE if vlm.is_small else LARGE_RATE)
         checkpointing = vlm.device.type == "cuda" if settings.checkpointing is None else settings.checkpointing
         if checkpointing:
             vlm.model.gradient_checkpointing_enable({"use_reentrant": False})

@@ -53,16 +53,22 @@ class Captioner:
     def draft(self, subjects: Sequence[Subject]) -> list[Draft]:
         keys, todo = [], {}
         for subject, detection in zip(subjects, self._detect(subjects), strict=True):
-            prompt = self.prompts.caption(detection.names if detection else (), subject.crawled_text)
-            keys.append(key := (subject.picture.digest, prompt, self._covers(subject)))
+            prompt = self.prompts.caption(_names(detection), subject.crawled_text)
+            keys.append(key := (subject.picture.digest, prompt, _names(detection), self._covers(subject)))
             if detection is None and self._covers(subject):
                 self._drafts[key] = Draft(self.vlm.name, prompt, None, TextFlag.REFUSED)
             elif key not in self._drafts:
-                todo[key] = (subject.picture, prompt, detection)
-        for temperature in TEMPERATURES:
-            tasks = [Task([picture, prompt], schema_for(_names(seen))) for picture, prompt, seen in todo.values()]
-            for key, reply in zip(list(todo), self.vlm.write(tasks, temperature), strict=True):
-                _, prompt, detection = todo[key]
+                todo[key] = (subject, detection)
+        for attempt, temperature in enumerate(TEMPERATURES):
+            # Told the names, a small model writes little else. Without them it describes, and they lead its text.
+            tells_names = not self.vlm.is_small and attempt < len(TEMPERATURES) - 1
+            prompts = [self.prompts.caption(_names(d) if tells_names else (), s.crawled_text) for s, d in todo.values()]
+            tasks = [
+                Task([subject.picture, prompt], schema_for(_names(seen)))
+                for (subject, seen), prompt in zip(todo.values(), prompts, strict=True)
+            ]
+            for key, prompt, reply in zip(list(todo), prompts, self.vlm.write(tasks, temperature), strict=True):
+                detection = todo[key][1]
                 result = reply.flag or read_description(reply.text, _names(detection))
                 if isinstance(result, Description) or result is TextFlag.REFUSED or temperature == TEMPERATURES[-1]:
                     self._drafts[key] = Draft(self.vlm.name, prompt, detection, result, reply.text)

@@ -91,10 +91,9 @@ def read_description(text: str, names: Sequence[str]) -> Description | TextFlag:
         found = Description.model_validate_json(text)
     except ValidationError:
         return TextFlag.MALFORMED
-    scene = _sentence(found.scene)
-    has_letter = any(
-        map(str.isalpha, (found.nameless(scene) or "") if names else scene)
-    )  # A bare name describes nothing.
+    has_letter = any(map(str.isalpha, scene := _sentence(found.scene)))
+    if names and len(set(_words(found.nameless(scene) or ""))) < 2:  # "Fred and Velma" describes nothing.
+        return TextFlag.MALFORMED
     if found.characters != tuple(names) or found.camera not in SHOTS or not has_letter:
         return TextFlag.MALFORMED
     if is_looping(found.scene) or is_looping(found.actions):

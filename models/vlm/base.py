@@ -60,6 +60,7 @@ class Weigher(Protocol):
 
 class Vlm(Weigher, Protocol):
     batch_size: int
+    is_small: bool  # Under a billion parameters, as far as is known.
 
     def write(self, tasks: Sequence[Task], temperature: float = 0) -> list[Reply]:
         """JSON that is held to each task's schema."""

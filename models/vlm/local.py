@@ -53,6 +53,7 @@ class LocalVlm:
         except (OSError, ValueError, ImportError) as error:
             raise PairsiftError(f"Could not load {self.name} as an image-text-to-text model: {error}") from error
         self.model.to(self.device).eval()
+        self.is_small: bool = self.model.num_parameters() < 1e9
         use_onednn(self.model, self.device)
         images, self._tokenizer = self._processor.image_processor, self._processor.tokenizer
         self.is_tiled = bool(getattr(images, "do_image_splitting", False))

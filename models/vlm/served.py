@@ -30,6 +30,8 @@ Request = tuple[Prompt, dict[str, Any]]
 
 
 class ServedVlm:
+    is_small = False
+
     def __init__(
         self,
         url: str,

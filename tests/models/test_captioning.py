@@ -90,9 +90,10 @@ def test_sound_sentences_are_not_flagged(scene):
     assert read_description(described(scene).model_dump_json(), []) == described(scene)
 
 
-def test_a_scene_that_is_only_a_name_is_tried_again():
-    output = json.dumps({"scene": "Velma.", "actions": "", "camera": "close-up", "characters": ["velma"]})
-    assert read_description(output, ["velma"]) == "malformed"
+@pytest.mark.parametrize("scene", ["Velma.", "Fred and Velma"])
+def test_a_scene_of_only_names_is_tried_again(scene):
+    output = json.dumps({"scene": scene, "actions": "", "camera": "close-up", "characters": ["fred", "velma"]})
+    assert read_description(output, ["fred", "velma"]) == "malformed"
 
 
 def test_human_captions_are_hardly_ever_taken_for_loops(data):
