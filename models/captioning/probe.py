@@ -45,4 +45,4 @@ class Probe:
 
     def admits(self, embeddings: Matrix) -> NDArray[np.bool_]:
         """By the gate alone."""
-        return np.greater(embeddings @ self.weights[-1], -self.biases[-1])
+        return np.asarray(embeddings @ self.weights[-1] + self.biases[-1] > 0)
