@@ -58,7 +58,7 @@ class LoraTrainer:
             raise PairsiftError("Training needs bfloat16, which this GPU lacks. Try --method probe, or --device cpu.")
         self._vlm, self._settings, self._work, self._stop = vlm, settings, work, stop
         self._checkpoint = work / CHECKPOINT
-        # A small model makes nothing of the references. They only distract it, and double the work.
+        # A small model learns the cast from the frames alone, and the references would double its work.
         self._prompts = copy.copy(prompts)
         self._prompts.shows_references = not vlm.is_small if settings.references is None else settings.references
         prompt, questions = partial(self._prompts.detection, cast), prompts.questions(cast)
