@@ -27,10 +27,9 @@ def watching_lag(cluster: Cluster, answered: Pulse) -> Iterator[None]:
     def lag(role: Role) -> int:
         name = cluster.name(SOURCES[role])
         partitions = admin.list_topics(name, TIMEOUT_S).topics[name].partitions
-        handled = groups[role].positions()
-        request = {TopicPartition(name, partition): OffsetSpec.latest() for partition in partitions}
+        request = {TopicPartition(name, partition): OffsetSpec.latest() for partition in sorted(partitions)}
         ends = admin.list_offsets(request, request_timeout=TIMEOUT_S) if request else {}
-        return sum(max(int(end.result().offset) - handled.get(at.partition, 0), 0) for at, end in ends.items())
+        return groups[role].behind([int(ends[at].result().offset) for at in request])
 
     def watch() -> None:
         while not done.is_set():
