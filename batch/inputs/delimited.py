@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from batch.inputs.jsonl import LINE_CHARS
+from batch.inputs.lines import LINE_CHARS, SURROGATE, TOO_LONG, Line, bounded_lines
 from batch.inputs.rows import SAMPLED_ROWS, ReadOptions, Row, Source, bad_row, check_rows, find_columns, row_pair
 from schemas.errors import PairsiftError
 from schemas.records import Pair
 
 SEPARATORS = ",\t;|"
 HEADER_WITHIN_LINES = 50
+HEADER_CHARS = 1 << 16
 
 csv.field_size_limit(LINE_CHARS)
 
@@ -29,22 +30,34 @@ class _Table:
     quoted: bool = True
 
     def cells(self) -> Iterator[tuple[int, list[str]]]:
-        with self.path.open(encoding=self.options.encoding, newline="") as file:
-            reader = csv.reader(
-                itertools.islice(file, self.header_line, None),
-                delimiter=self.separator,
-                quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-                skipinitialspace=True,
-                strict=True,  # Otherwise one stray quote swallows the rows after it.
-            )
-            line = self.header_line + 1
-            try:
-                for cells in reader:
-                    if (trimmed := _trim(cells)) and trimmed != self.header:
-                        yield line, cells
-                    line = self.header_line + reader.line_num + 1
-            except csv.Error as error:
-                raise csv.Error(f"line {line}: {error}") from error
+        """A line that is too long is one cell, which holds its start."""
+        start, length, too_long = self.header_line + 1, 0, None
+
+        def texts() -> Iterator[str]:
+            nonlocal length, too_long
+            for line in itertools.islice(_lines(self.path, self.options), self.header_line, None):
+                if line.is_too_long and line.number == start and not (self.quoted and line.quotes % 2):
+                    too_long = line.text
+                    yield "\n"
+                elif (length := length + len(line.text.rstrip("\r\n")) + (line.number > start)) > LINE_CHARS:
+                    raise csv.Error(f"the row is {TOO_LONG}")  # Within quotes, there is no telling where it ends.
+                else:
+                    yield line.text
+
+        reader = csv.reader(
+            texts(),
+            delimiter=self.separator,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,  # Otherwise one stray quote swallows the rows after it.
+        )
+        try:
+            for cells in reader:
+                if too_long or ((trimmed := _trim(cells)) and trimmed != self.header):
+                    yield start, [too_long] if too_long else cells
+                start, length, too_long = self.header_line + reader.line_num + 1, 0, None
+        except csv.Error as error:
+            raise csv.Error(f"line {start}: {error}") from error
 
     def row(self, cells: list[str]) -> Row:
         named = itertools.zip_longest(self.header, cells[: len(self.header)])
@@ -52,6 +65,8 @@ class _Table:
 
     def checked_row(self, cells: list[str]) -> Row | str:
         """Or else what is wrong with it."""
+        if _is_too_long(cells):
+            return TOO_LONG
         if len(_trim(cells)) > len(self.header):
             return f"more cells than the header has (is a {self.separator!r} in the text not quoted?)"
         return self.row(cells)
@@ -64,8 +79,8 @@ class _Table:
 
 def open_delimited(path: Path, options: ReadOptions) -> Source:
     table, count = _counted_table(path, options)
-    sample = [table.row(cells) for _, cells in itertools.islice(table.cells(), SAMPLED_ROWS)]
-    check_rows(path, sample or [table.row([])], options)
+    sample = (table.row(cells) for _, cells in itertools.islice(table.cells(), SAMPLED_ROWS))
+    check_rows(path, sample if count else [table.row([])], options)
     return Source(count, lambda: (partial(table.pair, *row) for row in table.cells()))
 
 
@@ -81,11 +96,6 @@ def _counted_table(path: Path, options: ReadOptions) -> tuple[_Table, int]:
         if table.separator == "\t" and _is_plain_tsv(table):
             table = replace(table, quoted=False)
         return table, sum(1 for _ in table.cells())
-    except UnicodeError as error:
-        raise PairsiftError(
-            f"{path} is not in the encoding {options.encoding.removesuffix('-sig')}. "
-            "Save it as UTF-8, or name its encoding with --encoding (cp1252 or utf-16, say)."
-        ) from error
     except csv.Error as error:
         raise PairsiftError(
             f"{path}, {error}. A cell that starts with a quote must end with one, and doubles those inside it."
@@ -99,15 +109,36 @@ def _is_plain_tsv(table: _Table) -> bool:
         quoted_rows = sum(1 for _ in table.cells())
     except csv.Error:
         return True
-    whole = Counter(len(cells) >= len(table.header) for _, cells in replace(table, quoted=False).cells())
+    plain = replace(table, quoted=False)
+    whole = Counter(len(cells) >= len(table.header) or _is_too_long(cells) for _, cells in plain.cells())
     return not whole[False] and whole[True] != quoted_rows
 
 
+def _is_too_long(cells: list[str]) -> bool:
+    return len(cells[0]) > LINE_CHARS
+
+
+def _lines(path: Path, options: ReadOptions) -> Iterator[Line]:
+    def wrong_encoding(number: int) -> PairsiftError:
+        return PairsiftError(
+            f"{path}, line {number} is not in the encoding {options.encoding.removesuffix('-sig')}. "
+            "Save it as UTF-8, or name its encoding with --encoding (cp1252 or utf-16, say)."
+        )
+
+    number = 0
+    try:
+        with path.open(encoding=options.encoding, errors="surrogateescape", newline="") as file:
+            for line in bounded_lines(file):
+                number = line.number
+                if (not line.text.isascii() and SURROGATE.search(line.text)) or (number == 1 and "\0" in line.text):
+                    raise wrong_encoding(number)
+                yield line
+    except UnicodeError as error:
+        raise wrong_encoding(number + 1) from error
+
+
 def _find_table(path: Path, options: ReadOptions) -> _Table:
-    with path.open(encoding=options.encoding) as file:
-        lines = [file.readline(LINE_CHARS) for _ in range(HEADER_WITHIN_LINES)]
-    if "\0" in lines[0]:
-        raise UnicodeError
+    lines = [line.text[: HEADER_CHARS + 1] for line in itertools.islice(_lines(path, options), HEADER_WITHIN_LINES)]
     candidates = [
         _Table(
             path,
@@ -128,7 +159,9 @@ def _find_table(path: Path, options: ReadOptions) -> _Table:
         return bool(columns.image) + bool(columns.text), -table.header_line, len(table.header)
 
     table = max(candidates, key=fit)
-    if repeated := [name for name in table.header if name and table.header.count(name) > 1]:
+    if len(lines[table.header_line - 1]) > HEADER_CHARS:
+        raise PairsiftError(f"{path}, line {table.header_line}: a header may have {HEADER_CHARS:,} characters.")
+    if repeated := [name for name, count in Counter(table.header).items() if name and count > 1]:
         raise PairsiftError(f"{path}, line {table.header_line}: two columns are named {repeated[0]!r}.")
     return table
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from batch.inputs.jsonl import LINE_CHARS
 from batch.inputs.rows import ReadOptions, Source, printable
-from batch.inputs.samples import Part, classify, may_hold_texts, sample_pair
+from batch.inputs.samples import PART_BYTES, Part, classify, may_hold_texts, sample_pair
 from schemas.records import Pair
 
 Sample = tuple[str, str | None, str | None, str | None]  # The stem, and the names of image, text and JSON.
@@ -59,4 +58,4 @@ def _read(folder: Path, name: str | None) -> bytes | None:
     if name is None or not (folder / name).is_file():
         return None
     with (folder / name).open("rb") as file:
-        return file.read(LINE_CHARS)
+        return file.read(PART_BYTES)

@@ -9,16 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
+from batch.inputs.lines import LINE_CHARS, SURROGATE, TOO_LONG, bounded_lines
 from batch.inputs.rows import SAMPLED_ROWS, ReadOptions, Row, Source, bad_row, check_rows, find_columns, row_pair
 from schemas.errors import PairsiftError
-from schemas.limits import MIB
 from schemas.records import Pair
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
-LINE_CHARS = 4 * MIB
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -27,14 +24,16 @@ def open_jsonl(path: Path, options: ReadOptions) -> Source:
         with path.open(encoding=options.encoding, errors="surrogateescape") as file:
             yield from _lines(file)
 
-    sample = [_parse(line) for _, line in itertools.islice(lines(), SAMPLED_ROWS)]
-    rows = [row for row in sample if not isinstance(row, str)]
-    if len(rows) * 2 < len(sample):
-        problem = next(row for row in sample if isinstance(row, str))
+    def sample() -> Iterator[Row | str]:  # Not a list: each line may take megabytes.
+        return (_parse(line) for _, line in itertools.islice(lines(), SAMPLED_ROWS))
+
+    problems = [row if isinstance(row, str) else None for row in sample()]
+    if problems.count(None) * 2 < len(problems):
+        problem = next(filter(None, problems))
         raise PairsiftError(
             f"{path} is not JSON Lines, with one object on each line. Most of its lines fail: {problem}."
         )
-    check_rows(path, rows, options)
+    check_rows(path, (row for row in sample() if not isinstance(row, str)), options)
     return Source(
         sum(1 for _ in lines()), lambda: (partial(_pair, *line, path.name, path.parent, options) for line in lines())
     )
@@ -65,11 +64,11 @@ def parse_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
         if _ESCAPED_SURROGATE.search(text):  # Half an emoji, cut by a crawler. Browsers show it as U+FFFD.
-            value = json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+            value = json.loads(SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
     except RecursionError:
         raise ValueError("nested too deeply") from None
     except json.JSONDecodeError as error:
-        raise ValueError(f"not JSON ({error.msg} at character {error.pos + 1})") from None
+        raise ValueError(f"not JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1})") from None
     if not isinstance(value, dict):
         raise ValueError(f"a JSON {type(value).__name__}, not an object")
     return value
@@ -83,12 +82,9 @@ def _pair(number: int, line: str, name: str, base: Path, options: ReadOptions) -
 
 def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
     try:
-        for number, line in enumerate(iter(lambda: file.readline(LINE_CHARS + 1), ""), start=1):
-            rest = line
-            while len(rest) > LINE_CHARS and not rest.endswith("\n"):
-                rest = file.readline(LINE_CHARS + 1)
-            if line.strip():
-                yield number, line.removesuffix("\n")
+        for line in bounded_lines(file):
+            if line.is_too_long or line.text.lstrip("\ufeff").strip():
+                yield line.number, line.text.removesuffix("\n")
     except UnicodeError as error:
         raise PairsiftError(f"{file.name} is not in the encoding {file.encoding}. Check --encoding.") from error
 
@@ -96,8 +92,8 @@ def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
 def _parse(line: str) -> Row | str:
     """The row, or what is wrong with it."""
     if len(line) > LINE_CHARS:
-        return f"over the limit of {LINE_CHARS:,} characters"
-    if _SURROGATE.search(line) or line.count("\0") > len(line) // 4:
+        return TOO_LONG
+    if SURROGATE.search(line) or line.count("\0") > len(line) // 4:
         return "the encoding is wrong (save it as UTF-8, or pass --encoding)"
     try:
         return parse_object(line.lstrip("\ufeff"))  # Files joined with cat have a mark on later lines too.

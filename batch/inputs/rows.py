@@ -23,6 +23,7 @@ TEXT_NAMES = ("text", "caption", "alt", "alt_text", "txt")
 URL_NAMES = ("url", "image_url", "img_url")
 LANG_NAMES = ("lang", "language")
 SAMPLED_ROWS = 1000
+LISTED_COLUMNS = 20
 DOWNLOAD_FIRST = (
     "pairsift downloads nothing from a crawl: fetch the images with img2dataset "
     "(https://github.com/rom1504/img2dataset), and pass its output folder."
@@ -39,7 +40,10 @@ def read_image(path: Path, name: str) -> bytes | Fault:
     try:
         if not path.is_file():  # Also a pipe or a device, which could be read for ever.
             return Fault(Reason.MISSING_IMAGE, f"there is no file {name}")
-        return image_too_large(size) if (size := path.stat().st_size) > IMAGE_BYTES else path.read_bytes()
+        if (size := path.stat().st_size) > IMAGE_BYTES:
+            return image_too_large(size)
+        with path.open("rb") as file:
+            return file.read(size)  # It may grow meanwhile.
     except OSError as error:
         return Fault(Reason.MISSING_IMAGE, f"cannot read {name}: {error.strerror}")
 
@@ -74,10 +78,14 @@ class Columns:
     labels: tuple[tuple[str, str], ...]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=8)  # Few, since one row's names may take megabytes.
 def find_columns(names: tuple[str, ...], options: ReadOptions) -> Columns:
+    folded = list(map(_fold, names))
+    present = set(folded)
+
     def find(wanted: tuple[str, ...]) -> tuple[str, ...]:
-        found = list(dict.fromkeys(name for word in wanted for name in names if _fold(name) == _fold(word)))
+        words = [word for word in dict.fromkeys(map(_fold, wanted)) if word in present]
+        found = [name for word in words for name, own in zip(names, folded, strict=True) if own == word]
         exact = [name for name in found if name == wanted[0]]
         return tuple(exact or [name for name in found if _fold(name) == _fold(wanted[0])] or found)
 
@@ -98,7 +106,8 @@ def check_rows(where: Path, rows: Iterable[Row], options: ReadOptions) -> None:
         for role, found in (("image", columns.image), ("text", columns.text)):
             if len(found) > 1 and (role == "image" or options.needs_text):
                 raise PairsiftError(f"{where}: {' and '.join(found)} could each be the {role}. Pass --{role}-column.")
-        names |= dict.fromkeys(row)
+        if len(names) < LISTED_COLUMNS:
+            names |= dict.fromkeys(row)
         image = row[columns.image[0]] if columns.image else None
         is_url = isinstance(image, str) and bool(_URL.match(image)) and not _REFERENCE.match(image)
         if (
@@ -117,7 +126,7 @@ def check_rows(where: Path, rows: Iterable[Row], options: ReadOptions) -> None:
         )
     for role, present in (("image", has_image), ("text", has_text or not options.needs_text)):
         if names and not present:
-            listing = ", ".join(map(repr, list(names)[:20]))
+            listing = ", ".join(map(repr, list(names)[:LISTED_COLUMNS]))
             raise PairsiftError(f"{where} has no {role} column among {listing}. Name it with --{role}-column.")
 
 
@@ -206,4 +215,4 @@ def _string(value: Any) -> str:
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    return "".join(name.casefold().replace("_", "").replace("-", "").split())

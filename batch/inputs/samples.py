@@ -4,9 +4,12 @@ import re
 from enum import StrEnum
 
 from batch.inputs.jsonl import parse_object
+from batch.inputs.lines import LINE_CHARS
 from batch.inputs.rows import ReadOptions, find_columns, make_pair, printable
 from schemas.limits import sendable
 from schemas.records import Fault, Pair, Reason
+
+PART_BYTES = LINE_CHARS + 1  # As much of a text or JSON file as shows that it is too long.
 
 _IMAGE = r"jpe?g|jfif|png|webp|gif|avif|bmp|tiff?|ppm|pgm|ico|mpo|apng|avifs|svg|heic"
 _NAME = re.compile(
@@ -43,6 +46,14 @@ def sample_pair(
     stem: str, image: bytes | Fault | None, text: bytes | None, sidecar: bytes | None, options: ReadOptions
 ) -> Pair:
     stem = printable(stem)
+
+    def dead(reason: Reason, detail: str) -> Pair:
+        data = b"\n".join(part for part in (text, sidecar) if part)
+        return sendable(Pair(image if isinstance(image, bytes) else None, key=stem, fault=Fault(reason, detail, data)))
+
+    for kind, part, reason in (("text", text, Reason.TEXT_TOO_LONG), ("JSON", sidecar, Reason.METADATA_TOO_LARGE)):
+        if len(part or b"") >= PART_BYTES:
+            return dead(reason, f"the {kind} of {stem} has more than {LINE_CHARS:,} bytes")
     try:
         rest = parse_object(sidecar.decode("utf-8-sig")) if sidecar else {}
         caption = None if text is None else text.decode(options.encoding).replace("\r\n", "\n").rstrip("\n")
@@ -50,9 +61,7 @@ def sample_pair(
         problem = (
             "the encoding is wrong (save it as UTF-8, or pass --encoding)" if isinstance(error, UnicodeError) else error
         )
-        data = b"\n".join(part for part in (text, sidecar) if part)
-        fault = Fault(Reason.BAD_ROW, f"the text or JSON of {stem}: {problem}", data)
-        return sendable(Pair(image if isinstance(image, bytes) else None, key=stem, fault=fault))
+        return dead(Reason.BAD_ROW, f"the text or JSON of {stem}: {problem}")
     names = find_columns(tuple(rest), options).text
     if names and (caption in (None, rest[names[0]]) or options.text_column):
         caption = rest.pop(names[0])

@@ -102,7 +102,8 @@ def test_other_columns_and_encodings_can_be_named(folder):
         ("p.csv", "image,caption,alt\na.jpg,x,y\n", "caption and alt could each be the text"),
         ("p.csv", "image,text,text\na.jpg,x,y\n", "two columns are named 'text'"),
         ("p.csv", 'image,text\na.jpg,x\na.jpg,"open\nb.jpg,y\n', "line 3"),
-        ("p.csv", "image,text\na.jpg,Größe\n".encode("cp1252"), "--encoding"),
+        ("p.csv", "image,text\na.jpg,Größe\n".encode("cp1252"), "line 2 .*--encoding"),
+        pytest.param("p.csv", "image,text" + ",n" * 40_000, "a header may have", id="wide"),
         ("p.jsonl", '{"image": "a.jpg", "text": "x"}\n'.encode("utf-16"), "--encoding"),
         ("p.json", '[\n{"image": "a.jpg", "text": "x"}\n]', "not JSON Lines"),
         ("p.parquet", "PAR1", "not a whole parquet file"),
@@ -293,6 +294,18 @@ def test_a_text_named_for_one_image_is_not_its_namesakes(folder):
 )
 def test_webdatasets_keys_end_at_the_first_dot(tmp_path, members, pairs):
     assert brief(save(tmp_path / "s.tar", tar_bytes(members.items()))) == pairs
+
+
+@pytest.mark.parametrize("names", [("0.jpg", "0.en.txt"), ("0.left.jpg", "0.txt")])
+def test_a_key_that_comes_again_keeps_its_own_text(tmp_path, names):
+    members = zip(names * 2, [b"A", "Größe, 猫".encode(), b"B", b"NA"], strict=True)
+    assert brief(save(tmp_path / "s.tar", tar_bytes(members))) == EXPECTED
+
+
+def test_a_caption_that_pandas_takes_for_missing_stays_text(folder):
+    texts = ["null", "NaN", "None", "#N/A", "007", "a\0b", "=cmd|' /C calc'!A0", "\u202eكلب"]
+    path = save(folder / "p.csv", "image,text\n" + "".join(f"img/a.jpg,{text}\n" for text in texts))
+    assert brief(path) == [(b"A", text) for text in texts]
 
 
 def test_hard_links_in_a_tar_are_followed(folder):
