@@ -1,6 +1,7 @@
 """Policy files: the shipped ones, the user's own, and errors that name the line."""
 
 import difflib
+import re
 import tomllib
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -21,6 +22,10 @@ SHIPPED_DIR = Path(__file__).parent / "policies"
 SHIPPED = sorted(path.stem for path in SHIPPED_DIR.glob("*.toml"))
 CLASSIC = "classic"  # Every other shipped policy is the default of the model that it is named for.
 MAX_DEPTH = 5  # languages.zh.domains.medical.low
+SEARCHED_CHARS = 2 * MIB  # How much is parsed to find a key's line, before the message does without it.
+
+# tomllib's time and memory grow with the square of a key's parts.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,18 +80,29 @@ def default_policy(fingerprint: str, model: str) -> PolicyFile:
 
 
 def parse_policy(toml: str, name: str) -> PolicyFile:
+    if key := _LONG_KEY.search(toml):
+        line = toml.count("\n", 0, key.start()) + 1
+        raise PairsiftError(f"{name}, line {line}: a key is nested too deeply.")
     try:
-        policy = Policy.model_validate(_fold_keys(tomllib.loads(toml)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        table = tomllib.loads(toml)
+    except RecursionError as error:
+        raise PairsiftError(f"The policy {name} is nested too deeply.") from error
+    except ValueError as error:  # Also for a number of thousands of digits.
         raise PairsiftError(f"The policy {name} is not valid TOML: {error}") from error
+    try:
+        policy = Policy.model_validate(_fold_keys(table))
     except _Repeated as error:
-        line = _line_of(toml, error.path, exact=True)
-        raise PairsiftError(f"{name}, line {line}: {'.'.join(error.path)} repeats an earlier key.") from error
+        where = _place(name, toml, error.path, exact=True)
+        raise PairsiftError(f"{where}: {'.'.join(error.path)} repeats an earlier key.") from error
     except ValidationError as error:
         # A mistyped key also makes its namesake missing; the typo is the cause, so it comes first.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
         raise PairsiftError("\n".join(_describe(problem, toml, name) for problem in problems[:5])) from error
     return PolicyFile(name, toml, policy)
+
+
+class _GivenUp(Exception):
+    pass
 
 
 class _Repeated(Exception):
@@ -110,7 +126,9 @@ def _fold_keys(table: dict[str, Any], path: tuple[str, ...] = ()) -> dict[str, A
 
 
 def _describe(problem: ErrorDetails, toml: str, name: str) -> str:
-    path = [part for part in problem["loc"] if isinstance(part, str) and part != "[key]"]
+    path = [part for part in problem["loc"] if isinstance(part, str)]
+    if problem["type"] == "value_error" and path[-1:] == ["[key]"]:  # pydantic's mark for a fault in the key itself.
+        path.pop()
     message = problem["msg"].removeprefix("Value error, ")
     where = path
     if problem["type"] == "missing":
@@ -123,28 +141,41 @@ def _describe(problem: ErrorDetails, toml: str, name: str) -> str:
             message = "unknown key" + (f" (did you mean {guess[0]}?)" if guess else "")
     elif message.startswith("low ("):
         where = [*path, "low"]
-    return f"{name}, line {_line_of(toml, where)}: {'.'.join(path)}: {message}"
+    return f"{_place(name, toml, where)}: {'.'.join(path)}: {message}"
 
 
 def _keys(section: type[Section]) -> set[str]:
     return set(section.model_fields).union(*map(_keys, section.__subclasses__()))
 
 
-def _line_of(toml: str, path: Sequence[str], exact: bool = False) -> int:
+def _place(name: str, toml: str, path: Sequence[str], exact: bool = False) -> str:
+    try:
+        return f"{name}, line {_line_of(toml, path, exact)}"
+    except (_GivenUp, RecursionError):
+        return name
+
+
+def _line_of(toml: str, path: Sequence[str], exact: bool) -> int:
     """The line that defines a key. tomllib keeps no positions, so this bisects over the file's whole statements."""
     lines = toml.split("\n")
+    parsed = 0
 
     def defined_by(count: int) -> bool:
+        nonlocal parsed
         while True:  # Inside a value that spans lines, go on to its end.
+            start = "\n".join(lines[:count]) + "\n"
+            if (parsed := parsed + len(start)) > SEARCHED_CHARS:
+                raise _GivenUp
             try:
-                table = tomllib.loads("\n".join(lines[:count]) + "\n")
+                table = tomllib.loads(start)
                 break
             except tomllib.TOMLDecodeError:
                 count += 1
                 while count < len(lines) and not any(mark in lines[count - 1] for mark in ("]", "}", '"""', "'''")):
                     count += 1
         for part in path:
-            found = [key for key in table if (key if exact else key.lower()) == part]
+            keys = table if isinstance(table, dict) else ()
+            found = [key for key in keys if (key if exact else key.lower()) == part]
             if not found:
                 return False
             table = table[found[0]]

@@ -1,6 +1,9 @@
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from models.presets import PRESETS
 from schemas.errors import PairsiftError
@@ -41,6 +44,7 @@ high = 0.35
             "line 14: languages.de.recaption_below: does not belong",
         ),
         ("high = 0.35\n", "high = 0.35\n[languages.de-AT]\nlow = 0\nhigh = 1\n", "line 14: languages.de-AT repeats"),
+        ("# A policy", '"[key]" = 1', "line 1: [key]: unknown key"),
         ('"zh"', '"Chinese"', "line 3: unreadable"),
     ],
 )
@@ -48,6 +52,44 @@ def test_a_mistake_names_its_line(old, new, message):
     with pytest.raises(PairsiftError) as caught:
         parse_policy(GOOD.replace(old, new), "p.toml")
     assert message in str(caught.value).splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [
+        ("a = " + "[" * 100_000, "nested too deeply"),
+        ("\n" + "a." * 5_000 + "a = 1", "line 2: a key is nested too deeply"),
+        ("[" + "'a' . \"b\"." * 2_000 + "a]", "line 1: a key is nested too deeply"),
+        ("a = " + "1" * 5_000, "not valid TOML"),
+        ("placeholders = [\n" + f'"photo", # {"]" * 500}\n' * 900 + "]\nlwo = 1\n", "p.toml: lwo: unknown key"),
+    ],
+    ids=["arrays", "key", "table", "number", "no line"],
+)
+def test_an_outsize_policy_is_refused_with_the_cause(toml, message):
+    with pytest.raises(PairsiftError, match=message):
+        parse_policy(toml, "p.toml")
+
+
+KEYS = st.lists(
+    st.sampled_from(
+        ["default", "Default", "languages", "domains", "de", "low", "unreadable", "image", '""', '"[key]"']
+    ),
+    min_size=1,
+    max_size=4,
+).map(".".join)
+VALUES = st.sampled_from(
+    ["0.2", "nan", "9" * 400, '"de"', '"\\u0000"', "[\n[1],\n]", "{}", "[{low = 1}]", "2026-01-01"]
+)
+STATEMENTS = st.builds("{} = {}".format, KEYS, VALUES) | KEYS.map("[{}]".format) | KEYS.map("[[{}]]".format) | st.text()
+
+
+@given(st.lists(st.tuples(st.integers(0, 13), st.integers(0, 3), STATEMENTS), max_size=3))
+def test_any_text_is_a_policy_or_a_message(edits):
+    lines = GOOD.splitlines()
+    for at, removed, statement in edits:
+        lines[at : at + removed] = [statement]
+    with suppress(PairsiftError):
+        parse_policy("\n".join(lines), "p.toml")
 
 
 def test_a_file_from_windows_in_other_letter_case_is_the_same_policy(tmp_path):
