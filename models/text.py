@@ -55,8 +55,13 @@ _RUN_TOGETHER = regex.compile(
 )
 
 
+def shown_text(text: str) -> str:
+    """The start of a text as a browser shows it, without tags or entities."""
+    return " ".join(_TAG.sub(" ", html.unescape(" ".join(text.split())[:JUDGED_CHARS])).split())
+
+
 def junk_flag(text: str) -> TextFlag | None:
-    text = " ".join(_TAG.sub(" ", html.unescape(" ".join(text.split())[:JUDGED_CHARS])).split())
+    text = shown_text(text)
     if not _LETTER.search(text):
         return TextFlag.EMPTY
     bare = text.strip("\"'“”[]<> ")

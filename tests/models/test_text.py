@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from models.language import language_of
 from models.text import junk_flag
 from schemas.records import TextFlag
 from tests.support import jsonl
@@ -80,6 +81,19 @@ def test_text_that_says_something_is_left_alone(text):
 @given(st.text())
 def test_space_around_a_text_changes_nothing(text):
     assert junk_flag(f" {text}\n") == junk_flag(text) in (None, *TextFlag)
+
+
+@pytest.mark.parametrize(
+    ("text", "lang"),
+    [
+        ('<span class="product-title" style="color:red">一只狗在草地上</span>', "zh"),
+        ("".join(f"&#{ord(letter)};" for letter in "Собака бежит по зелёной траве"), "ru"),
+        ("A dog\0 runs over the grass \ud83d", "en"),
+        ("\u202eكلب يجري على العشب", "ar"),
+    ],
+)
+def test_markup_and_control_characters_hide_neither_text_nor_language(text, lang):
+    assert (junk_flag(text), language_of(text)) == (None, lang)
 
 
 def test_human_captions_are_not_flagged(data):
