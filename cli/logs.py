@@ -2,9 +2,18 @@
 
 import logging
 import os
+import re
 import sys
 
 log = logging.getLogger("pairsift")
+
+# A message may hold the name of a file, a tar's member or a column, and a terminal obeys these.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def _inert(message: str) -> str:
+    """The escapes are JSON's, so a line of JSON keeps its meaning."""
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", message)
 
 
 class _Stderr(logging.Handler):
@@ -13,7 +22,7 @@ class _Stderr(logging.Handler):
     is_json = False
 
     def emit(self, record: logging.LogRecord) -> None:
-        sys.stderr.write(f"{self.format(record)}\n")
+        sys.stderr.write(f"{_inert(self.format(record))}\n")
 
 
 class _Seldom(logging.Filter):
@@ -58,4 +67,4 @@ def choose_format(name: str) -> str:
 def fail(message: str) -> None:
     if _HANDLER.is_json:
         log.error("%s", message)
-    sys.exit(1 if _HANDLER.is_json else f"Error: {message}")
+    sys.exit(1 if _HANDLER.is_json else f"Error: {_inert(message)}")
