@@ -45,6 +45,7 @@ class Role(StrEnum):
     STATS = "stats"
 
 
+SOURCES = {Role.SCORE: Topic.RAW, Role.ROUTE: Topic.SCORED, Role.RECAPTION: Topic.RECAPTION}
 PLACES = {
     Route.ACCEPT: Topic.ACCEPTED,
     Route.RECAPTION: Topic.RECAPTION,
@@ -66,6 +67,10 @@ class Cluster:
     def name(self, suffix: str) -> str:
         """Of a topic, a consumer group or a transactional id."""
         return f"{self.prefix}{suffix}"
+
+    @property
+    def transaction_timeout_s(self) -> float:
+        return int(self.connection.settings.get("transaction.timeout.ms", TRANSACTION_TIMEOUT_S * 1000)) / 1000
 
     def admin(self) -> AdminClient:
         """Connected. A request that is made before that may sit out a retry of several seconds."""

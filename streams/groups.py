@@ -1,31 +1,30 @@
 """A role's consumer group, seen from outside."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient
 
-from schemas.errors import PairsiftError
-from streams.cluster import TIMEOUT_S, Cluster
+from streams.admin import ATTEMPT_S, Admin
+from streams.cluster import SOURCES, TIMEOUT_S, Cluster, Role, Topic
 
 
 class Group:
-    def __init__(self, cluster: Cluster, role: str, timeout_s: float = TIMEOUT_S) -> None:
-        self._cluster, self._name, self._timeout_s = cluster, cluster.name(role), timeout_s
-        self._admin = cluster.admin()
+    def __init__(self, cluster: Cluster, role: str, timeout_s: float = TIMEOUT_S, source: Topic | None = None) -> None:
+        self._name, self._admin, self._timeout_s = cluster.name(role), Admin(cluster, timeout_s), timeout_s
+        self._source = source or SOURCES[Role(role)]
+        self._topic = cluster.name(self._source)
+        # It never joins. The admin client can ask for offsets too, but crashes the process if the coordinator has
+        # just moved. Under read_committed the answer would wait for open transactions.
+        self._consumer = cluster.consumer(role, {"isolation.level": "read_uncommitted"})
 
     def positions(self) -> dict[int, int]:
         """By partition: all before this offset has been handled. A partition that was never read is missing."""
-        request = [ConsumerGroupTopicPartitions(self._name)]
-        try:
-            answer = self._admin.list_consumer_group_offsets(request, request_timeout=self._timeout_s)[
-                self._name
-            ].result()
-        except KafkaException:
-            with suppress(PairsiftError):  # Once its broker has restarted, this client times out here for ever.
-                self._admin = self._cluster.admin()
-            raise
-        return {entry.partition: entry.offset for entry in answer.topic_partitions if entry.offset >= 0}
+        partitions = [TopicPartition(self._topic, number) for number in self._admin.partitions(self._source)]
+        answer = self._consumer.committed(partitions, self._timeout_s)
+        if error := next((entry.error for entry in answer if entry.error), None):
+            raise KafkaException(error)
+        return {entry.partition: entry.offset for entry in answer if entry.offset >= 0}
 
     def behind(self, ends: Sequence[int]) -> int:
         """How many offsets before these it has yet to handle."""
@@ -34,10 +33,14 @@ class Group:
 
     def has_members(self) -> bool:
         """A killed worker counts until its session times out."""
-        answer = self._admin.describe_consumer_groups([self._name], request_timeout=TIMEOUT_S)[self._name]
-        try:
-            return bool(answer.result().members)
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
-                return False
-            raise
+
+        def request(client: AdminClient) -> bool:
+            answer = client.describe_consumer_groups([self._name], request_timeout=ATTEMPT_S)[self._name]
+            try:
+                return bool(answer.result().members)
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
+                    return False
+                raise
+
+        return self._admin.ask(request)

@@ -21,11 +21,16 @@ MAX_BATCH_S = 600
 LEAVE_S = 2
 
 
+class Fenced(PairsiftError):
+    """The broker has given this member's name to another."""
+
+
 @dataclass(slots=True)
 class Batch:
     records: list[Message] = field(default_factory=list)
     positions: dict[int, int] = field(default_factory=dict)  # The next offset of each partition, after this batch.
     group: Any = None
+    is_full: bool = False
 
 
 class Intake:
@@ -42,8 +47,9 @@ class Intake:
         self._skip_expired, self._on_revoke = skip_expired, on_revoke
         self._batch = Batch()
         self._next: dict[int, int] = {}
-        self._must_rewind = self.has_joined = False
+        self.must_rewind = self.has_joined = False
         self._paused: set[int] = set()
+        self._failure: Exception | None = None
         self._reader = Reader(cluster)
         settings = {
             # An eager assignor: a rebalance takes every partition away, so no batch outlives its generation.
@@ -70,35 +76,45 @@ class Intake:
         if self._paused:  # Those that have moved away too, or they would come back paused.
             self._consumer.resume(self._paused_positions())
             self._paused.clear()
-        if self._must_rewind:
+        if self.must_rewind:
             for position in self._committed(self._consumer.assignment()):
                 self._consumer.seek(position)
-            self._must_rewind = False
+            self.must_rewind = False
         self._batch, weight = Batch(), 0
         deadline = time.monotonic() + patience_s
         while len(self._batch.records) < size and weight < BATCH_BYTES:
             # One message a poll: `consume` can return records from before and after a rebalance together.
-            message = self._consumer.poll(max(0, deadline - time.monotonic()))
+            message = self._poll(max(0, deadline - time.monotonic()))
             if message is None:
                 break
             if self._add(message):
                 weight += len(message)
                 if len(self._batch.records) == 1:
                     deadline = time.monotonic() + wait_s
+        self._batch.is_full = len(self._batch.records) == size or weight >= BATCH_BYTES
         self._batch.group = self._consumer.consumer_group_metadata()
         return self._batch if self._batch.positions else None
 
     def rewind(self) -> None:
         """The next batch starts from what the group has committed."""
-        self._must_rewind = True
+        self.must_rewind = True
 
     def stand_by(self) -> None:
         """Stays in the group, and takes no records, while a batch is in work."""
         self._paused.update(position.partition for position in self._consumer.assignment())
         self._consumer.pause(self._paused_positions())
-        if (message := self._consumer.poll(0)) is not None and (error := message.error()):
-            self._end_if_fatal(error)
-        self._must_rewind = True  # That poll may have dropped a record of a partition that it had just been given.
+        try:
+            if (message := self._poll(0)) is not None and (error := message.error()):
+                self._end_if_fatal(error)
+        finally:
+            self.must_rewind = True  # That poll may have dropped a record of a partition that it had just been given.
+
+    def _poll(self, timeout_s: float) -> Message | None:
+        message = self._consumer.poll(timeout_s)
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+        return message
 
     def _paused_positions(self) -> list[TopicPartition]:
         return [TopicPartition(self._topic, partition) for partition in self._paused]
@@ -118,8 +134,10 @@ class Intake:
 
     def _end_if_fatal(self, error: KafkaError) -> None:
         if error.code() == KafkaError._FATAL or error.fatal():
-            hint = " Does another worker have the same --worker-name?" if "fenced" in error.str() else ""
-            raise PairsiftError(f"The consumer of {self._topic} has stopped: {error.str()}.{hint}")
+            message = f"The consumer of {self._topic} has stopped: {error.str()}."
+            if "fenced" in error.str():
+                raise Fenced(f"{message} Does another worker have the same --worker-name?")
+            raise PairsiftError(message)
 
     def _advance(self, partition: int, offset: int) -> None:
         if offset > self._next.get(partition, offset):
@@ -127,9 +145,11 @@ class Intake:
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self.has_joined = True
-        self._must_rewind = True  # Stays set if the next line fails.
-        consumer.assign(self._committed(partitions))
-        self._must_rewind = False
+        try:
+            consumer.assign(self._committed(partitions))
+            self.must_rewind = False
+        except Exception as error:  # Raised through the client, a KafkaException comes out as no exception at all.
+            self._failure, self.must_rewind = error, True
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self._batch = Batch()

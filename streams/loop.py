@@ -7,24 +7,25 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from schemas.errors import PairsiftError, Stopped
-from streams.cluster import TIMEOUT_S, Topic
-from streams.intake import Batch, Intake
+from streams.cluster import Topic
+from streams.intake import Batch, Fenced, Intake
 from streams.monitoring import metrics
 from streams.monitoring.health import Pulse
 from streams.reading import offset_of
 from streams.topics import PARTITIONS_HEADER, Layout
+from streams.transaction import commit
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
 MAX_FAILURES = 20  # In a row. Then the cause is no passing one.
+MAX_FENCINGS, FENCINGS_S = 3, 300
 IDLE_CHECK_S, IDLE_CHORES_S = 0.1, 5
-PAUSE_AFTER_S = 2  # Of a slow batch. To pause the consumer costs all that it has fetched ahead.
 ANY_PARTITION = -1
 
 
@@ -53,11 +54,14 @@ class Stage:
     role: str  # Names the consumer group.
     source: Topic
     batch_size: int
-    looks_ahead = False  # Whether `start` does work in the background, which the batch before can overlap.
-    is_slow = False  # Whether a batch may take any time. It must raise `Stopped` when the worker is to stop.
+    ahead = 0  # How many more batches to start before the oldest is finished, if `start` works in the background.
+    # Where a batch may take any time: after how long to pause the consumer, which costs all that was read ahead.
+    pause_after_s: float | None = None
+    pulse = Pulse()  # The loop's own, for a long batch to show that it is not stuck.
 
     def start(self, records: list[Message]) -> Callable[[], Outcome]:
-        """The result is called outside any transaction, in the order of the batches, or never."""
+        """The result is called outside any transaction, in the order of the batches, or never. It may raise
+        `Stopped` when the worker is to stop."""
         raise NotImplementedError
 
     def idle(self) -> None:
@@ -87,18 +91,27 @@ class TransactionLoop:
         self._held: deque[tuple[Batch, Callable[[], Outcome]]] = deque()
         self._producer: Producer | None = None
         self._failures, self._idled_at = 0, time.monotonic()
-        self._pulse = settings.pulses.get(stage.role, Pulse())
+        self._pulse = stage.pulse = settings.pulses.get(stage.role, Pulse())
         self._aborted, self._records = metrics.ABORTED.labels(stage.role), metrics.RECORDS.labels(stage.role)
 
     def run(self) -> None:
-        stage, settings = self._stage, self._settings
-        with ExitStack() as stack:
-            stack.callback(stage.close)
+        fenced_at = deque[float](maxlen=MAX_FENCINGS)
+        with closing(self._stage):
             self._producer = self._layout.cluster.producer(self._transactional_id)
-            intake = Intake(
-                self._layout.cluster, stage.source, stage.role, settings.name, settings.skip_expired, self._drop_work
-            )
-            stack.callback(intake.close)
+            while True:
+                try:
+                    return self._consume()
+                except Fenced as error:  # A restarted broker can do that once. A namesake does it again and again.
+                    fenced_at.append(time.monotonic())
+                    if len(fenced_at) == MAX_FENCINGS and fenced_at[-1] - fenced_at[0] < FENCINGS_S:
+                        raise
+                    log.warning("%s Joining again.", error)
+                    self._drop_work()
+
+    def _consume(self) -> None:
+        cluster, stage, settings = self._layout.cluster, self._stage, self._settings
+        intake = Intake(cluster, stage.source, stage.role, settings.name, settings.skip_expired, self._drop_work)
+        with closing(intake):
             while not (settings.stop.is_set() or settings.done.is_set()):
                 self._pulse.beat()
                 try:
@@ -106,20 +119,21 @@ class TransactionLoop:
                 except Stopped:
                     return
                 except NotReady:
-                    self._held.clear()
                     intake.rewind()
                 except KafkaException as error:
                     self._recover(error.args[0], intake)
 
     def _step(self, intake: Intake) -> None:
         """Starts the next batch and finishes the oldest."""
+        if intake.must_rewind:  # It will give those records again.
+            self._held.clear()
         patience = 0 if self._held else IDLE_CHECK_S
         batch = intake.take(self._stage.batch_size, patience, self._settings.batch_wait_s)
         self._pulse.has_joined = intake.has_joined
         if batch:
             finish = self._stage.start(batch.records) if batch.records else lambda: Outcome([])
             self._held.append((batch, finish))
-            if self._stage.looks_ahead and len(self._held) == 1 and len(batch.records) == self._stage.batch_size:
+            if batch.is_full and len(self._held) <= self._stage.ahead:
                 return
         if self._held:
             self._finish_oldest(intake)
@@ -129,7 +143,8 @@ class TransactionLoop:
 
     def _finish_oldest(self, intake: Intake) -> None:
         (batch, finish), role, started = self._held[0], self._stage.role, time.monotonic()
-        outcome = self._finish_aside(finish, intake) if self._stage.is_slow and batch.records else finish()
+        is_slow = self._stage.pause_after_s is not None and batch.records
+        outcome = self._finish_aside(finish, intake) if is_slow else finish()
         if not self._held:  # The partitions have moved meanwhile.
             return
         self._held.popleft()
@@ -148,12 +163,14 @@ class TransactionLoop:
     def _finish_aside(self, finish: Callable[[], Outcome], intake: Intake) -> Outcome:
         with ThreadPoolExecutor(1, self._stage.role) as aside:
             job = aside.submit(finish)
-            wait([job], PAUSE_AFTER_S)
+            wait([job], self._stage.pause_after_s)
             while wait([job], IDLE_CHECK_S).not_done:
                 try:
                     intake.stand_by()
                 except KafkaException as error:  # Polling must go on. The commit will show whether it mattered.
                     log.warning("Kafka is not ready yet: %s", error.args[0].str())
+                except Fenced:
+                    raise
                 except BaseException:
                     self._settings.stop.set()
                     raise
@@ -181,8 +198,7 @@ class TransactionLoop:
         # lost its partitions.
         source = self._layout.cluster.name(self._stage.source)
         positions = [TopicPartition(source, partition, offset) for partition, offset in batch.positions.items()]
-        producer.send_offsets_to_transaction(positions, batch.group, TIMEOUT_S)
-        producer.commit_transaction(TIMEOUT_S)
+        commit(producer, positions, batch.group, self._layout.cluster.transaction_timeout_s)
         self._failures = 0
         if outcome.committed:
             outcome.committed(offsets)

@@ -9,6 +9,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 from confluent_kafka.admin import OffsetSpec
 
 from schemas.errors import PairsiftError
+from streams.admin import Admin
 from streams.cluster import TIMEOUT_S, Cluster, Topic
 
 STALL_S = 120
@@ -40,7 +41,7 @@ class Reader:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._admin = cluster.admin()
+        self._admin = Admin(cluster)
         # A fetch that waits at the end of one partition holds up the read of the next.
         self._consumer = cluster.consumer("reader", {"fetch.wait.max.ms": 10})
         self._met: set[Topic] = set()
@@ -55,24 +56,23 @@ class Reader:
         self._consumer.close()
 
     def partitions(self, topic: Topic) -> range:
-        name = self._cluster.name(topic)
-        return range(len(self._admin.list_topics(name, TIMEOUT_S).topics[name].partitions))
+        return self._admin.partitions(topic)
 
     def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
         """The first offset and the end. The end counts open transactions, so a read up to it waits them out."""
-        return self._offset(topic, partition, OffsetSpec.earliest()), self.end(topic, partition)
+        return self._admin.offset(topic, partition, OffsetSpec.earliest()), self.end(topic, partition)
 
     def end(self, topic: Topic, partition: int) -> int:
-        return self._offset(topic, partition, OffsetSpec.latest())
+        return self._admin.offset(topic, partition, OffsetSpec.latest())
 
     def offset_at(self, topic: Topic, partition: int, time_ms: int) -> int:
         """Of the first record from that time on, or else the end."""
         end = self.end(topic, partition)
-        found = self._offset(topic, partition, OffsetSpec.for_timestamp(max(time_ms, 0)))
+        found = self._admin.offset(topic, partition, OffsetSpec.for_timestamp(max(time_ms, 0)))
         return found if found >= 0 else end
 
     def ends(self, topic: Topic) -> list[int]:
-        return [self.end(topic, partition) for partition in self.partitions(topic)]
+        return self._admin.ends(topic)
 
     def read(self, topic: Topic, partition: int, start: int = OFFSET_BEGINNING) -> Generator[Message, None, None]:
         """The committed records from `start` to what is now the end."""
@@ -109,15 +109,3 @@ class Reader:
         raise PairsiftError(
             f"Reading {where} made no progress for {STALL_S} s: a broker is down, or a transaction open."
         )
-
-    def _offset(self, topic: Topic, partition: int, spec: OffsetSpec) -> int:
-        request = {TopicPartition(self._cluster.name(topic), partition): spec}
-        deadline = time.monotonic() + TIMEOUT_S
-        while True:
-            try:
-                (answer,) = self._admin.list_offsets(request, request_timeout=TIMEOUT_S).values()
-                return int(answer.result().offset)
-            except KafkaException:  # The admin client does not wait for a partition to get its leader.
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.1)

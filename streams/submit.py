@@ -17,6 +17,7 @@ from streams.cluster import TIMEOUT_S, Cluster, Topic
 from streams.loop import ANY_PARTITION, Output
 from streams.reading import Reader
 from streams.sending import send
+from streams.transaction import commit
 
 TRANSACTION_PAIRS = 500
 
@@ -71,8 +72,7 @@ class ResumableSubmit:
                 self._hash.update(record)
             self.sent += len(batch)
             checkpoint = TopicPartition(self._topic, 0, self.sent, self._hash.hexdigest())
-            self._producer.send_offsets_to_transaction([checkpoint], self._group, TIMEOUT_S)
-            self._producer.commit_transaction(TIMEOUT_S)
+            commit(self._producer, [checkpoint], self._group, self._cluster.transaction_timeout_s)
 
     def _next_batch(self) -> Iterator[bytes]:
         weight = 0

@@ -39,7 +39,7 @@ def run_stages(
             raise
 
     jobs = [feed, *(TransactionLoop(layout, stage, settings).run for stage in stages)]
-    groups = {stage.source: Group(layout.cluster, stage.role) for stage in stages if until_idle}
+    groups = {stage.source: Group(layout.cluster, stage.role, source=stage.source) for stage in stages if until_idle}
     with Reader(layout.cluster) as reader, ThreadPoolExecutor(len(jobs), "stage") as pool:
 
         def all_caught_up() -> bool:

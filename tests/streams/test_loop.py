@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import Producer, TopicPartition
 
 from schemas.errors import PairsiftError
-from streams.cluster import Topic
+from streams.cluster import Cluster, Topic
 from streams.loop import LoopSettings, Outcome, Output, Stage
 from streams.reading import Reader
 from streams.topics import ensure_topics
@@ -17,7 +17,7 @@ VALUES = [b"%02d" % n for n in range(25)]
 
 
 class Copy(Stage):
-    role, source, batch_size, looks_ahead = "copy", Topic.RAW, 10, True
+    role, source, batch_size, ahead = "copy", Topic.RAW, 10, 1
 
     def __init__(self, during=lambda number: None):
         self.events, self.counted, self._during = [], 0, during
@@ -135,3 +135,42 @@ def test_records_that_expired_unseen_stop_the_worker_until_it_is_told_to_go_on(f
     drain(fed, Copy(), skip_expired=True)
     assert copied(fed) == VALUES[5:]
     assert "Offsets 0 to 4" in caplog.text
+
+
+def test_a_commit_that_never_returns_is_given_up_and_done_again(fed, monkeypatch):
+    class Hanging(Producer):
+        def send_offsets_to_transaction(self, *arguments):
+            if not hung:
+                hung.append(self)
+                threading.Event().wait()
+            super().send_offsets_to_transaction(*arguments)
+
+    hung = []
+    monkeypatch.setattr("streams.cluster.Producer", Hanging)
+    monkeypatch.setattr(Cluster, "transaction_timeout_s", 3)
+    drain(fed, Copy())
+    assert hung and copied(fed) == VALUES
+
+
+def test_a_worker_that_is_fenced_once_joins_again_and_one_with_a_namesake_stops(fed, caplog):
+    settings = LoopSettings("w")
+
+    def namesake():
+        with closing(
+            fed.cluster.consumer("copy", {"group.instance.id": "w", "partition.assignment.strategy": "range"})
+        ) as c:
+            c.subscribe([fed.cluster.name(Topic.RAW)])
+            before = caplog.text.count("Joining again")
+            eventually(lambda: (c.poll(0.05), worker.done() or caplog.text.count("Joining again") > before)[1])
+
+    with ThreadPoolExecutor() as pool:
+        worker = pool.submit(run_stages, fed, [Copy()], settings, False)
+        try:
+            for count in (25, 26, 27):
+                eventually(lambda count=count: len(copied(fed)) == count)
+                namesake()
+                produce(fed.cluster, Topic.RAW, [(0, None, b"later")])
+        finally:
+            settings.stop.set()
+        with pytest.raises(PairsiftError, match="same --worker-name"):
+            worker.result()

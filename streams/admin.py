@@ -1,0 +1,62 @@
+"""Questions to the cluster, which outlive its brokers' restarts."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from confluent_kafka import OFFSET_INVALID, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from schemas.errors import PairsiftError
+from streams.cluster import TIMEOUT_S, Cluster, Topic
+
+ATTEMPT_S = 5  # A request to a dead leader waits this long, though another has taken over.
+
+T = TypeVar("T")
+
+
+class Admin:
+    def __init__(self, cluster: Cluster, patience_s: float = TIMEOUT_S) -> None:
+        self._cluster, self._patience_s, self._client = cluster, patience_s, cluster.admin()
+
+    def ask(self, request: Callable[[AdminClient], T]) -> T:
+        """librdkafka's admin client does not wait for a leader, and keeps an old leader or coordinator for ever.
+        So every failure is tried again with a new one."""
+        deadline = time.monotonic() + self._patience_s
+        while True:
+            try:
+                return request(self._client)
+            except KafkaException as error:
+                if "AUTHORIZATION" in error.args[0].name():
+                    raise
+                time.sleep(0.1)
+                with suppress(PairsiftError):
+                    self._client = self._cluster.admin()
+                if time.monotonic() > deadline:
+                    raise
+
+    def partitions(self, topic: Topic) -> range:
+        name = self._cluster.name(topic)
+
+        def request(client: AdminClient) -> range:
+            found = client.list_topics(name, ATTEMPT_S).topics[name]
+            if found.error:  # A broker that has just started may not know it yet. It must not pass for empty.
+                raise KafkaException(found.error)
+            return range(len(found.partitions))
+
+        return self.ask(request)
+
+    def offset(self, topic: Topic, partition: int, spec: OffsetSpec) -> int:
+        at = TopicPartition(self._cluster.name(topic), partition)
+
+        def request(client: AdminClient) -> int:
+            offset = int(client.list_offsets({at: spec}, request_timeout=ATTEMPT_S)[at].result().offset)
+            if offset == OFFSET_INVALID:  # With no error, when a leader dies. It must not pass for an empty partition.
+                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+            return offset
+
+        return self.ask(request)
+
+    def ends(self, topic: Topic) -> list[int]:
+        return [self.offset(topic, partition, OffsetSpec.latest()) for partition in self.partitions(topic)]
