@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -62,23 +63,38 @@ class Codec(Generic[T]):
         if not data.startswith(MAGIC):
             hint = " (a zero byte starts Confluent's registry framing)" if data[0] == 0 else ""
             raise Unreadable(Reason.NOT_AVRO, f"the record starts with {data[:2].hex(' ')}, not with c3 01{hint}")
-        stream = io.BytesIO(data)
-        if (header := stream.read(len(self._header))) not in self._writers:
+        if (header := data[: len(self._header)]) not in self._writers:
             detail = f"the schema {header[2:].hex()} is not {self._name} ({self._header[2:].hex()})"
             raise Unreadable(Reason.UNKNOWN_SCHEMA, detail)
+        record, extra = self._read(data, self._writers[header])
+        if extra:  # fastavro would ignore them.
+            raise Unreadable(Reason.BROKEN_RECORD, f"{extra:,} bytes follow the end of the record")
+        return record
+
+    def decode_extended(self, data: bytes) -> T | None:
+        """A record whose schema is today's with more fields at its end, which are left out. None for any other."""
+        with suppress(Unreadable):
+            record, extra = self._read(data, self._schema)
+            if extra and data[: len(self._header)] not in self._writers:
+                return record
+        return None
+
+    def _read(self, data: bytes, writer: Schema) -> tuple[T, int]:
+        """The record, and how many bytes follow it."""
+        stream = io.BytesIO(data)
+        stream.seek(len(self._header))
         try:
             # A field that an earlier schema lacks gets the dataclass's default.
-            record = self._adapter.validate_python(fastavro.schemaless_reader(stream, self._writers[header], None))
+            record = self._adapter.validate_python(fastavro.schemaless_reader(stream, writer, None))
         except ValidationError as error:
             problem = error.errors()[0]
-            field = ".".join(map(str, problem["loc"]))
-            raise Unreadable(Reason.BROKEN_RECORD, f"{field}: {problem['msg']}") from error
+            # A newer release can add a reason or a flag without changing the schema.
+            reason = Reason.UNKNOWN_SCHEMA if problem["type"] == "enum" else Reason.BROKEN_RECORD
+            raise Unreadable(reason, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
         except (EOFError, IndexError, OverflowError, TypeError, ValueError) as error:
             detail = f"the body is not a {self._name} ({type(error).__name__}: {error})"
             raise Unreadable(Reason.BROKEN_RECORD, detail) from error
-        if extra := len(data) - stream.tell():  # fastavro would ignore them.
-            raise Unreadable(Reason.BROKEN_RECORD, f"{extra:,} bytes follow the end of the record")
-        return record
+        return record, len(data) - stream.tell()
 
 
 def salvage(data: bytes | None, fault: Fault) -> Pair:
@@ -103,9 +119,19 @@ def raw_pair(value: bytes | None) -> Pair:
     try:
         pair = PAIR.decode(value)
     except Unreadable as error:
-        return salvage(value, error.fault)
+        # Fields are only ever added to a pair at its end, so a crawler may have a newer schema than this worker.
+        newer = PAIR.decode_extended(value) if value and error.fault.reason is Reason.UNKNOWN_SCHEMA else None
+        if not (newer and (newer.image or newer.image_uri or newer.fault)):
+            return salvage(value, error.fault)
+        pair = newer
     # Compression, or a higher limit on `raw`, lets in records that no other topic could hold.
     return pair if len(value or b"") <= RAW_BYTES else sendable(pair)
+
+
+def is_from_newer_release(key: bytes | None, value: bytes | None, error: Unreadable) -> bool:
+    """Of a proposal or a verdict that could not be read. In every release each begins with its id, which is its key."""
+    begins_with_id = bool(key and value and len(key) == 32 and value[10:43] == b"\x40" + key)  # 32, as Avro writes it.
+    return begins_with_id and error.fault.reason is Reason.UNKNOWN_SCHEMA
 
 
 def id_of(pair: Pair) -> str:

@@ -22,7 +22,8 @@ def language_code(tag: str) -> str | None:
         code = langcodes.Language.get(tag.strip()).prefer_macrolanguage().language
     except ValueError:
         return None
-    return code if code and code not in _NO_LANGUAGE and langcodes.tag_is_valid(code) else None
+    is_known = code and code.isalpha() and langcodes.tag_is_valid(code)  # Private tags, such as x-abc, have no end.
+    return code if is_known and code not in _NO_LANGUAGE else None
 
 
 def phrase(text: str) -> str | None:

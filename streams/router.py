@@ -1,6 +1,5 @@
 """The router: the one writer of every id in its partitions of `scored`."""
 
-import itertools
 import logging
 import sqlite3
 from collections import Counter
@@ -8,10 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from confluent_kafka import Message
-from filelock import FileLock, Timeout
 
-from schemas.codec import PROPOSAL, ROUTED, VERDICT, salvage
-from schemas.errors import Unreadable
+from schemas.codec import PROPOSAL, ROUTED, VERDICT, is_from_newer_release, salvage
+from schemas.errors import PairsiftError, Unreadable
 from schemas.policy_file import default_policy
 from schemas.records import Pair, Proposal, Reason, Resent, Routed, Verdict, record_id
 from schemas.rules import Rules
@@ -23,6 +21,7 @@ from streams.reading import Reader, partition_of
 from streams.resending import resend
 from streams.router_policy import SCORED_BY, PolicyWish, adopt
 from streams.state import StateCache, is_damage
+from streams.state_folder import StateFolder
 from streams.topics import Layout
 
 log = logging.getLogger(f"pairsift.{__name__}")
@@ -46,7 +45,7 @@ class RouteStage(Stage):
         self._reader = Reader(layout.cluster)
         self._live = adopt(layout, self._reader, wish)
         self._blocks = BlockList(layout.cluster, self._reader)
-        self._folder, self._lock = _private_folder(state_dir / f"{layout.cluster_id}-{layout.cluster.name('state')}")
+        self._folder = StateFolder(state_dir / f"{layout.cluster_id}-{layout.cluster.name('state')}")
         self._caches: dict[int, StateCache] = {}
         self._current: set[int] = set()
         metrics.start_router()
@@ -68,10 +67,10 @@ class RouteStage(Stage):
     def close(self) -> None:
         self.reset()
         self._reader.close()
-        self._lock.release()
+        self._folder.release()
 
     def _route(self, records: list[Message]) -> Outcome:
-        proposals = [(partition_of(record), _proposal(record.value())) for record in records]
+        proposals = [(partition_of(record), _proposal(record)) for record in records]
         rules = self._rules([proposal for _, proposal in proposals])
         latest: dict[tuple[int, str], Verdict] = {}
         outputs: list[Output] = []
@@ -99,7 +98,7 @@ class RouteStage(Stage):
     def _lookup(self, partition: int, id_: str) -> Verdict | None:
         # A record of this partition has arrived, so its former owner's last transaction has ended.
         if partition not in self._caches:
-            self._caches[partition] = StateCache(self._folder / f"{partition}.sqlite", partition)
+            self._caches[partition] = StateCache(self._folder.path() / f"{partition}.sqlite", partition)
         cache = self._caches[partition]
         try:
             if partition not in self._current and not cache.catch_up(self._reader, RESTORE_SLICE_S):
@@ -136,12 +135,17 @@ class RouteStage(Stage):
         self._caches[partition].discard(str(error))
 
 
-def _proposal(value: bytes | None) -> Proposal:
+def _proposal(record: Message) -> Proposal:
+    value = record.value()
     try:
         proposal = PROPOSAL.decode(value)
         if not (proposal.measurements or proposal.fault or proposal.revision):
             raise Unreadable(Reason.BROKEN_RECORD, "the proposal has no measurements, fault or revision")
     except Unreadable as error:
+        if is_from_newer_release(record.key(), value, error):  # To route it here would drop what is new in it.
+            raise PairsiftError(
+                f"A newer pairsift has written to {record.topic()} ({error}). Upgrade the routers: no pair is lost."
+            ) from error
         return Proposal(record_id(value or b""), salvage(value, error.fault), fault=error.fault)
     return proposal
 
@@ -157,17 +161,3 @@ def _publish(partition: int, pair: Pair, known: Verdict | None, verdict: Verdict
         values[PLACES[verdict.route]] = ROUTED.encode(Routed(pair, verdict))
         values[Topic.VERDICTS] = encoded
     return [Output(topic, partition, verdict.id, value) for topic, value in values.items()]
-
-
-def _private_folder(parent: Path) -> tuple[Path, FileLock]:
-    """Routers on one machine must not share a cache: one that has lost a partition may still write to it."""
-    numbers = itertools.count()
-    while True:
-        folder = parent / str(next(numbers))
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / "lock", timeout=0, thread_local=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            continue
-        return folder, lock

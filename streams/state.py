@@ -96,7 +96,8 @@ def decode_state(value: bytes | None, partition: int, cache: Path | None = None)
         return VERDICT.decode(value)
     except Unreadable as error:
         raise PairsiftError(
-            f"A record of state [{partition}] is no verdict ({error}). Only routers may write that topic."
+            f"A record of state [{partition}] is no verdict ({error}). Only routers may write that topic, and "
+            "all that reads it must be as new as they are."
             + (f" If nothing else has, delete the cache {cache}." if cache else "")
         ) from error
 

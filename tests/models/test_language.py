@@ -33,6 +33,10 @@ def test_short_and_mixed_text(text, lang):
     assert language_of(text) == lang
 
 
+def test_a_private_tag_names_no_language():
+    assert language_of("小狗", "x-abc") == "zh"
+
+
 def test_each_flickr8k_language_is_found_97_times_in_100(data):
     rows = [row for row in jsonl(data / "flickr8k/captions.jsonl") if row["split"] == "test"]
     for lang in ("en", "de", "fr", "cs", "ar", "zh"):

@@ -1,15 +1,19 @@
 import contextlib
+import io
+import json
 
+import fastavro
 import pytest
-from hypothesis import given
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from schemas import limits
-from schemas.codec import PAIR, PROPOSAL, ROUTED, VERDICT, salvage
+from schemas.codec import AVRO_DIR, PAIR, PROPOSAL, RESENT, ROUTED, VERDICT, id_of, raw_pair, salvage
 from schemas.decide import verdict_on
 from schemas.errors import Unreadable
-from schemas.records import Fault, Pair, Proposal, Reason, Routed, pair_id
-from tests.support import B32, proposal
+from schemas.records import Decoys, Fault, Pair, Proposal, Reason, Resent, Routed, pair_id
+from tests.support import B32, caption, proposal
 
 labels = st.none() | st.text()
 pairs = st.builds(Pair, st.none() | st.binary(), st.text(), labels, labels, labels, labels, labels, labels)
@@ -47,10 +51,62 @@ def test_unreadable_bytes_name_their_cause(value, reason):
     assert caught.value.fault.reason == reason
 
 
-@given(st.integers(10, len(SOUND)), st.binary(max_size=40))
-def test_a_damaged_record_is_a_pair_or_unreadable(cut, noise):
+JUDGED = verdict_on(proposal("a cat"), B32.policy, 1)
+RECORDS = [
+    (PAIR, Pair(b"image", "a cat", key="7", fault=Fault(Reason.BAD_ROW, "why"))),
+    (PROPOSAL, proposal("a cat", decoys=Decoys(0.5, (0.1, 0.2), None))),
+    (VERDICT, JUDGED),
+    (ROUTED, Routed(Pair(b"image"), JUDGED)),
+    (RESENT, Resent(True, 1, caption())),
+]
+GIGABYTES = b"\xfe\xff\xff\xff\x7f"
+
+
+@settings(max_examples=1000)
+@given(st.sampled_from(RECORDS), st.integers(2, 300), st.integers(0, 4), st.binary(max_size=12) | st.just(GIGABYTES))
+def test_a_damaged_record_is_a_record_or_unreadable(sample, at, cut, noise):
+    codec, record = sample
+    sound = codec.encode(record)
+    damaged = sound[: at % len(sound)] + noise + sound[at % len(sound) + cut :]
     with contextlib.suppress(Unreadable):
-        assert isinstance(PAIR.decode(SOUND[:cut] + noise + SOUND[cut + 1 :]), Pair)
+        assert isinstance(codec.decode(damaged), type(record))
+    assert len(id_of(raw_pair(damaged))) == 32
+
+
+def written_with(change, **values):
+    schema = json.loads((AVRO_DIR / "pairsift.Pair.avsc").read_text())
+    change(schema["fields"])
+    fastavro.schemaless_writer(body := io.BytesIO(), fastavro.parse_schema(schema), values)
+    return b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")) + body.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (["null", "string"], None),
+        (["null", "string"], "CC-BY"),
+        ("long", 0),
+        ({"type": "map", "values": "int"}, {"a": 1}),
+    ],
+)
+def test_a_pair_from_a_newer_schema_is_not_dead(kind, value):
+    values = {"image": b"image", "text": "a cat", "key": "7", "lang": "en", "metadata": "{}"}
+    newer = written_with(lambda fields: fields.append({"name": "new", "type": kind}), new=value, **values)
+    assert raw_pair(newer) == Pair(**values)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        written_with(lambda fields: fields.insert(2, fields.pop(3)), image=b"image", key="7"),
+        written_with(lambda fields: fields.insert(0, {"name": "n", "type": "long"}), image=b"image", n=7),
+        PROPOSAL.encode(proposal("a cat")),
+        SOUND + b"more",
+    ],
+    ids=["fields swapped", "a field in front", "another record", "today's schema"],
+)
+def test_no_other_record_passes_for_a_newer_pair(value):
+    assert raw_pair(value).fault.data == value
 
 
 def test_the_id_tells_image_from_text():
@@ -70,8 +126,3 @@ def test_the_largest_records_fit_in_a_message_with_their_verdict():
     for pair in (largest, salvage(bytes(30 * limits.MIB), fault)):
         verdict = verdict_on(Proposal("0" * 32, pair, fault=fault), None, 0)
         assert len(ROUTED.encode(Routed(pair, verdict))) < limits.MESSAGE_BYTES - 1000
-
-
-def test_a_record_of_an_earlier_schema_opens_whole():
-    stored = bytes.fromhex("c301c4c3e81f0b7f86b0020a696d6167650a6120636174020237000000000000")
-    assert PAIR.decode(stored) == Pair(b"image", "a cat", key="7") and stored[:10] != SOUND[:10]

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from schemas.codec import PAIR, ROUTED, VERDICT
+from schemas.codec import PAIR, PROPOSAL, ROUTED, VERDICT
 from schemas.decide import verdict_on
 from schemas.errors import PairsiftError
 from schemas.policy_file import load_policy, parse_policy
-from schemas.records import Fault, Reason
+from schemas.records import Fault, Reason, TextFlag
 from streams import router, state
 from streams.cluster import PLACES, Topic
 from streams.reading import Reader
@@ -186,3 +186,14 @@ def test_routers_that_are_killed_frozen_and_added_route_each_pair_once(layout, t
     assert {id_: 1 + v.duplicates for id_, v in compacted(cluster, Topic.STATE).items()} == sent
     published = [record.key().decode() for topic in PLACES.values() for record in records(cluster, topic)]
     assert sorted(published) == sorted(sent)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(PROPOSAL.encode(proposal(""))[:10], b"\xc3\x01" + bytes(8)), (b"url", b"ads")]
+)
+def test_a_newer_releases_proposal_waits_for_a_newer_router(layout, tmp_path, old, new):
+    made = proposal("a cat", text_flag=TextFlag.URL)
+    produce(layout.cluster, Topic.SCORED, [(0, made.id, PROPOSAL.encode(made).replace(old, new))])
+    with pytest.raises(PairsiftError, match="Upgrade the routers"):
+        route(layout, tmp_path)
+    assert records(layout.cluster, Topic.DEAD) == []

@@ -1,0 +1,92 @@
+"""Each numbered folder holds what users could store in one format version. Add a folder; never change one."""
+
+import json
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fastavro.schema import load_schema
+
+from batch.bands.observations import from_folder
+from batch.gold.labels import read_labels
+from batch.increment import EarlierExport
+from batch.inputs.discover import open_inputs
+from batch.inputs.rows import ReadOptions
+from batch.out_dir import OutDir
+from models.captioning.adapter import load_adapter
+from schemas import codec
+from schemas.policy_file import load_policy
+from tests.support import jsonl
+
+VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
+CODECS = {c._name.removeprefix("pairsift."): c for c in vars(codec).values() if isinstance(c, codec.Codec)}
+each_version = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+
+
+def contains(opened, stored):
+    """A later release may have more fields."""
+    if isinstance(stored, dict):
+        return all(contains(opened[name], value) for name, value in stored.items())
+    return opened == stored
+
+
+@each_version
+def test_records_open_whole(folder):
+    for row in jsonl(folder / "records.jsonl"):
+        record = CODECS[row["record"]].decode(bytes.fromhex(row["bytes"]))
+        assert contains(json.loads(json.dumps(asdict(record), default=bytes.hex)), row["holds"])
+
+
+def test_every_schema_that_is_read_has_a_stored_record():
+    stored = {bytes.fromhex(row["bytes"][:20]) for folder in VERSIONS for row in jsonl(folder / "records.jsonl")}
+    assert stored == {header for one in CODECS.values() for header in one._writers}
+
+
+def test_a_pair_only_gains_fields_at_its_end():
+    """An older worker relies on that to read a newer crawler's pairs."""
+    today = [field["name"] for field in load_schema(str(codec.AVRO_DIR / "pairsift.Pair.avsc"))["fields"]]
+    pairs = [row["holds"] for folder in VERSIONS for row in jsonl(folder / "records.jsonl") if row["record"] == "Pair"]
+    assert pairs and all(list(pair) == today[: len(pair)] for pair in pairs)
+
+
+@each_version
+def test_a_policy_opens_and_still_fits_its_model(folder):
+    policy = load_policy(str(folder / "policy.toml")).policy
+    lows = [policy.band_for(*group).low for group in [("en", None), ("en", "art"), ("de", None)]]
+    assert (lows, policy.unreadable, policy.placeholders) == ([0.275, 0.21, 0.25], {"zh"}, {"acme"})
+    assert (policy.recaption_below, policy.image.min_side, policy.recaption.max_aspect) == (0.2, 16, 3)
+    assert policy.fingerprint == load_policy("clip-b32").policy.fingerprint
+
+
+@each_version
+def test_a_gold_set_and_its_labels_open(folder):
+    for name, characters in (("gold", [None, None]), ("labels", [("Red",), ()])):
+        labels = read_labels(folder / f"gold/{name}.jsonl", ["Red"])
+        assert [label.characters for label in labels] == characters
+        assert [(label.image.is_file(), label.rest["cluster"]) for label in labels] == [(True, 0), (True, -1)]
+
+
+@each_version
+def test_an_export_opens_to_be_continued_calibrated_on_and_read_as_input(folder):
+    out = folder / "export"
+    assert OutDir(out).owner().command == "export"
+    assert OutDir(out).policy().policy == load_policy(str(folder / "policy.toml")).policy
+    seen = list(from_folder(out))
+    assert [(s.text, s.measurements.score, s.measurements.decoys.rank) for s in seen] == [
+        ("A red square", 0.33, 0.25),
+        ("IMG_0001.jpg", 0.1, 0.25),
+    ]
+    with closing(EarlierExport(out)) as earlier:
+        assert (earlier.pairs, earlier.revision(seen[0].id)) == (3, 1) and earlier.position.offsets["accept"][0] >= 2
+    pairs = list(open_inputs([out / "accepted"], ReadOptions()).pairs())
+    assert [pair.text for pair in pairs] == ["A red square", "A blue square"]
+    assert pairs[0].image == (folder / "gold/frames/red.png").read_bytes()
+
+
+@each_version
+def test_an_adapter_opens(folder):
+    adapter = load_adapter(folder / "adapter")
+    assert (adapter.cast.names, adapter.manifest.thresholds) == (("Red",), {"Red": 0.4})
+    assert adapter.probe().probabilities(np.eye(1, 512)).tolist() == [[0.25]]
