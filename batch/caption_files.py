@@ -6,7 +6,6 @@ from typing import Any
 
 from models.captioning.captioner import Captioner, Draft, Subject
 from models.captioning.description import Description
-from models.images import decode
 from models.language import language_of
 from models.vlm.base import Picture
 from schemas.errors import Unreadable
@@ -30,10 +29,9 @@ def _subject(path: Path) -> Subject | str:
     try:
         if (size := path.stat().st_size) > IMAGE_BYTES:
             return image_too_large(size).detail
-        image, facts = decode(path.read_bytes())
+        return Subject(Picture.of(path.read_bytes()))
     except (Unreadable, OSError) as error:
         return str(error)
-    return Subject(Picture.fitted(facts.sha256, image))
 
 
 def _row(draft: Draft) -> dict[str, Any]:

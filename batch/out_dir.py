@@ -98,7 +98,11 @@ class OutDir:
         staging = self.work / "staging"
         shutil.rmtree(staging, ignore_errors=True)
         (staging / "old").mkdir(parents=True)
-        yield staging
+        try:
+            yield staging
+        except BaseException:
+            shutil.rmtree(staging, ignore_errors=True)  # It may be what has filled the disk.
+            raise
         for name in reversed(OUTPUTS):
             if (self.path / name).exists():
                 (self.path / name).replace(staging / "old" / name)

@@ -1,6 +1,7 @@
 """The entry point: the commands, logging, and how failures are told."""
 
 import io
+import sqlite3
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -68,5 +69,7 @@ def main() -> None:
         app()
     except (PairsiftError, OSError) as error:
         fail(str(error))
+    except sqlite3.OperationalError as error:
+        fail(f"A local database failed: {error}. Is there room in the --state-dir, and in TMPDIR?")
     except KafkaException as error:
         fail(f"Kafka: {error.args[0].str()}")

@@ -3,12 +3,11 @@
 import hashlib
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import regex
-import torch
 from numpy.typing import NDArray
 
 from schemas.policy import ImageRules
@@ -58,7 +57,8 @@ def words_of(text: str) -> frozenset[str]:
 class Reservoir:
     """Which images stay depends on their hashes, not on the order or number of times that they arrive."""
 
-    def __init__(self) -> None:
+    def __init__(self, inner: Callable[[Vector, Vector], Vector] = np.inner) -> None:
+        self._inner = inner
         self._vectors: Vector | None = None
         self._tickets = np.full(CAPACITY, np.inf)  # The lowest stay.
         self._groups = np.zeros((2, CAPACITY), np.int64)
@@ -89,9 +89,7 @@ class Reservoir:
         others = [self._other(picture.lang, caption) for picture, caption in zip(pictures, captions, strict=True)]
         texts = [*captions, *(other or own for other, own in zip(others, captions, strict=True))]
         rows = np.stack([picture.vector for picture in pictures] + [text.vector for text in texts])
-        # Through torch: numpy's own threads would fight the model's for the cores.
-        product = torch.from_numpy(rows) @ torch.from_numpy(self._vectors[: len(self._keys)]).T
-        likeness, scores, other_scores = np.split(product.numpy(), 3)
+        likeness, scores, other_scores = np.split(self._inner(rows, self._vectors[: len(self._keys)]), 3)
         weights = self._weights()
         return [
             self._decoys(

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import mmap
 import warnings
 
 import numpy as np
@@ -51,7 +50,7 @@ def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     except MemoryError as error:
         # Pillow also says this of sizes that it cannot handle, such as a row of 70 million pixels. It is the
         # machine's fault, and stops the worker, only if there really is no room for the largest image.
-        mmap.mmap(-1, 12 * IMAGE_PIXELS).close()
+        np.empty(12 * IMAGE_PIXELS, np.uint8)
         raise Unreadable(Reason.IMAGE_TOO_LARGE, "the image's dimensions are beyond the decoder") from error
     except Exception as error:  # Pillow's decoders raise nearly every type on damaged files.
         raise Unreadable(Reason.BROKEN_IMAGE, f"the image is damaged: {error}") from error

@@ -1,13 +1,20 @@
 """open_clip's evaluation transform, ending in uint8: the scorer normalises on its device."""
 
 from dataclasses import astuple, dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from models.images import decode
 from schemas.errors import PairsiftError
+from schemas.records import ImageFacts
+
+
+class Prepared(NamedTuple):
+    pixels: NDArray[np.uint8]
+    facts: ImageFacts
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +34,10 @@ class Preprocess:
 
     def settings(self) -> tuple[Any, ...]:
         return astuple(self)
+
+    def file(self, data: bytes) -> Prepared:
+        image, facts = decode(data)
+        return Prepared(self(image), facts)
 
     def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
         size = (self.side, self.side)

@@ -1,125 +1,130 @@
 """Batches of images and texts to embeddings, on the best device there is."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
-import open_clip
 import torch
 from numpy.typing import NDArray
 
-from models.linear import use_onednn
-from models.precision import tune
+from models.embedder import Embeddings
+from models.passes import Passes
+from models.precision import NAMES, scoring_type
 from models.presets import PRESETS
-from models.weights import load_weights
+from models.towers import Towers
+from models.weights import Weights, load_weights
 from models.windows import windows
 from schemas.errors import PairsiftError
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
-Embeddings = NDArray[np.float32]
-
 TOKEN_CACHE_WORDS = 100_000
+CPU_PASS_TOKENS = 1600  # More would leave the CPU's caches.
 
 
 class Scorer:
-    def __init__(self, name: str, device: str | None = None) -> None:
+    """Threads may share it: one tokenises or uploads while another's pass runs."""
+
+    def __init__(self, name: str, device: str | None = None, weights: Weights | None = None) -> None:
+        preset = PRESETS.get(name)
         self.name = name
-        self.device = pick_device(device)
-        weights = load_weights(name)
-        self.fingerprint = weights.fingerprint
-        self.preprocess = weights.preprocess
-        self.precision = tune(weights.model, self.device, PRESETS.get(name))
-        self._model = weights.model.to(self.device)
-        use_onednn(self._model, self.device)
-        if name in PRESETS and getattr(self._model.visual, "pool_type", None) == "tok":
-            _end_with_class_token(self._model.visual.transformer.resblocks[-1])
-        self._tokenizer = weights.tokenizer
+        self.device = pick_device(device or ("cpu" if preset and preset.int8 else None))
+        self.dtype = scoring_type(self.device, preset)
+        with _one_thread():
+            weights = weights or load_weights(name)
+            self._towers = Towers(weights.model, self.device, self.dtype, preset)
+        self.fingerprint, self.preprocess, self._tokenizer = weights.fingerprint, weights.preprocess, weights.tokenizer
         self._mean, self._std = (
             255 * torch.tensor(values, device=self.device).view(3, 1, 1)
             for values in (self.preprocess.mean, self.preprocess.std)
         )
-        # A causal tower reads its answer at the end-of-text token, so nothing after that token matters.
-        self._cuts_padding = (
-            type(self._model) is open_clip.CLIP
-            and self._model.attn_mask is not None
-            and self._model.text_pool_type == "argmax"
-            and isinstance(self._model.text_projection, torch.nn.Parameter)
-        )
         on_cpu = self.device.type == "cpu"
-        self.batch_size = 32 if on_cpu else 256
-        self._text_tokens = 512 if on_cpu else 16_384  # In one pass. A CPU gains more from less padding than from size.
-        log.info("Scoring with %s on %s in %s", name, self.device, self.precision)
+        self.batch_size, self.lanes, self.cores = 32 if on_cpu else 256, 1 if on_cpu else 3, torch.get_num_threads()
+        where = f"{name} on {self.device}"
+        self._image_passes = Passes(where, max(1, CPU_PASS_TOKENS // _patches(weights.model)) if on_cpu else 1024)
+        self._text_passes = Passes(where, 32 if on_cpu else 1024)
+        self._uploads = None if on_cpu else torch.cuda.Stream(self.device)
+        self._computing, self._tokenising = threading.Lock(), threading.Lock()
+        log.info("Scoring with %s in %s", where, NAMES[self.dtype])
 
-    @torch.inference_mode()
     def embed_images(self, pixels: Sequence[NDArray[np.uint8]]) -> Embeddings:
         """`pixels` come from `self.preprocess`."""
-        batch = torch.from_numpy(np.stack(pixels)).to(self.device).permute(0, 3, 1, 2)
-        return self._unit(self._model.encode_image((batch - self._mean) / self._std))
+        return np.concatenate(self._image_passes.map(self._image_pass, pixels))
 
     def embed_texts(self, texts: Sequence[str]) -> Embeddings:
         """A text beyond the context is the mean of its windows, by length. That mean is not scaled back to 1, so
         its score is the mean of their scores, and the same bands hold."""
-        self._trim_token_cache()
-        pieces = [windows(" ".join(text.split()), self._fits) for text in texts]
+        with self._tokenising:
+            self._trim_token_cache()
+            pieces = [windows(" ".join(text.split()), self._fits) for text in texts]
         vectors = self._embed_windows([piece for text in pieces for piece in text])
         parts = np.split(vectors, np.cumsum([len(text) for text in pieces])[:-1])
         means = [
-            np.average(part, 0, [len(piece) + 1 for piece in text]) for part, text in zip(parts, pieces, strict=True)
+            np.average(part, 0, [len(piece) + 1 for piece in text]) if len(text) > 1 else part[0]
+            for part, text in zip(parts, pieces, strict=True)
         ]
         return np.array(means, np.float32)
+
+    def inner(self, rows: Embeddings, others: Embeddings) -> Embeddings:
+        """Through torch: numpy's own threads would fight the model's for the cores."""
+        return (torch.from_numpy(rows) @ torch.from_numpy(others).T).numpy()
+
+    @torch.inference_mode()
+    def _image_pass(self, pixels: Sequence[NDArray[np.uint8]]) -> Embeddings:
+        batch = torch.empty((len(pixels), *pixels[0].shape), dtype=torch.uint8, pin_memory=self._uploads is not None)
+        np.stack(pixels, out=batch.numpy())
+        if self._uploads is not None:  # On a stream of its own, beside another thread's pass.
+            with torch.cuda.stream(self._uploads):
+                batch = batch.to(self.device, non_blocking=True)
+            self._uploads.synchronize()
+        with self._computing:
+            return self._unit(self._towers.images((batch.permute(0, 3, 1, 2) - self._mean).div_(self._std)))
 
     def _fits(self, text: str) -> bool:
         return bool(len(self._tokenizer.encode(text, add_special_tokens=True)) <= self._tokenizer.context_length)
 
-    @torch.inference_mode()
     def _embed_windows(self, texts: Sequence[str]) -> Embeddings:
-        tokens = self._tokenizer(list(texts)).to(self.device)
-        if not self._cuts_padding:
-            return self._unit(torch.cat([self._model.encode_text(part) for part in tokens.split(self.batch_size)]))
-        lengths, order = (tokens.argmax(dim=1) + 1).sort(descending=True)
-        parts, start = [], 0
-        while start < len(order):
-            longest = int(lengths[start])
-            rows = order[start : start + max(1, self._text_tokens // longest)]
-            parts.append(self._encode_unpadded(tokens[rows, :longest]))
-            start += len(rows)
-        return self._unit(torch.cat(parts)[order.argsort()])
+        with self._tokenising:
+            tokens = self._tokenizer(list(texts))
+        return np.concatenate(self._text_passes.map(self._text_pass, tokens.unbind()))
+
+    @torch.inference_mode()
+    def _text_pass(self, tokens: Sequence[torch.Tensor]) -> Embeddings:
+        with self._computing:
+            return self._unit(self._towers.texts(torch.stack(list(tokens))))
 
     def _trim_token_cache(self) -> None:
         cache = getattr(self._tokenizer, "cache", {})
         if len(cache) > TOKEN_CACHE_WORDS:  # CLIP's tokenizer remembers every word for ever.
             self._tokenizer.cache = {word: word for word, pieces in cache.items() if word == pieces}  # Special tokens.
 
-    def _encode_unpadded(self, tokens: torch.Tensor) -> torch.Tensor:
-        """`CLIP.encode_text`, which itself takes only the full context."""
-        model, length = self._model, tokens.shape[1]
-        hidden = model.token_embedding(tokens) + model.positional_embedding[:length]
-        hidden = model.transformer(hidden, attn_mask=model.attn_mask[:length, :length])
-        ends = hidden[torch.arange(len(tokens), device=self.device), tokens.argmax(dim=1)]
-        features: torch.Tensor = model.ln_final(ends) @ model.text_projection
-        return features
-
     def _unit(self, features: torch.Tensor) -> Embeddings:
         unit: Embeddings = (features / features.norm(dim=1, keepdim=True)).float().cpu().numpy()
         if not np.isfinite(unit).all():
             raise PairsiftError(
-                f"{self.name} gave NaN on {self.device} in {self.precision}, so this batch was not scored. "
+                f"{self.name} gave NaN on {self.device} in {NAMES[self.dtype]}, so this batch was not scored. "
                 "Check the weights and the hardware."
             )
         return unit
 
 
-def _end_with_class_token(block: Any) -> None:
-    """CLIP reads an image's embedding from its first token, so the last block need not compute the others."""
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """OpenMP keeps a team for each thread that has used it. With one to spare, all sleep between operations."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
-    def forward(tokens: torch.Tensor, attn_mask: None = None) -> Any:
-        normed = block.ln_1(tokens)
-        first = tokens[:, :1] + block.ls_1(block.attention(q_x=normed[:, :1], k_x=normed, v_x=normed))
-        return first + block.ls_2(block.mlp(block.ln_2(first)))
 
-    block.forward = forward
+def _patches(model: torch.nn.Module) -> int:
+    """Of an image, as the length of its position table. For a tower without one, a guess."""
+    tables = (p for name, p in model.named_parameters() if name.startswith("visual") and "pos" in name and p.ndim > 1)
+    return next((table.shape[-2] for table in tables), 200)
 
 
 def pick_device(name: str | None) -> torch.device:

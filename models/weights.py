@@ -29,7 +29,8 @@ class Weights:
 
 def load_weights(name: str) -> Weights:
     """`name` is a preset, ARCHITECTURE/TAG, hf-hub:ORG/REPO or a folder in open_clip's layout."""
-    source, tag = _source(PRESETS[name].open_clip_name if name in PRESETS else name)
+    preset = PRESETS.get(name)
+    source, tag = _source(preset.open_clip_name if preset else name)
     # Without its activation, open_clip only warns about OpenAI's weights, and the scores shift.
     quick_gelu = bool(tag and open_clip.get_pretrained_cfg(source, tag).get("quick_gelu"))
     try:
@@ -38,7 +39,10 @@ def load_weights(name: str) -> Weights:
     except (OSError, RuntimeError, ValueError) as error:
         raise PairsiftError(f"Could not load the model {name}: {error}") from error
     preprocess = Preprocess.from_open_clip(open_clip.get_model_preprocess_cfg(model))
-    return Weights(model, tokenizer, preprocess, _fingerprint(model, tokenizer, preprocess))
+    fingerprint = _fingerprint(model, tokenizer, preprocess)
+    if preset and preset.int8:
+        fingerprint = hashlib.sha256(f"{fingerprint} int8".encode()).hexdigest()[:16]
+    return Weights(model, tokenizer, preprocess, fingerprint)
 
 
 def _source(name: str) -> tuple[str, str | None]:

@@ -15,5 +15,8 @@ class Unreadable(Exception):
     """One record cannot be read. It goes to `dead`, and the work goes on."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(f"{reason}: {detail}")
+        super().__init__(reason, detail)
         self.fault = Fault(reason, detail)
+
+    def __str__(self) -> str:
+        return f"{self.fault.reason}: {self.fault.detail}"

@@ -8,6 +8,7 @@ MIB = 1 << 20
 IMAGE_BYTES = 20 * MIB
 IMAGE_PIXELS = 110_000_000
 IMAGE_SIDE = 200_000
+DECODE_S = 30  # Of CPU time, for one image.
 TEXT_CHARS = 20_000
 LABEL_CHARS = 2_000  # Each of key, source, lang and domain, and a fault's detail: these go into verdicts.
 METADATA_BYTES = MIB  # With the url.

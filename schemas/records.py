@@ -37,6 +37,8 @@ class Reason(StrEnum):
     NOT_AN_IMAGE = "not_an_image"
     BROKEN_IMAGE = "broken_image"
     IMAGE_TOO_LARGE = "image_too_large"
+    DECODER_CRASHED = "decoder_crashed"
+    DECODER_HUNG = "decoder_hung"
     TEXT_TOO_LONG = "text_too_long"
     METADATA_TOO_LARGE = "metadata_too_large"
 

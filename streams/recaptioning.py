@@ -7,13 +7,12 @@ from confluent_kafka import Message
 
 from models.captioning.captioner import Captioner, Subject
 from models.captioning.check import check
-from models.images import decode
 from models.measure import Measurer
 from models.store import ImageStore
 from models.vlm.base import Picture
 from schemas.codec import PROPOSAL
 from schemas.errors import PairsiftError, Unreadable
-from schemas.records import Caption, Pair, Proposal, Routed, TextFlag, Verdict
+from schemas.records import Caption, Pair, Proposal, Reason, Routed, TextFlag, Verdict
 from streams.cluster import Role, Topic
 from streams.departures import Departures
 from streams.live_policy import LivePolicy
@@ -27,7 +26,7 @@ from streams.topics import Layout
 class RecaptionStage(Stage):
     role = Role.RECAPTION
     source = Topic.RECAPTION
-    is_slow = True
+    pause_after_s = 2
 
     def __init__(
         self,
@@ -61,12 +60,15 @@ class RecaptionStage(Stage):
         self._check_policy()
         waiting = list(self._still_waiting([record for record in records if record.value() is not None]))
         pairs = list(with_images(self._store, [routed for _, routed in waiting]))
-        there = [(routed, pair) for (_, routed), pair in zip(waiting, pairs, strict=True) if pair]
-        drafts = self._captioner.draft([_subject(routed.verdict.id, pair) for routed, pair in there])
-        captions = iter(check(self._measurer, [pair for _, pair in there], drafts, self._live.get().file.policy))
+        ids = [routed.verdict.id for _, routed in waiting]
+        there = {id_: pair for id_, pair in zip(ids, pairs, strict=True) if pair}
+        subjects = {id_: subject for id_, pair in there.items() if (subject := _subject(id_, pair))}
+        drafts, policy = self._captioner.draft(list(subjects.values())), self._live.get().file.policy
+        captions = dict(zip(subjects, check(self._measurer, [there[i] for i in subjects], drafts, policy), strict=True))
         outputs = []
-        for (partition, routed), pair in zip(waiting, pairs, strict=True):
-            caption = next(captions) if pair else _no_caption(routed.verdict)
+        for id_, (partition, routed) in zip(ids, waiting, strict=True):
+            flag = TextFlag.REFUSED if id_ in there else TextFlag.IMAGE_GONE
+            caption = captions.get(id_) or _no_caption(routed.verdict, flag)
             proposal = Proposal(routed.verdict.id, routed.pair, revision=routed.verdict.revision, caption=caption)
             outputs.append(Output(Topic.SCORED, partition, proposal.id, PROPOSAL.encode(proposal)))
         return Outcome(outputs, lambda _: self._on_captioned(len(outputs)))
@@ -81,18 +83,18 @@ class RecaptionStage(Stage):
                     yield partition, routed
 
 
-def _no_caption(verdict: Verdict) -> Caption:
-    """For a pair whose image has left its store."""
+def _no_caption(verdict: Verdict, flag: TextFlag) -> Caption:
     assert verdict.measurements
-    return Caption("", replace(verdict.measurements, text_flag=TextFlag.IMAGE_GONE, decoys=None), model="", prompt="")
+    return Caption("", replace(verdict.measurements, text_flag=flag, decoys=None), model="", prompt="")
 
 
-def _subject(id_: str, pair: Pair) -> Subject:
+def _subject(id_: str, pair: Pair) -> Subject | None:
     try:
-        image, facts = decode(pair.image or b"")
+        return Subject(Picture.of(pair.image or b""), pair.source, pair.text)
     except Unreadable as error:
+        if error.fault.reason in (Reason.DECODER_CRASHED, Reason.DECODER_HUNG):
+            return None
         raise PairsiftError(
             f"A score worker has read the image of {id_}, but this machine cannot ({error}). "
             "Give all workers the same Pillow."
         ) from error
-    return Subject(Picture.fitted(facts.sha256, image), pair.source, pair.text)

@@ -1,6 +1,8 @@
 """The score worker: `raw` to proposals on `scored`. It keeps no state, so it can come and go."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import replace
 
 from confluent_kafka import Message
@@ -28,7 +30,9 @@ class ScoreStage(Stage):
     ) -> None:
         self._layout, self._measurer, self._store = layout, measurer, store or ImageStore()
         self.batch_size = batch_size or measurer.scorer.batch_size
-        self.is_slow, self.looks_ahead = bool(store), not store  # A store may be down for any time.
+        # A store may be down for any time, and a batch may be full of images that hang their decoders.
+        self.pause_after_s, self.ahead = (2, 0) if store else (60, measurer.scorer.lanes)
+        self._started = deque[Future[list[Proposal]]](maxlen=self.ahead + 1)
         self._reader = Reader(layout.cluster)
         self._live = LivePolicy(layout.cluster, self._reader)
         self._check_model()
@@ -39,8 +43,8 @@ class ScoreStage(Stage):
         if self._store:  # Streamed, so that the images of a whole batch are never held at once.
             size = max(self.batch_size // 4, min(self.batch_size, READERS))
             return lambda: self._outcome(records, pairs, self._measurer.stream(self._store.filled(pairs), size))
-        finish = self._measurer.start(list(map(self._store.fill, pairs)))
-        return lambda: self._outcome(records, pairs, finish())
+        self._started.append(job := self._measurer.start(list(map(self._store.fill, pairs)), self.pulse.beat))
+        return lambda: self._outcome(records, pairs, job.result())
 
     def _outcome(self, records: list[Message], pairs: list[Pair], measured: Iterable[Proposal]) -> Outcome:
         outputs = []
@@ -54,6 +58,8 @@ class ScoreStage(Stage):
         return Outcome(outputs)
 
     def close(self) -> None:
+        for job in self._started:
+            job.cancel()
         self._reader.close()
 
     def _check_model(self) -> None:

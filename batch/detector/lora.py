@@ -23,7 +23,7 @@ from batch.detector.fit import CHECKPOINT, Curves, Fit, LoraSettings
 from batch.gold.looks import Progress
 from models.captioning.cast import Cast
 from models.captioning.prompting import Prompts
-from models.precision import trains_in_bf16
+from models.precision import has_bf16
 from models.vlm.base import check
 from models.vlm.local import LocalVlm
 from models.vlm.lora import language_layers, sketch
@@ -152,7 +152,7 @@ class LoraTrainer:
         device, (group,) = self._vlm.device, optimizer.param_groups
         self._vlm.model.train()
         try:
-            with torch.autocast(device.type, torch.bfloat16, enabled=trains_in_bf16(device)):
+            with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device)):
                 logits = self._packer.logits(batch)
             loss = cross_entropy(self._vlm.margins(logits), truth.to(device).flatten())
             answering = logits.log_softmax(1)[:, self._vlm.yes + self._vlm.no].logsumexp(1).mean()

@@ -10,7 +10,6 @@ from batch.inputs.discover import open_inputs
 from batch.inputs.rows import ReadOptions, printable, read_image
 from batch.inputs.samples import Part, classify
 from batch.out_dir import VERDICTS
-from models.images import decode
 from models.vlm.base import Picture
 from schemas.errors import PairsiftError, Unreadable
 from schemas.records import Fault, Reason, Route
@@ -31,10 +30,9 @@ class Frame:
         if isinstance(self.data, Fault):
             raise PairsiftError(f"{self.name}: {self.data.detail}.")
         try:
-            image, facts = decode(self.data)
+            return Picture.of(self.data)
         except Unreadable as error:
             raise PairsiftError(f"{self.name}: {error.fault.detail}.") from error
-        return Picture.fitted(facts.sha256, image)
 
 
 @dataclass(frozen=True, slots=True)

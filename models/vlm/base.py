@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from PIL import Image, ImageOps
 
-from models.images import shrink
+from models.images import decode, shrink
+from models.isolation import apart
 from schemas.errors import Stopped
 from schemas.records import TextFlag
 
@@ -23,6 +24,11 @@ class Picture:
     digest: str
     image: Image.Image
 
+    @staticmethod
+    def of(file: bytes) -> "Picture":
+        """Raises `Unreadable`."""
+        return apart(_decoded, file)
+
     @classmethod
     def fitted(cls, digest: str, image: Image.Image) -> "Picture":
         """To a size and shape that any VLM takes. A thin one is put on white, so that nothing is cut or bent."""
@@ -33,6 +39,11 @@ class Picture:
         sheet = Image.new("RGB", (max(image.width, least), max(image.height, least)), "white")
         sheet.paste(image, ((sheet.width - image.width) // 2, (sheet.height - image.height) // 2))
         return cls(digest, sheet)
+
+
+def _decoded(file: bytes) -> Picture:
+    image, facts = decode(file)
+    return Picture.fitted(facts.sha256, image)
 
 
 Prompt = Sequence[str | Picture]  # One turn of the user's. Its last picture is the one in question.

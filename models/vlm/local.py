@@ -4,9 +4,9 @@ import inspect
 import itertools
 import logging
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +15,8 @@ import torch
 import transformers
 
 from models.linear import use_onednn
+from models.passes import Passes
+from models.recent import Recent
 from models.scorer import pick_device
 from models.vlm.base import MAX_TOKENS, Picture, Prompt, Reply, Task, answer_of, check
 from models.vlm.grammar import SchemaMask
@@ -64,7 +66,8 @@ class LocalVlm:
         self._ends: list[int] = ends if isinstance(ends, list) else [ends]
         vocabulary = self.model.get_output_embeddings().out_features
         self._grammar_tokenizer = llguidance.hf.from_tokenizer(self._tokenizer, vocabulary, self._ends)
-        self._features: OrderedDict[str, dict[str, Any]] = OrderedDict()
+        self._features = Recent[dict[str, Any]](REMEMBERED_PICTURES)
+        self._passes = Passes(f"{self.name} on {self.device}", self.batch_size)
         spelled = {word: self._tokenizer.encode(word, add_special_tokens=False) for word in ANSWERS}
         self.yes, self.no = (
             sorted({tokens[0] for word, tokens in spelled.items() if len(tokens) == 1 and answer_of(word) is answer})
@@ -73,29 +76,31 @@ class LocalVlm:
 
     @torch.inference_mode()
     def write(self, tasks: Sequence[Task], temperature: float = 0) -> list[Reply]:
+        return [reply for part in self._passes.map(partial(self._write, temperature), tasks) for reply in part]
+
+    def _write(self, temperature: float, batch: Sequence[Task]) -> list[Reply]:
+        inputs = self.inputs([task.prompt for task in batch])
+        mask = SchemaMask(self._grammar_tokenizer, [task.schema for task in batch])
+        # The model's own top_k and the like come after the mask, so they cannot rule out all that it allows.
+        with self.seeing(self._features_in([task.prompt for task in batch])):
+            tokens = self.model.generate(
+                **inputs,
+                max_new_tokens=MAX_TOKENS,
+                eos_token_id=self._ends,
+                **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
+                logits_processor=[self._guard, mask],
+            )
         replies = []
-        for start in range(0, len(tasks), self.batch_size):
-            batch = tasks[start : start + self.batch_size]
-            inputs = self.inputs([task.prompt for task in batch])
-            mask = SchemaMask(self._grammar_tokenizer, [task.schema for task in batch])
-            # The model's own top_k and the like come after the mask, so they cannot rule out all that it allows.
-            with self.seeing(self._features_in([task.prompt for task in batch])):
-                tokens = self.model.generate(
-                    **inputs,
-                    max_new_tokens=MAX_TOKENS,
-                    eos_token_id=self._ends,
-                    **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
-                    logits_processor=[self._guard, mask],
-                )
-            for ids, row in zip(tokens[:, inputs["input_ids"].shape[1] :].tolist(), mask.rows, strict=True):
-                written = list(itertools.takewhile(lambda token: token not in self._ends, ids))
-                flag = TextFlag.LOOPING if row.looped else TextFlag.CUT_OFF if len(written) == MAX_TOKENS else None
-                replies.append(Reply(self._tokenizer.decode(written, clean_up_tokenization_spaces=False), flag))
+        for ids, row in zip(tokens[:, inputs["input_ids"].shape[1] :].tolist(), mask.rows, strict=True):
+            written = list(itertools.takewhile(lambda token: token not in self._ends, ids))
+            flag = TextFlag.LOOPING if row.looped else TextFlag.CUT_OFF if len(written) == MAX_TOKENS else None
+            replies.append(Reply(self._tokenizer.decode(written, clean_up_tokenization_spaces=False), flag))
         return replies
 
     @torch.inference_mode()
     def weigh(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
-        return [self._weigh(prompt, questions) for prompt in prompts]
+        singly = Passes(f"{self.name} on {self.device}", 1)
+        return singly.map(lambda part: self._weigh(part[0], questions), prompts)
 
     def _weigh(self, prompt: Prompt, questions: Sequence[str]) -> list[float]:
         """What the questions have in common is read once, and then their ends in one batch."""
@@ -170,17 +175,15 @@ class LocalVlm:
 
     def features(self, picture: Picture) -> dict[str, Any]:
         """The vision tower sees a reference once, and a picture once for the detector and the captioner."""
-        if picture.digest not in self._features:
+        if (features := self._features.get(picture.digest)) is None:
             check(self._stop)
             pixels = self._processor.image_processor(images=[picture.image], return_tensors="pt")
             encode = self.model.base_model.get_image_features
             wanted = inspect.signature(encode).parameters.keys() & pixels.to(self.device, self.model.dtype).keys()
             output = encode(**{name: pixels[name] for name in wanted}, return_dict=True)
-            self._features[picture.digest] = {name: getattr(output, name) for name in FEATURES if hasattr(output, name)}
-            if len(self._features) > REMEMBERED_PICTURES:
-                self._features.popitem(last=False)
-        self._features.move_to_end(picture.digest)
-        return self._features[picture.digest]
+            features = {name: getattr(output, name) for name in FEATURES if hasattr(output, name)}
+            self._features.put(picture.digest, features)
+        return features
 
 
 def _join(name: str, parts: list[Any]) -> Any:

@@ -1,6 +1,7 @@
 import copy
 import io
 import json
+from functools import cache
 from importlib.resources import files
 
 import numpy as np
@@ -12,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from models import precision
+from benchmarks import scorer as benchmark
+from models import scorer as scoring
 from models.images import decode
 from models.preprocess import Preprocess
 from models.scorer import Scorer
@@ -42,6 +44,7 @@ def photo_bytes(name):
     return (files("skimage") / "data" / name).read_bytes()
 
 
+@cache
 def plain_scores(name):
     """fp32 open_clip, one item at a time."""
     architecture, tag = PLAIN[name]
@@ -71,13 +74,28 @@ def test_scores_stay_within_0_005_of_plain_open_clip_on_every_device(name):
         assert np.abs(scores(scorer) - expected).max() <= 0.005
 
 
-def test_fp32_is_exact_and_the_precision_for_cuda_holds_the_bound(monkeypatch):
-    monkeypatch.setattr(precision, "_has_amx", lambda: False)
-    scorer, expected = Scorer("clip-b32", "cpu"), plain_scores("clip-b32")
-    assert scorer.precision == "fp32"
-    assert np.abs(scores(scorer) - expected).max() <= 0.0002
-    precision.lower(scorer._model, torch.float16, ("mlp", "attn"))
-    assert 0 < np.abs(scores(scorer) - expected).max() <= 0.002
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 0.0002), (torch.float16, 0.002)], ids=["fp32", "fp16"])
+def test_the_types_of_other_hardware_hold_the_bound(dtype, bound, monkeypatch):
+    monkeypatch.setattr(scoring, "scoring_type", lambda *_: dtype)
+    assert np.abs(scores(Scorer("clip-b32", "cpu")) - plain_scores("clip-b32")).max() <= bound
+
+
+def test_int8_has_a_fingerprint_of_its_own_and_scores_do_not_depend_on_neighbours(b32):
+    scorer = Scorer("clip-b32-int8")
+    assert b32.fingerprint != scorer.fingerprint == load_policy("clip-b32-int8").policy.fingerprint
+    assert np.abs(scores(scorer) - plain_scores("clip-b32")).mean() <= 0.006
+    pixels = [scorer.preprocess.file(photo_bytes(name)).pixels for name in PHOTOS[:3]]
+    assert np.allclose(scorer.embed_images(pixels[:2])[0], scorer.embed_images(pixels[::2])[0], atol=1e-6)
+
+
+def test_texts_packed_together_score_as_they_do_alone(b32):
+    alone = np.concatenate([b32.embed_texts([text]) for text in TEXTS])
+    assert ((b32.embed_texts(TEXTS) * alone).sum(axis=1) > 0.9995).all()
+
+
+def test_the_benchmark_for_a_gpu_needs_no_weights(capsys):
+    benchmark.main(["--model", "clip-b32", "--pairs", "2", "--rounds", "1"])
+    assert "pairs/s" in capsys.readouterr().out
 
 
 @settings(max_examples=40)

@@ -47,6 +47,18 @@ def test_the_largest_image_gets_through_and_the_largest_garbage_reaches_dead(lay
     assert accepted.pair == largest and dead.pair.fault.data == garbage
 
 
+def test_pictures_of_odd_shapes_and_odd_texts_get_their_verdicts(layout, measurer, tmp_path):
+    shapes = {(1, 1): "junk_image", (332, 27): "small_image", (20_000, 50): "below_band"}
+    texts = {"   ": "junk_text", "🐱🐱": "junk_text", "قطة بعيون خضراء\u202e": "unreadable_language"}
+    texts |= {"A tabby\0 cat with green eyes": "in_band", "<b>A tabby cat</b> with green&nbsp;eyes": "in_band"}
+    pairs = [Pair(encoded(photo().resize(size)), "A red lorry on a road", why) for size, why in shapes.items()]
+    pairs += [Pair(CAT.image, text, why) for text, why in texts.items()]
+    pairs += [Pair(b"", "nothing", "no_image")]
+    sift(layout, measurer, tmp_path, [None, *map(PAIR.encode, pairs)])
+    verdicts = compacted(layout.cluster, Topic.STATE).values()
+    assert len(verdicts) == 10 and [v.reason for v in verdicts] == [v.key or "not_avro" for v in verdicts]
+
+
 def test_a_worker_with_another_model_than_the_live_policys_is_refused(layout, measurer, tmp_path):
     route(layout, tmp_path, load_policy("siglip2-b16"))
     with pytest.raises(PairsiftError, match="pass --model siglip2-b16"):

@@ -1,0 +1,115 @@
+"""Strangers' images are decoded in child processes, so that one which kills or hangs the decoder costs only itself."""
+
+import os
+import queue
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+from schemas.errors import PairsiftError, Unreadable
+from schemas.limits import DECODE_S
+from schemas.records import Reason
+
+ASLEEP_FACTOR = 4  # A decoder that waits for ever uses no CPU time. It gets this many times the limit on the clock.
+
+T = TypeVar("T")
+
+
+class _Ended(Exception):
+    pass
+
+
+class _Child:
+    def __init__(self) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C must leave it to finish the last batch.
+            )
+        try:
+            self._pipe.recv()
+        except EOFError:
+            raise PairsiftError(f"A decoder process could not start: it ended with {self._end()}.") from None
+
+    def ask(self, function: Callable[..., Any], arguments: tuple[Any, ...], limit_s: float) -> Any:
+        try:
+            self._pipe.send((function, arguments, limit_s))
+            # In slices, so that a machine which was frozen for an hour has used up only one.
+            if any(self._pipe.poll(limit_s * ASLEEP_FACTOR / 100) for _ in range(100)):
+                return self._pipe.recv()
+        except (EOFError, OSError):
+            if (how := self._end()) != "SIGPROF":
+                raise _Ended(how) from None
+        self._end()
+        raise Unreadable(Reason.DECODER_HUNG, f"decoding the image took over {limit_s:g} s")
+
+    def _end(self) -> str:
+        self._pipe.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self._process.kill()
+        status = self._process.wait()
+        return signal.Signals(-status).name if status < 0 else f"status {status}"
+
+
+_idle: queue.LifoQueue[_Child] = queue.LifoQueue()
+
+
+def apart(function: Callable[..., T], *arguments: Any, limit_s: float = DECODE_S) -> T:
+    """Calls the function in a child, of which there are as many as threads have needed at once.
+
+    The limit is on CPU time, so a busy machine condemns no image. Raises what the function does, or `Unreadable`.
+    """
+    try:
+        child = _idle.get_nowait()
+    except queue.Empty:
+        child = _Child()
+    try:
+        answer = child.ask(function, arguments, limit_s)
+    except _Ended:  # Perhaps for no fault of this image's. A new child shows that.
+        try:
+            answer = (child := _Child()).ask(function, arguments, limit_s)
+        except _Ended as ended:
+            raise Unreadable(Reason.DECODER_CRASHED, f"the image ended its decoder twice, with {ended}") from None
+    _idle.put(child)
+    result: T
+    result, error = answer
+    if isinstance(error, MemoryError):
+        raise PairsiftError("This machine has too little memory left to decode an image. No pair is dead for it.")
+    if error:
+        raise error
+    return result
+
+
+def _serve(pipe: Connection) -> None:
+    """Until the parent's end of the pipe closes, however the parent ends."""
+    import resource
+
+    import models.images  # noqa: F401  A broken installation must show before any image can be blamed.
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to all of a service's processes.
+    pipe.send(None)
+    while True:
+        function, arguments, limit_s = pipe.recv()
+        signal.setitimer(signal.ITIMER_PROF, limit_s)  # Unhandled, its signal ends the process even inside C code.
+        try:
+            pipe.send((function(*arguments), None))
+        except Exception as error:
+            pipe.send((None, error))
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        _serve(Connection(int(sys.argv[1])))

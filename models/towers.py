@@ -1,0 +1,52 @@
+"""open_clip's model with faster blocks, wherever its build is one that they cover."""
+
+from typing import Any
+
+import open_clip
+import torch
+from open_clip.transformer import VisionTransformer
+from torch import Tensor
+
+from models.blocks import Blocks, is_ordinary
+from models.linear import use_onednn
+from models.presets import Preset
+
+
+class Towers:
+    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype, preset: Preset | None) -> None:
+        """Changes the model in place."""
+        self._model, self._device = model.to(device), device
+        visual = model.visual
+        reads_class_token = type(visual) is VisionTransformer and visual.pool_type == "tok" and not visual.attn_pool
+        if reads_class_token and is_ordinary(visual.transformer):
+            visual.transformer = Blocks(visual.transformer.resblocks, dtype, answer=0)
+        self.cuts_padding = (
+            type(model) is open_clip.CLIP
+            and model.attn_mask is not None
+            and model.text_pool_type == "argmax"
+            and isinstance(model.text_projection, torch.nn.Parameter)
+            and is_ordinary(model.transformer)
+        )
+        if self.cuts_padding:
+            model.transformer = Blocks(model.transformer.resblocks, dtype)
+        if preset and type(model) is open_clip.CustomTextCLIP:  # SigLIP reads its last token, padding or not.
+            visual.trunk.blocks = Blocks(visual.trunk.blocks, dtype)
+            model.text.transformer = Blocks(model.text.transformer.resblocks, dtype, answer=-1)
+        use_onednn(model, device)
+
+    def images(self, normalised: Tensor) -> Tensor:
+        features: Tensor = self._model.encode_image(normalised)
+        return features
+
+    def texts(self, tokens: Tensor) -> Tensor:
+        """`tokens` are on the CPU."""
+        model = self._model
+        if self.cuts_padding:
+            lengths = (tokens.argmax(dim=1) + 1).tolist()  # The end of the text has the highest id.
+            longest = max(lengths)
+            hidden = model.token_embedding(tokens[:, :longest].to(self._device)) + model.positional_embedding[:longest]
+            ends = model.transformer.causal(hidden, lengths)
+            features: Tensor = model.ln_final(ends) @ model.text_projection
+        else:
+            features = model.encode_text(tokens.to(self._device))
+        return features

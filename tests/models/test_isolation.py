@@ -1,0 +1,60 @@
+import os
+import signal
+import struct
+import sys
+
+import pytest
+from PIL import Image
+
+from models import isolation
+from models.isolation import apart
+from schemas.errors import PairsiftError, Unreadable
+from tests.models.test_images import giant_png
+from tests.poison import decode_with_room
+from tests.support import encoded
+
+MB = 10**6
+DOT = Image.new("RGB", (8, 8))
+
+
+def resized(kind, at, size, **options):
+    """A small file whose header promises another size."""
+    data = encoded(DOT, kind, **options)
+    start = at if isinstance(at, int) else data.index(at[0]) + at[1]
+    return data[:start] + size + data[start + len(size) :]
+
+
+BOMBS = {
+    "png": giant_png(60_000, 60_000),
+    "png, just over": giant_png(11_000, 10_001),
+    "jpeg": resized("JPEG", (b"\xff\xc0", 5), struct.pack(">HH", 65_000, 65_000)),
+    "gif": resized("GIF", 6, struct.pack("<HH", 65_000, 65_000)),
+    "bmp": resized("BMP", 18, struct.pack("<ii", 100_000, 100_000)),
+    "webp": resized("WEBP", 26, struct.pack("<HH", 16_383, 16_383)),
+    "ppm": b"P6 90000 90000 255 ",
+}
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_gigapixels_are_refused_before_memory_is_spent_on_them(name):
+    with pytest.raises(Unreadable, match="image_too_large"):
+        apart(decode_with_room, BOMBS[name], 50 * MB)
+
+
+def test_fifty_megapixels_are_ordinary_and_a_machine_without_room_for_them_blames_no_image():
+    large = encoded(Image.new("RGB", (8660, 5774)), "JPEG")
+    assert apart(decode_with_room, large, 400 * MB) == (8660, 5774)
+    with pytest.raises(PairsiftError, match="too little memory"):
+        apart(decode_with_room, large, 50 * MB)
+
+
+def test_a_decoder_that_something_else_has_killed_costs_no_image():
+    os.kill(first := apart(os.getpid), signal.SIGKILL)
+    assert apart(os.getpid) not in (first, os.getpid())
+
+
+def test_a_decoder_that_cannot_start_is_the_machines_fault(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "false")
+    monkeypatch.setattr(isolation, "_idle", type(isolation._idle)())
+    with pytest.raises(PairsiftError, match="could not start"):
+        apart(os.getpid)

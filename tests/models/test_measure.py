@@ -1,0 +1,32 @@
+from benchmarks.cheap import CheapScorer, caption, picture
+from models.measure import Measurer
+from schemas.records import Pair
+
+
+class Counting(CheapScorer):
+    images = texts = 0
+
+    def embed_images(self, pixels):
+        self.images += len(pixels)
+        return super().embed_images(pixels)
+
+    def embed_texts(self, texts):
+        self.texts += len(texts)
+        return super().embed_texts(texts)
+
+
+def scores(scorer, pairs, remembered):
+    return [proposal.measurements.score for proposal in Measurer(scorer, remembered).stream(pairs, 8)]
+
+
+def test_a_repeated_image_or_text_is_embedded_once_until_it_is_forgotten():
+    pairs = [Pair(picture(n % 30), caption(n % 20)) for n in range(90)]
+    ample, small = Counting(), Counting()
+    assert scores(ample, pairs, 30) == scores(small, pairs, 10)
+    assert (ample.images, ample.texts, small.images, small.texts) == (30, 20, 90, 90)
+
+
+def test_batches_that_run_side_by_side_as_on_a_gpu_keep_their_order():
+    pairs, side_by_side = [Pair(picture(n), caption(n)) for n in range(200)], CheapScorer()
+    side_by_side.lanes = 3
+    assert scores(side_by_side, pairs, 0) == scores(CheapScorer(), pairs, 0)
