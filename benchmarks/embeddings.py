@@ -9,8 +9,9 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from models.embedder import Embeddings
 from models.images import decode
-from models.scorer import Embeddings, Scorer
+from models.scorer import Scorer
 from schemas.policy_file import load_policy
 from streams.embedded.jars import cache_dir
 

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from benchmarks.embeddings import Store, print_table
 from benchmarks.flickr import DATA, LANGUAGES, flickr_rows, read_rows
+from models.embedder import Embeddings
 from models.language import language_of
-from models.scorer import Embeddings
 from models.text import junk_flag
 from schemas.policy import Policy
 from schemas.policy_file import load_policy

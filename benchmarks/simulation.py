@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.decoys import Picture, Reservoir, Wording, words_of
+from models.embedder import Embeddings
 from models.measure import scout_positions
-from models.scorer import Embeddings
 from schemas.policy import Policy
 from schemas.records import ImageFacts, Measurements, TextFlag
 

@@ -1,0 +1,101 @@
+"""What scoring costs beside the model, how long a lone pair waits, and what the cache of embeddings saves.
+
+python -m benchmarks.overhead [throughput] [latency] [cache]
+"""
+
+import io
+import itertools
+import json
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+from PIL import Image
+
+from benchmarks.cheap import CheapScorer
+from benchmarks.flickr import DATA, read_rows
+from benchmarks.live import pipeline
+from models.measure import Measurer
+from models.scorer import Scorer
+from models.sight import REMEMBERED
+from schemas.records import Pair
+from streams.embedded.broker import embedded_broker
+
+PAIRS, LONE_PAIRS, CACHE_PAIRS = 15_000, 200, 400
+
+
+def real_pairs() -> list[Pair]:
+    """At 256 px and of quality 95, as img2dataset saves them. With no `lang`, so that it has to be detected."""
+    rows, files = read_rows(DATA / "flickr8k/captions.jsonl"), {}
+    for path in {row["image"] for row in rows}:
+        Image.open(path).resize((256, 256)).save(out := io.BytesIO(), "JPEG", quality=95)
+        files[path] = out.getvalue()
+    random.Random(0).shuffle(rows)
+    return [Pair(files[row["image"]] + b"%d" % n, row["text"], key=str(n)) for n, row in enumerate(rows)]
+
+
+def cpu_seconds() -> float:
+    """Of this process and all under it: the decoders and the broker."""
+    return sum(sum(process.cpu_times()[:2]) for process in [psutil.Process(), *psutil.Process().children(True)])
+
+
+def throughput(broker: str, pairs: list[Pair]) -> None:
+    scorer = CheapScorer(side=224, width=768)
+    scorer.inner = lambda *both: Scorer.inner(None, *both)
+    with pipeline(broker, Measurer(scorer)) as sift:
+        sift(pairs[-3000:])  # Fills the decoys.
+        before = cpu_seconds()
+        seconds = sift(pairs[:PAIRS])
+        used, cores = cpu_seconds() - before, len(os.sched_getaffinity(0))
+    print(f"all but the model: {PAIRS / seconds / cores:.0f} pairs/s on each of {cores} cores, ", end="")
+    print(f"{PAIRS / used:.0f} a second of CPU time", flush=True)
+
+
+def latency(broker: str, pairs: list[Pair]) -> None:
+    scorer, rng, model_times, waits = Scorer("clip-b32"), random.Random(0), [], []
+    for pair in pairs[-20:]:
+        pixels, start = scorer.preprocess.file(pair.image).pixels, time.perf_counter()
+        scorer.embed_images([pixels]), scorer.embed_texts([pair.text])
+        model_times.append(time.perf_counter() - start)
+    with pipeline(broker, Measurer(scorer)) as sift:
+        for pair in pairs[:LONE_PAIRS]:
+            time.sleep(rng.uniform(0, 0.2))
+            waits.append(1000 * (sift([pair]) - statistics.median(model_times)))
+    print(f"a lone pair, beyond its {1000 * statistics.median(model_times):.0f} ms in the model: ", end="")
+    print("median {:.0f} ms, 99th percentile {:.0f}, worst {:.0f}".format(*np.percentile(waits, [50, 99, 100])))
+
+
+def cache(_: str, pairs: list[Pair]) -> None:
+    scorer = Scorer("clip-b32")
+    with (DATA / "alt-texts/texts.jsonl").open(encoding="utf-8") as file:
+        texts = [json.loads(line)["text"] for line in file]
+    counting, embedded = CheapScorer(), []
+    counting.embed_texts = lambda new: embedded.extend(new) or CheapScorer.embed_texts(counting, new)
+    list(Measurer(counting).stream(Pair(pairs[0].image, text) for text in texts))
+    print(f"of {len(texts):,} real alt texts, {1 - len(embedded) / len(texts):.0%} were not embedded again")
+
+    new = pairs[: CACHE_PAIRS * 3 // 4]
+    feed = [*new, *itertools.islice(new, CACHE_PAIRS // 4)]
+    seconds = {}
+    for size in (0, REMEMBERED, 0, REMEMBERED):
+        start = time.perf_counter()
+        list(Measurer(scorer, size).stream(feed))
+        seconds[size] = time.perf_counter() - start
+    print(f"where a quarter of the pairs are repeats: {seconds[0] / seconds[REMEMBERED]:.2f} times as fast")
+
+
+def main() -> None:
+    parts, pairs = {part.__name__: part for part in (throughput, latency, cache)}, real_pairs()
+    with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name)) as broker:
+        for part in sys.argv[1:] or parts:
+            parts[part](broker.address, pairs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""pairsift against clip-retrieval: python -m benchmarks.speed"""

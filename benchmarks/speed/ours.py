@@ -1,0 +1,75 @@
+"""pairsift's side, in a process of its own so that its memory can be told. It answers as the peer does."""
+
+import json
+import sys
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from batch.inputs.discover import open_inputs
+from batch.inputs.rows import ReadOptions
+from benchmarks.live import pipeline
+from models.linear import Activation, Dense, Int8Dense
+from models.measure import Measurer
+from models.precision import NAMES
+from models.scorer import Scorer
+
+scorer_of = cache(Scorer)
+operations = [0]
+
+
+def count_operations(layer: type) -> None:
+    multiply = layer.__call__
+
+    def counted(self: Any, rows: torch.Tensor) -> torch.Tensor:
+        result = multiply(self, rows)
+        operations[0] += 2 * rows.numel() * result.shape[1]
+        return result
+
+    layer.__call__ = counted
+
+
+@cache
+def peak(dtype: torch.dtype, rows: int = 1600, width: int = 3072, out: int = 768) -> float:
+    """Operations a second in the best of many bare products."""
+    if dtype == torch.int8:
+        layer, inputs = Int8Dense(torch.randn(out, width), torch.randn(out), Activation.NONE).product, torch.uint8
+    else:
+        layer, inputs = Dense(torch.randn(out, width), torch.randn(out), Activation.NONE, dtype), dtype
+    given, times = (torch.rand(rows, width) * 100).to(inputs), []
+    for _ in range(40):
+        start = time.perf_counter()
+        layer(given)
+        times.append(time.perf_counter() - start)
+    return 2 * rows * width * out / min(times)
+
+
+def run(model: str, shard: str, pairs: int, broker: str | None) -> dict[str, Any]:
+    scorer = scorer_of(model)
+    measurer, feed = Measurer(scorer, remembered=0), list(open_inputs([Path(shard)], ReadOptions()).pairs())
+    assert len({pair.image for pair in feed}) == len({pair.text for pair in feed}) == pairs
+    if broker:
+        with pipeline(broker, measurer) as sift:
+            operations[0] = 0
+            seconds = sift(feed)
+    else:
+        operations[0], start = 0, time.perf_counter()
+        assert all(proposal.measurements for proposal in measurer.stream(feed))
+        seconds = time.perf_counter() - start
+    rate = operations[0] / seconds
+    return {
+        "seconds": seconds,
+        "share": rate / peak(scorer.dtype),
+        "peak": peak(scorer.dtype),
+        "type": NAMES[scorer.dtype],
+    }
+
+
+if __name__ == "__main__":
+    count_operations(Dense)
+    count_operations(Int8Dense)
+    for line in sys.stdin:
+        print(json.dumps(run(**json.loads(line))), flush=True)
