@@ -73,7 +73,7 @@ def plain_embeddings(name: str, data: Path) -> tuple[list[Pair], Any, Any]:
         settings = open_clip.transform.PreprocessCfg(**open_clip.get_model_preprocess_cfg(model))
         transform = open_clip.transform.image_transform_v2(settings, is_train=False)
         files = list({pair.image: None for pair in pairs})
-        pixels = torch.stack([transform(Image.open(io.BytesIO(file))) for file in files])
+        pixels = torch.stack([transform(Image.open(io.BytesIO(file)).convert("RGB")) for file in files])
         embedded = []
         for encode, inputs in (
             (model.encode_image, pixels),

@@ -27,7 +27,7 @@ from models.sight import REMEMBERED
 from schemas.records import Pair
 from streams.embedded.broker import embedded_broker
 
-PAIRS, LONE_PAIRS, CACHE_PAIRS = 15_000, 200, 400
+PAIRS, LONE_PAIRS, CACHE_PAIRS = 10_000, 200, 400
 
 
 def real_pairs() -> list[Pair]:
@@ -40,13 +40,17 @@ def real_pairs() -> list[Pair]:
     return [Pair(files[row["image"]] + b"%d" % n, row["text"], key=str(n)) for n, row in enumerate(rows)]
 
 
-def cpu_seconds() -> float:
-    """Of this process and all under it: the decoders and the broker."""
-    return sum(sum(process.cpu_times()[:2]) for process in [psutil.Process(), *psutil.Process().children(True)])
+def cpu_seconds() -> np.ndarray:
+    """Of the workers with their decoders, and of the broker."""
+    seconds = np.zeros(2)
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        seconds[int(process.name() == "java")] += sum(process.cpu_times()[:2])
+    return seconds
 
 
 def throughput(broker: str, pairs: list[Pair]) -> None:
     scorer = CheapScorer(side=224, width=768)
+    scorer.batch_size, scorer.lanes = 256, 3  # As on a GPU.
     scorer.inner = lambda *both: Scorer.inner(None, *both)
     with pipeline(broker, Measurer(scorer)) as sift:
         sift(pairs[-3000:])  # Fills the decoys.
@@ -54,7 +58,7 @@ def throughput(broker: str, pairs: list[Pair]) -> None:
         seconds = sift(pairs[:PAIRS])
         used, cores = cpu_seconds() - before, len(os.sched_getaffinity(0))
     print(f"all but the model: {PAIRS / seconds / cores:.0f} pairs/s on each of {cores} cores, ", end="")
-    print(f"{PAIRS / used:.0f} a second of CPU time", flush=True)
+    print(f"{PAIRS / used[0]:.0f} a second of the workers' CPU time, {PAIRS / used[1]:.0f} of the broker's", flush=True)
 
 
 def latency(broker: str, pairs: list[Pair]) -> None:

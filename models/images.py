@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from schemas.errors import Unreadable
-from schemas.limits import IMAGE_PIXELS, IMAGE_SIDE
+from schemas.limits import DECODE_BYTES_A_PIXEL, IMAGE_PIXELS, IMAGE_SIDE
 from schemas.records import ImageFacts, Reason
 
 # Pillow knows many more, and some of them start outside programs (EPS runs Ghostscript).
@@ -34,11 +34,13 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # Rema
 
 def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     """The first frame in RGB, upright and on white. Raises `Unreadable`."""
+    pixels = 0
     try:
         image = Image.open(io.BytesIO(data), formats=list(SUFFIXES))
         suffix = SUFFIXES.get(image.format or "", "jpg")  # The JPEG reader also yields MPO.
         if max(image.size) > IMAGE_SIDE:
             raise Image.DecompressionBombError
+        pixels = image.width * image.height
         image.load()
         shown = _on_white(_eight_bit(_upright(image)))
     except UnidentifiedImageError as error:
@@ -50,12 +52,18 @@ def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     except MemoryError as error:
         # Pillow also says this of sizes that it cannot handle, such as a row of 70 million pixels. It is the
         # machine's fault, and stops the worker, only if there really is no room for the largest image.
-        np.empty(12 * IMAGE_PIXELS, np.uint8)
+        _require_room(IMAGE_PIXELS)
         raise Unreadable(Reason.IMAGE_TOO_LARGE, "the image's dimensions are beyond the decoder") from error
     except Exception as error:  # Pillow's decoders raise nearly every type on damaged files.
+        _require_room(pixels)  # To libjpeg, want of memory is damage too.
         raise Unreadable(Reason.BROKEN_IMAGE, f"the image is damaged: {error}") from error
     sharpness, blankness = _quality(shown)
     return shown, ImageFacts(hashlib.sha256(data).hexdigest(), suffix, shown.width, shown.height, sharpness, blankness)
+
+
+def _require_room(pixels: int) -> None:
+    """Raises MemoryError."""
+    np.empty(DECODE_BYTES_A_PIXEL * pixels, np.uint8)
 
 
 def _not_decodable(data: bytes) -> Unreadable:
@@ -115,9 +123,9 @@ def shrink(image: Image.Image, side: int) -> Image.Image:
 
 def _quality(image: Image.Image) -> tuple[float, float]:
     small = shrink(image, QUALITY_SIDE)
-    grey = np.asarray(small.convert("L"), dtype=np.float32)
-    laplacian = grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:] - 4 * grey[1:-1, 1:-1]
-    sharpness = float(laplacian.var()) if laplacian.size else 0.0
+    grey = np.asarray(small.convert("L")).astype(np.int16)
+    laplacian = (grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:] - 4 * grey[1:-1, 1:-1]).ravel()
+    sharpness = float(laplacian.astype(np.float32).var()) if laplacian.size else 0.0
 
     histograms = np.reshape(small.histogram(), (3, 256))
     medians = (histograms.cumsum(axis=1) * 2 >= grey.size).argmax(axis=1)

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import select
 import signal
 import subprocess
 import sys
@@ -12,10 +13,13 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from schemas.errors import PairsiftError, Unreadable
-from schemas.limits import DECODE_S
+from schemas.limits import DECODE_BYTES_A_PIXEL, DECODE_S, IMAGE_PIXELS, MIB
 from schemas.records import Reason
 
 ASLEEP_FACTOR = 4  # A decoder that waits for ever uses no CPU time. It gets this many times the limit on the clock.
+NO_MEMORY = "This machine has too little memory left to decode an image. No pair is dead for it."
+# Left alone, glibc hands each image's memory back to the system, and the page faults cost a quarter of the time.
+_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(8 * MIB), "MALLOC_TOP_PAD_": str(16 * MIB)}
 
 T = TypeVar("T")
 
@@ -27,13 +31,15 @@ class _Ended(Exception):
 class _Child:
     def __init__(self) -> None:
         self._pipe, theirs = Pipe()
+        self._answered = select.poll()
+        self._answered.register(self._pipe, select.POLLIN)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,  # Ctrl-C must leave it to finish the last batch.
             )
         try:
@@ -45,7 +51,7 @@ class _Child:
         try:
             self._pipe.send((function, arguments, limit_s))
             # In slices, so that a machine which was frozen for an hour has used up only one.
-            if any(self._pipe.poll(limit_s * ASLEEP_FACTOR / 100) for _ in range(100)):
+            if any(self._answered.poll(1000 * limit_s * ASLEEP_FACTOR / 100) for _ in range(100)):
                 return self._pipe.recv()
         except (EOFError, OSError):
             if (how := self._end()) != "SIGPROF":
@@ -80,15 +86,29 @@ def apart(function: Callable[..., T], *arguments: Any, limit_s: float = DECODE_S
         try:
             answer = (child := _Child()).ask(function, arguments, limit_s)
         except _Ended as ended:
+            if str(ended) == signal.SIGKILL.name and not _has_room():  # As the kernel ends a process for memory.
+                raise PairsiftError(NO_MEMORY) from None
             raise Unreadable(Reason.DECODER_CRASHED, f"the image ended its decoder twice, with {ended}") from None
     _idle.put(child)
     result: T
     result, error = answer
     if isinstance(error, MemoryError):
-        raise PairsiftError("This machine has too little memory left to decode an image. No pair is dead for it.")
+        raise PairsiftError(NO_MEMORY)
     if error:
         raise error
     return result
+
+
+def _has_room() -> bool:
+    """For the largest image."""
+    try:
+        return bool(_Child().ask(_fill, (DECODE_BYTES_A_PIXEL * IMAGE_PIXELS,), DECODE_S)[0])
+    except _Ended:
+        return False
+
+
+def _fill(size: int) -> int:
+    return len(b"x" * size)
 
 
 def _serve(pipe: Connection) -> None:

@@ -11,6 +11,10 @@ from models.images import decode
 from schemas.errors import PairsiftError
 from schemas.records import ImageFacts
 
+# Past this only the centre is resized, since all of a 20,000x1 strip would take gigabytes. A few pixels then round
+# otherwise than open_clip's, which a model can feel.
+MAX_ASPECT = 100
+
 
 class Prepared(NamedTuple):
     pixels: NDArray[np.uint8]
@@ -44,16 +48,13 @@ class Preprocess:
         resample = Image.Resampling.BILINEAR if self.interpolation == "bilinear" else Image.Resampling.BICUBIC
         if self.resize_mode == "longest":
             return np.asarray(ImageOps.pad(image, size, resample))
-        box = self._centre(*image.size) if self.resize_mode == "shortest" else None
+        if self.resize_mode != "shortest":
+            return np.asarray(image.resize(size, resample))
+        width, height = (int(self.side * length / min(image.size)) for length in image.size)
+        left, top = (round((length - self.side) / 2) for length in (width, height))
+        centre = (left, top, left + self.side, top + self.side)
+        if max(width, height) <= MAX_ASPECT * self.side:
+            return np.asarray(image.resize((width, height), resample).crop(centre))
+        x, y = image.width / width, image.height / height
+        box = (left * x, top * y, min(centre[2] * x, image.width), min(centre[3] * y, image.height))
         return np.asarray(image.resize(size, resample, box))
-
-    def _centre(self, width: int, height: int) -> tuple[float, float, float, float]:
-        """What torchvision's resize and centre crop would keep. Resizing all of a 20,000x1 strip takes gigabytes."""
-
-        def span(length: int) -> tuple[float, float]:
-            resized = int(self.side * length / min(width, height))
-            start = round((resized - self.side) / 2)
-            return start * length / resized, (start + self.side) * length / resized
-
-        (left, right), (top, bottom) = span(width), span(height)
-        return left, top, right, bottom

@@ -2,8 +2,10 @@
 
 import io
 import json
+import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -27,6 +29,9 @@ from schemas.records import (
     pair_id,
     record_id,
 )
+from schemas.words import UNDETERMINED, language_code
+
+log = logging.getLogger(f"pairsift.{__name__}")
 
 AVRO_DIR = Path(__file__).parent / "avro"
 MAGIC = b"\xc3\x01"
@@ -121,11 +126,28 @@ def raw_pair(value: bytes | None) -> Pair:
     except Unreadable as error:
         # Fields are only ever added to a pair at its end, so a crawler may have a newer schema than this worker.
         newer = PAIR.decode_extended(value) if value and error.fault.reason is Reason.UNKNOWN_SCHEMA else None
-        if not (newer and (newer.image or newer.image_uri or newer.fault)):
+        if not (value and newer and _is_in_order(newer)):
             return salvage(value, error.fault)
+        _announce(value[2:10].hex())
         pair = newer
     # Compression, or a higher limit on `raw`, lets in records that no other topic could hold.
     return pair if len(value or b"") <= RAW_BYTES else sendable(pair)
+
+
+def _is_in_order(pair: Pair) -> bool:
+    """A field put in anywhere but at the end shifts those after it, and their values then look out of place."""
+    return (
+        bool(pair.image) + bool(pair.image_uri) + bool(pair.fault) == 1
+        and (not pair.url or "/" in pair.url)
+        and (not pair.lang or language_code(pair.lang) is not None or pair.lang == UNDETERMINED)
+        and not (pair.domain or "").startswith("{")
+        and (pair.metadata or "{").lstrip().startswith("{")
+    )
+
+
+@lru_cache(maxsize=256)
+def _announce(schema: str) -> None:
+    log.warning("Pairs of the newer schema %s are read without the fields that it adds at the end.", schema)
 
 
 def is_from_newer_release(key: bytes | None, value: bytes | None, error: Unreadable) -> bool:

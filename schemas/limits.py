@@ -9,6 +9,7 @@ IMAGE_BYTES = 20 * MIB
 IMAGE_PIXELS = 110_000_000
 IMAGE_SIDE = 200_000
 DECODE_S = 30  # Of CPU time, for one image.
+DECODE_BYTES_A_PIXEL = 12  # At most, with the copies that are made on the way to RGB.
 TEXT_CHARS = 20_000
 LABEL_CHARS = 2_000  # Each of key, source, lang and domain, and a fault's detail: these go into verdicts.
 METADATA_BYTES = MIB  # With the url.

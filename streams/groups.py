@@ -11,7 +11,7 @@ from streams.cluster import SOURCES, TIMEOUT_S, Cluster, Role, Topic
 
 class Group:
     def __init__(self, cluster: Cluster, role: str, timeout_s: float = TIMEOUT_S, source: Topic | None = None) -> None:
-        self._name, self._admin, self._timeout_s = cluster.name(role), Admin(cluster, timeout_s), timeout_s
+        self._name, self._admin = cluster.name(role), Admin(cluster, timeout_s)
         self._source = source or SOURCES[Role(role)]
         self._topic = cluster.name(self._source)
         # It never joins. The admin client can ask for offsets too, but crashes the process if the coordinator has
@@ -21,10 +21,14 @@ class Group:
     def positions(self) -> dict[int, int]:
         """By partition: all before this offset has been handled. A partition that was never read is missing."""
         partitions = [TopicPartition(self._topic, number) for number in self._admin.partitions(self._source)]
-        answer = self._consumer.committed(partitions, self._timeout_s)
-        if error := next((entry.error for entry in answer if entry.error), None):
-            raise KafkaException(error)
-        return {entry.partition: entry.offset for entry in answer if entry.offset >= 0}
+
+        def request(_: AdminClient) -> dict[int, int]:
+            answer = self._consumer.committed(partitions, ATTEMPT_S)
+            if error := next((entry.error for entry in answer if entry.error), None):
+                raise KafkaException(error)
+            return {entry.partition: entry.offset for entry in answer if entry.offset >= 0}
+
+        return self._admin.ask(request)
 
     def behind(self, ends: Sequence[int]) -> int:
         """How many offsets before these it has yet to handle."""

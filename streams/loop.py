@@ -24,6 +24,7 @@ from streams.transaction import commit
 log = logging.getLogger(f"pairsift.{__name__}")
 
 MAX_FAILURES = 20  # In a row. Then the cause is no passing one.
+FORGIVEN_S = 300  # A commit ends such a row, and so does this long without work or failure.
 MAX_FENCINGS, FENCINGS_S = 3, 300
 IDLE_CHECK_S, IDLE_CHORES_S = 0.1, 5
 ANY_PARTITION = -1
@@ -90,7 +91,7 @@ class TransactionLoop:
         self._transactional_id = f"{stage.role}-{settings.name or uuid.uuid4().hex}"
         self._held: deque[tuple[Batch, Callable[[], Outcome]]] = deque()
         self._producer: Producer | None = None
-        self._failures, self._idled_at = 0, time.monotonic()
+        self._failures, self._failed_at, self._idled_at = 0, 0.0, time.monotonic()
         self._pulse = stage.pulse = settings.pulses.get(stage.role, Pulse())
         self._aborted, self._records = metrics.ABORTED.labels(stage.role), metrics.RECORDS.labels(stage.role)
 
@@ -139,6 +140,8 @@ class TransactionLoop:
             self._finish_oldest(intake)
         elif time.monotonic() > self._idled_at + IDLE_CHORES_S:
             self._idled_at = time.monotonic()
+            if self._idled_at > self._failed_at + FORGIVEN_S:
+                self._failures = 0
             self._stage.idle()
 
     def _finish_oldest(self, intake: Intake) -> None:
@@ -204,7 +207,7 @@ class TransactionLoop:
             outcome.committed(offsets)
 
     def _recover(self, error: KafkaError, intake: Intake) -> None:
-        self._failures += 1
+        self._failures, self._failed_at = self._failures + 1, time.monotonic()
         if self._failures >= MAX_FAILURES:
             raise PairsiftError(f"The {self._stage.role} worker failed {MAX_FAILURES} times in a row: {error.str()}")
         log.warning("The %s worker will do its batch again: %s", self._stage.role, error.str())

@@ -7,6 +7,7 @@ from typing import IO, cast
 from schemas.limits import MIB
 
 HEADER_BYTES = 64 * 1024  # With its long name, extended attributes and map of holes.
+PADDING_BYTES = MIB + 1024  # More zeros are a hole, as in a download that was given its full size and then stopped.
 _MAGIC, _MAGIC_AT = b"ustar", 257
 _ZEROS = bytes(MIB)
 
@@ -40,6 +41,8 @@ class Members:
                 yield found[0]
                 at = whole_to = found[1]
             elif (after := self._past_zeros(at)) > at:  # At the end, and between tars joined with cat.
+                if after - at > PADDING_BYTES:
+                    self._damaged(whole_to)
                 at = after
             else:
                 self._damaged(whole_to)

@@ -29,7 +29,13 @@ from streams.embedded.jars import cache_dir
 PAIRS = {"clip-b32": 256, "siglip2-b16": 64, "clip-l14": 24}  # Half a minute of the peer's, on two cores.
 TRIAL_PAIRS = 64
 FIRST_SETTINGS = {"batch_size": 16, "num_prepro_workers": 1, "use_jit": False}
-OTHER_SETTINGS = [{"batch_size": 4}, {"batch_size": 64}, {"num_prepro_workers": 0}, {"use_jit": True}]
+OTHER_SETTINGS = [
+    {"batch_size": 4},
+    {"batch_size": 64},
+    {"num_prepro_workers": 0},
+    {"num_prepro_workers": 2},
+    {"use_jit": True},
+]
 
 
 class Tool:

@@ -117,6 +117,10 @@ def test_a_header_that_lies_costs_no_other_sample(tmp_path, damage):
     assert brief(save(tmp_path / "s.tar", START + damage + END)) == [FIRST, LAST, "truncated_file"]
 
 
+def test_a_download_that_stopped_in_a_file_of_full_size_is_not_a_whole_tar(tmp_path):
+    assert brief(with_hole(tmp_path / "s.tar", START, 5 * MIB)) == [FIRST, "truncated_file"]
+
+
 @pytest.mark.parametrize("kind", ["gnu", "pax"])
 def test_a_sparse_member_is_not_misread(tmp_path, kind):
     with_hole(tmp_path / "1.jpg", b"A", 8 * GIB, b"A")

@@ -46,6 +46,17 @@ def test_fifty_megapixels_are_ordinary_and_a_machine_without_room_for_them_blame
     assert apart(decode_with_room, large, 400 * MB) == (8660, 5774)
     with pytest.raises(PairsiftError, match="too little memory"):
         apart(decode_with_room, large, 50 * MB)
+    with pytest.raises(PairsiftError, match="too little memory"):  # The pixels fit, and libjpeg's own buffers do not.
+        apart(decode_with_room, encoded(Image.new("RGB", (3000, 3000)), "JPEG", progressive=True), 50 * MB)
+
+
+def test_two_kills_blame_the_image_only_where_memory_is_to_be_had(monkeypatch):
+    monkeypatch.setattr(isolation, "IMAGE_PIXELS", 1000)
+    with pytest.raises(Unreadable, match=r"decoder_crashed.*SIGKILL"):
+        apart(signal.raise_signal, signal.SIGKILL)
+    monkeypatch.setattr(isolation, "IMAGE_PIXELS", 10**15)
+    with pytest.raises(PairsiftError, match="too little memory"):
+        apart(signal.raise_signal, signal.SIGKILL)
 
 
 def test_a_decoder_that_something_else_has_killed_costs_no_image():

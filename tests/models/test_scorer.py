@@ -11,7 +11,7 @@ import torch
 from huggingface_hub import snapshot_download
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 from benchmarks import scorer as benchmark
 from models import scorer as scoring
@@ -104,7 +104,14 @@ def test_preprocessing_gives_open_clips_pixels(width, height, mode):
     image = photo().resize((width, height))
     theirs = open_clip.image_transform(224, False, (0, 0, 0), (1, 1, 1), resize_mode=mode)(image)
     ours = Preprocess(224, mode, "bicubic", (0, 0, 0), (1, 1, 1))(image)
-    assert np.abs(ours - theirs.permute(1, 2, 0).numpy() * 255).mean() < 0.3  # Rounding, in levels of 255.
+    assert np.array_equal(ours, (theirs.permute(1, 2, 0) * 255).round())
+
+
+@pytest.mark.parametrize("size", [(20_000, 50), (50, 20_000)])
+def test_of_a_thin_strip_only_the_centre_is_resized(size):
+    image = photo().resize(size)
+    centre = np.asarray(ImageOps.fit(image, (224, 224)), float)
+    assert np.abs(Preprocess(224, "shortest", "bicubic", (), ())(image) - centre).mean() < 0.5
 
 
 def test_nan_is_an_error_and_never_a_score(b32):

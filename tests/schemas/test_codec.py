@@ -100,10 +100,11 @@ def test_a_pair_from_a_newer_schema_is_not_dead(kind, value):
     [
         written_with(lambda fields: fields.insert(2, fields.pop(3)), image=b"image", key="7"),
         written_with(lambda fields: fields.insert(0, {"name": "n", "type": "long"}), image=b"image", n=7),
+        written_with(lambda fields: fields.insert(3, fields[2] | {"name": "n"}), image=b"image", n="cc", url="a/b"),
         PROPOSAL.encode(proposal("a cat")),
         SOUND + b"more",
     ],
-    ids=["fields swapped", "a field in front", "another record", "today's schema"],
+    ids=["fields swapped", "a field in front", "a field between", "another record", "today's schema"],
 )
 def test_no_other_record_passes_for_a_newer_pair(value):
     assert raw_pair(value).fault.data == value
