@@ -54,16 +54,15 @@ class Int8Dense:
         levels = (weight / self._scales[:, None]).round()
         self._weight = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), [TYPICAL_ROWS, weight.shape[1]])
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        self._offsets = torch.stack([levels.sum(dim=1) * self._scales, bias])
+        self._sums, self._bias = levels.sum(dim=1) * self._scales, bias.detach()
         self._activation = activation
 
     def __call__(self, rows: Tensor) -> Tensor:
         rows = rows.float()
         low = rows.amin(dim=1, keepdim=True)
         step = (rows.amax(dim=1, keepdim=True) - low).clamp(min=1e-12) / 255
-        levels = torch.addcmul(0.5 - low / step, rows, 1 / step).to(torch.uint8)
-        scaled = self.product(levels).mul_(step)
-        return self._activation(scaled.addmm_(torch.cat([low, torch.ones_like(low)], 1), self._offsets))
+        levels = (rows * (1 / step)).add_(0.5 - low / step).to(torch.uint8)
+        return self._activation(self.product(levels).mul_(step).addcmul_(low, self._sums).add_(self._bias))
 
     def product(self, levels: Tensor) -> Tensor:
         result: Tensor = torch.ops.onednn.qlinear_pointwise(

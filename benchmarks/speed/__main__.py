@@ -26,36 +26,33 @@ from models.presets import PRESETS
 from streams.embedded.broker import embedded_broker
 from streams.embedded.jars import cache_dir
 
-PAIRS = {"clip-b32": 256, "siglip2-b16": 64, "clip-l14": 24}  # Half a minute of the peer's, on two cores.
+PAIRS = {"clip-b32": 192, "siglip2-b16": 48, "clip-l14": 16}  # About 20 s of the peer's, on two cores.
 TRIAL_PAIRS = 64
+NEEDED_SETTINGS = {"siglip2-b16": {"use_jit": False}}  # TorchScript cannot compile it.
 FIRST_SETTINGS = {"batch_size": 16, "num_prepro_workers": 1, "use_jit": False}
 OTHER_SETTINGS = [
     {"batch_size": 4},
     {"batch_size": 64},
     {"num_prepro_workers": 0},
-    {"num_prepro_workers": 2},
     {"use_jit": True},
 ]
 
 
 class Tool:
-    def __init__(self, process: subprocess.Popen[str]) -> None:
-        self._process, self.memory = process, Meter(process.pid)
+    def __init__(self, process: subprocess.Popen[str], log: Path) -> None:
+        self._process, self._log, self.memory = process, log, Meter(process.pid)
 
     def run(self, **request: Any) -> dict[str, Any]:
         with self.memory:
             print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
-            return json.loads(self._process.stdout.readline())
+            return json.loads(self._process.stdout.readline() or sys.exit(self._log.read_text()[-3000:]))
 
 
 @contextmanager
 def started(log: Path, *command: object) -> Iterator[Tool]:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with log.open("w") as errors, subprocess.Popen(list(map(str, command)), stderr=errors, text=True, **pipes) as child:
-        try:
-            yield Tool(child)
-        except json.JSONDecodeError:
-            sys.exit(log.read_text()[-3000:])
+        yield Tool(child, log)
 
 
 def install_peer(folder: Path) -> Path:
@@ -97,11 +94,11 @@ def peer_rate(peer: Tool, shard: dict[str, Any], single: dict[str, Any], setting
     return (shard["pairs"] - 1) / (peer.run(**shard, **settings)["seconds"] - start_up)
 
 
-def best_settings(peer: Tool, model: str, shard: dict[str, Any], single: dict[str, Any]) -> dict[str, Any]:
+def best_settings(peer: Tool, model: dict[str, Any], shard: dict[str, Any], single: dict[str, Any]) -> dict[str, Any]:
     """Changes one at a time, and keeps each change that gains."""
     best, fastest = FIRST_SETTINGS, 0.0
     for change in [{}, *OTHER_SETTINGS]:
-        rate = peer_rate(peer, shard, single, best | change | {"model": model})
+        rate = peer_rate(peer, shard, single, best | change | model)
         print(f"clip-retrieval with {best | change}: {rate:.2f} pairs/s", flush=True)
         if rate > fastest:
             best, fastest = best | change, rate
@@ -143,6 +140,7 @@ def main() -> None:
         single = write_shard(folder / "single.tar", sets["small"][-1:])
         for model in arguments.models:
             weights = PRESETS[model].open_clip_name
+            fixed = {"model": weights} | NEEDED_SETTINGS.get(model, {})
             with ExitStack() as stack:
                 peer = stack.enter_context(started(folder / "peer.log", python, Path(__file__).with_name("peer.py")))
                 ours = {
@@ -155,10 +153,10 @@ def main() -> None:
                 if not settings:  # In a process apart, or the models of all settings would count as its memory.
                     trial = write_shard(folder / "trial.tar", sets["small"][-TRIAL_PAIRS:])
                     with started(folder / "trial.log", python, Path(__file__).with_name("peer.py")) as searching:
-                        settings = best_settings(searching, weights, trial, single)
+                        settings = best_settings(searching, fixed, trial, single)
                 for photos in arguments.photos:
                     shard = write_shard(folder / f"{photos}.tar", sets[photos][: round(PAIRS[model] * arguments.scale)])
-                    peer_run = shard, single, settings | {"model": weights}
+                    peer_run = shard, single, settings | fixed
                     for line in compare(peer, ours, broker.address, arguments.rounds, *peer_run):
                         print(f"{shard['pairs']} {photos} photos, {line}", flush=True)
         print(f"the broker: {Meter(broker.process.pid).now() / 1e9:.1f} GB")

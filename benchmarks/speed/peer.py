@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import open_clip
@@ -37,5 +38,7 @@ if __name__ == "__main__":
     os.dup2(2, 1)
     open_clip.get_tokenizer = tokenizer
     importlib.import_module("all_clip.main").warmup = lambda *_: None  # It would be timed. The caller warms up.
+    # Its logger is a process that takes seconds to start, in every run.
+    importlib.import_module("clip_retrieval.clip_inference.worker").LoggerWriter = Mock()
     for line in sys.stdin:
         print(json.dumps({"seconds": run(**json.loads(line))}), file=answers)
