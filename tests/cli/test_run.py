@@ -5,6 +5,7 @@ import subprocess
 import pyarrow.parquet as pq
 import pytest
 import webdataset
+from PIL import Image
 
 from batch.demo import build_demo
 from streams.cluster import Cluster, Topic
@@ -61,7 +62,7 @@ def test_score_and_run_agree_on_real_pairs(data, tmp_path):
 def test_a_killed_run_goes_on_and_never_mixes_with_another(tmp_path):
     cat, rows = photo(), []
     for n in range(300):
-        cat.rotate(n / 8).save(tmp_path / f"{n}.jpg")
+        cat.rotate(n / 8, Image.Resampling.BILINEAR).save(tmp_path / f"{n}.jpg")
         rows.append({"image": f"{n}.jpg", "text": "A close-up of a tabby cat with green eyes"})
     pairs, out = write_jsonl(tmp_path / "p.jsonl", rows + rows[:10]), tmp_path / "out"
     command = ["run", pairs, *FAST_RUN, "--batch-size", "4", "--out", out]

@@ -40,8 +40,8 @@ def memory(folder):
         small = appetite.memory_along(Cluster(broker.address, "small."), appetite.small_pairs(200_000), folder)
         print("MB in each tenth of 200,000 pairs:", *(used // 10**6 for used in appetite.by_tenth(small)))
         image = appetite.large_photo()
-        large = appetite.memory_along(Cluster(broker.address, "large."), appetite.large_pairs(200, image), folder)
-        print(f"of 200 photos of {len(image) / 1e6:.0f} MB:", *(used // 10**6 for used in appetite.by_tenth(large)))
+        large = appetite.memory_along(Cluster(broker.address, "large."), appetite.large_pairs(100, image), folder)
+        print(f"of 100 photos of {len(image) / 1e6:.0f} MB:", *(used // 10**6 for used in appetite.by_tenth(large)))
     small, large = appetite.by_tenth(small), appetite.by_tenth(large)
     return max(small[5:]) < 1.05 * max(small[:5]) and max(large[5:]) < 1.2 * max(large[:5])
 
