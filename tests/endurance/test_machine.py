@@ -3,6 +3,7 @@
 import copy
 import gc
 import json
+import os
 import subprocess
 import sys
 from functools import partial
@@ -26,7 +27,7 @@ from streams.submit import submit
 from streams.topics import ensure_topics
 from tests import pipelines, poison
 from tests.endurance.appetite import large_pairs, small_pairs
-from tests.support import B32, PAIRSIFT, compacted, drain, on, pairsift, records
+from tests.support import B32, PAIRSIFT, compacted, drain, on, pairsift, program, records
 
 
 @pytest.fixture
@@ -87,6 +88,9 @@ def test_missing_weights_stop_the_worker_before_it_takes_a_pair(narrow, tmp_path
 
 
 def test_an_export_to_a_full_disk_says_so_and_leaves_the_last_one_whole(broker, tmp_path):
+    unshare = [program("unshare"), "--map-root-user", "--mount"]
+    if subprocess.run([*unshare, "true"]).returncode and not os.environ.get("CI"):
+        pytest.skip("needs leave to make a user namespace, in which it mounts a small disk")
     layout = pipelines.sifted(broker, B32, pipelines.feed(200), tmp_path)
     (disk := tmp_path / "disk").mkdir()
     script = """
@@ -98,7 +102,7 @@ def test_an_export_to_a_full_disk_says_so_and_leaves_the_last_one_whole(broker, 
         rm filler; "$@" > /dev/null; cat out/summary.json
     """
     export = [*PAIRSIFT, "export", "--out", "out", *on(layout.cluster)]
-    own_mounts = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, disk]
+    own_mounts = [*unshare, "sh", "-c", script, disk]
     result = subprocess.run([*own_mounts, *export], capture_output=True, text=True)
     assert result.returncode == 0 and "Traceback" not in result.stderr, result.stderr
     assert "No space left on device" in result.stderr and json.loads(result.stdout)["submitted"] == 200
