@@ -32,7 +32,7 @@ def real(folder):
     rows = [row for row in flickr_rows(DATA, "test", captions=1) if row["lang"] == "en"]
     photos = tuple((Path(row["image"]).read_bytes(), row["text"]) for row in rows)
     kinds = tuple(kind for kind in WEIGHTS if kind != "kill_leader")
-    return weathered(Storm(len(photos), 12, 6, kinds, 1, "clip-b32", photos, "cli"), folder)
+    return weathered(Storm(len(photos), 12, 6, kinds, 1, "clip-b32", photos, "cli", low=0.32), folder)
 
 
 def memory(folder):

@@ -42,9 +42,9 @@ def schedule(count, kinds, seed):
 class Faults:
     """Each method says whether it found something to harm."""
 
-    def __init__(self, layout, brokers, fleet, fingerprint, vlm_is_away):
+    def __init__(self, layout, brokers, fleet, fingerprint, low, vlm_is_away):
         self._layout, self._brokers, self._fleet = layout, brokers, fleet
-        self._fingerprint, self._vlm_is_away = fingerprint, vlm_is_away
+        self._fingerprint, self._low, self._vlm_is_away = fingerprint, low, vlm_is_away
         self._one_outage, self._one_replay = threading.Lock(), threading.Lock()
 
     def kill_worker(self, rng):
@@ -89,7 +89,7 @@ class Faults:
             self._brokers.folders[0].parent / "replay",
         ]
         with self._one_replay, suppress(PairsiftError, KafkaException):
-            apply(self._layout, band(rng.choice([0.18, 0.2, 0.22]), self._fingerprint))
+            apply(self._layout, band(self._low + rng.choice([-0.02, 0, 0.02]), self._fingerprint))
             with started(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as replay:
                 return replay.wait(300) == -signal.SIGKILL
         return False

@@ -24,7 +24,6 @@ from tests.endurance.fleet import Fleet
 from tests.support import apply, eventually, on, pairsift
 from tests.vlms import obedient, serving
 
-LAST_LOW = 0.205
 REPEATS, BROKEN = 0.1, 0.01
 BACKLOG_SHARES = 10
 
@@ -39,6 +38,7 @@ class Storm:
     model: str = cheap.NAME
     photos: tuple = ()  # Of files and captions, for a real model.
     program: str = "benchmarks.cheap"
+    low: float = 0.2  # In the midst of the scores, so that a replay has pairs to move.
     seed: int = 0
 
 
@@ -56,14 +56,14 @@ class Result:
 
 def weather(storm, folder):
     fingerprint = cheap.NAME if storm.model == cheap.NAME else load_policy(storm.model).policy.fingerprint
-    vlm_is_away = threading.Event()
+    vlm_is_away, last_low = threading.Event(), storm.low + 0.005
 
     def vlm(body):
         return None if vlm_is_away.is_set() else obedient(body, cheap.caption(random.randrange(1000)))
 
     with Brokers(folder, storm.brokers) as brokers, serving(vlm) as (url, _):
         layout = ensure_topics(cluster := Cluster(brokers.servers), 4)
-        apply(layout, cheap.band(0.2, fingerprint))
+        apply(layout, cheap.band(storm.low, fingerprint))
         scoring = [*on(cluster), "--model", storm.model]
         options = {"score": scoring, "route": on(cluster), "recaption": [*scoring, "--vlm-url", url, "--vlm", "base"]}
         with Fleet(folder, [sys.executable, "-m", storm.program], options) as fleet:
@@ -71,13 +71,13 @@ def weather(storm, folder):
                 fleet.add(role)
             eventually(lambda: all(worker.is_ready for worker in fleet.workers), 240)
             crawler = outsider.Crawler(brokers.servers, cluster.prefix)
-            done = _rage(storm, Faults(layout, brokers, fleet, fingerprint, vlm_is_away), crawler, cluster)
+            done = _rage(storm, Faults(layout, brokers, fleet, fingerprint, storm.low, vlm_is_away), crawler, cluster)
             calm_at = time.time()
             Backlog(cluster).wait_until_under(1)
-            apply(layout, cheap.band(LAST_LOW, fingerprint))
+            apply(layout, cheap.band(last_low, fingerprint))
             pairsift("replay", *on(cluster), "--state-dir", folder / "replay")
             Backlog(cluster).wait_until_under(1)
-            routes, wrong = outsider.findings(brokers.servers, cluster.prefix, crawler, LAST_LOW)
+            routes, wrong = outsider.findings(brokers.servers, cluster.prefix, crawler, last_low)
         meanwhile = outsider.first_verdicts(brokers.servers, cluster.prefix, before=calm_at)
     sent = len(crawler.sent)
     return Result(done, sent, crawler.sent.total() - sent, meanwhile, routes, wrong, fleet.exits, fleet.tracebacks)
