@@ -1,17 +1,25 @@
-"""The pairsift command with a bug: each worker commits its offsets before it publishes."""
+"""The pairsift command with a bug: each worker commits its offsets before it publishes.
 
-import time
+A kill at a random moment may miss that gap. So the worker that has passed one record is killed just there.
+"""
+
+import os
+import signal
 from dataclasses import replace
 
 from benchmarks.cheap import main
+from streams.cluster import Role
 from streams.loop import Outcome, TransactionLoop
+
+FATAL_RECORD = (0, 20)  # Its partition and offset in `raw`.
 
 commit = TransactionLoop._commit
 
 
 def commit_first(loop, batch, outcome):
     commit(loop, batch, Outcome([]))
-    time.sleep(0.5 * bool(outcome.outputs))  # So that a few kills are enough to hit the gap.
+    if loop._stage.role is Role.SCORE and FATAL_RECORD in ((r.partition(), r.offset()) for r in batch.records):
+        os.kill(os.getpid(), signal.SIGKILL)
     commit(loop, replace(batch, positions={}), outcome)
 
 

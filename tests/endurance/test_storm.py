@@ -11,6 +11,6 @@ def test_no_fault_loses_a_pair_or_gives_it_two_places(tmp_path):
 
 
 def test_the_check_finds_the_pairs_that_a_planted_bug_loses(tmp_path):
-    storm = Storm(600, 8, gap_s=0.8, kinds=("kill_worker",), brokers=1, program="tests.endurance.planted")
+    storm = Storm(600, 1, gap_s=0.5, kinds=("kill_worker",), brokers=1, program="tests.endurance.planted")
     result = weather(storm, tmp_path)
     assert len(result.wrong["lost"]) == 600 - result.routes.total() > 0
