@@ -21,6 +21,7 @@ from PIL import Image
 from benchmarks.cheap import CheapScorer
 from benchmarks.flickr import DATA, read_rows
 from benchmarks.live import pipeline
+from models.linear import inner
 from models.measure import Measurer
 from models.scorer import Scorer
 from models.sight import REMEMBERED
@@ -51,7 +52,7 @@ def cpu_seconds() -> np.ndarray:
 def throughput(broker: str, pairs: list[Pair]) -> None:
     scorer = CheapScorer(side=224, width=768)
     scorer.batch_size, scorer.lanes = 256, 3  # As on a GPU.
-    scorer.inner = lambda *both: Scorer.inner(None, *both)
+    scorer.inner = inner
     with pipeline(broker, Measurer(scorer)) as sift:
         sift(pairs[-3000:])  # Fills the decoys.
         before = cpu_seconds()

@@ -138,7 +138,7 @@ class Reservoir:
         if (count := _effective_count(weights)) < MIN_DECOYS:
             return None
         running, used = weights.cumsum(), weights > 0
-        better = float(weights[scores > score].sum() / running[-1])
+        better = min(float(weights @ (scores > score) / running[-1]), 1.0)
         drawn = running.searchsorted(self._random.random(KEPT_SCORES) * running[-1], side="right")
         return Decoys(
             # The random part makes a mismatch's rank uniform however few the decoys are.
@@ -160,10 +160,10 @@ class Reservoir:
 
 def _effective_count(weights: NDArray[np.float64]) -> float:
     total = float(weights.sum())
-    return total and total**2 / float(np.square(weights).sum())
+    return total and total**2 / float(weights @ weights)
 
 
 def _correlation(one: Vector, other: Vector) -> float | None:
-    one, other = one - one.mean(), other - other.mean()
+    one, other = one - one.sum() / len(one), other - other.sum() / len(other)
     scale = math.sqrt(float(one @ one) * float(other @ other))
     return float(one @ other) / scale if scale else None

@@ -24,6 +24,7 @@ SUFFIXES = {
     "ICO": "ico",
 }
 QUALITY_SIDE = 256  # Quality is taken at about the size that a model sees, so it does not depend on resolution.
+MEDIAN_SIDE = 61  # Of the grid on which the median colour is taken. A prime, so that few patterns keep step with it.
 SAME_COLOUR = 8  # Levels of 255. Leaves room for JPEG's noise on a flat area.
 
 # Pillow raises at twice this figure, also for a frame or an icon nested in the file, and warns in between.
@@ -57,8 +58,10 @@ def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     except Exception as error:  # Pillow's decoders raise nearly every type on damaged files.
         _require_room(pixels)  # To libjpeg, want of memory is damage too.
         raise Unreadable(Reason.BROKEN_IMAGE, f"the image is damaged: {error}") from error
-    sharpness, blankness = _quality(shown)
-    return shown, ImageFacts(hashlib.sha256(data).hexdigest(), suffix, shown.width, shown.height, sharpness, blankness)
+    small = shrink(shown, QUALITY_SIDE)
+    return shown, ImageFacts(
+        hashlib.sha256(data).hexdigest(), suffix, *shown.size, _sharpness(small), _blankness(small)
+    )
 
 
 def _require_room(pixels: int) -> None:
@@ -121,14 +124,27 @@ def shrink(image: Image.Image, side: int) -> Image.Image:
     return image.resize(size, Image.Resampling.HAMMING, reducing_gap=2)
 
 
-def _quality(image: Image.Image) -> tuple[float, float]:
-    small = shrink(image, QUALITY_SIDE)
-    grey = np.asarray(small.convert("L")).astype(np.int16)
-    laplacian = (grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:] - 4 * grey[1:-1, 1:-1]).ravel()
-    sharpness = float(laplacian.astype(np.float32).var()) if laplacian.size else 0.0
+def _sharpness(image: Image.Image) -> float:
+    """The variance of the Laplacian."""
+    grey, row = np.asarray(image.convert("L")).astype(np.int16).ravel(), image.width
+    # As one line, which is faster. The columns at the edges, where it wraps round, are left out afterwards.
+    laplacian = -4 * grey[row:-row]
+    for shift in (-row, -1, 1, row):
+        laplacian += grey[row + shift :][: len(laplacian)]
+    levels = laplacian.reshape(-1, row)[:, 1:-1].astype(np.float32).ravel()
+    if not levels.size:
+        return 0.0
+    levels -= np.einsum("i->", levels) / levels.size
+    return float(np.einsum("i,i", levels, levels)) / levels.size
 
-    histograms = np.reshape(small.histogram(), (3, 256))
-    medians = (histograms.cumsum(axis=1) * 2 >= grey.size).argmax(axis=1)
-    differs = np.abs(np.arange(256) - medians[:, None]) > SAME_COLOUR
-    marked = np.asarray(small.point((differs * 255).ravel().tolist()).convert("L"))
-    return sharpness, 1 - np.count_nonzero(marked) / grey.size
+
+def _blankness(image: Image.Image) -> float:
+    """The share of pixels that have the median colour."""
+    sample = image.resize((MEDIAN_SIDE, MEDIAN_SIDE), Image.Resampling.NEAREST)
+    medians = (np.reshape(sample.histogram(), (3, 256)).cumsum(axis=1) * 2 >= MEDIAN_SIDE**2).argmax(axis=1).tolist()
+    low = [max(median - SAME_COLOUR, 0) for median in medians]
+    span = [min(median + SAME_COLOUR, 255) - least for median, least in zip(medians, low, strict=True)]
+    # A level under `low` wraps round to a high one. With a fourth byte that always passes, a pixel is one number.
+    lows, spans = (np.frombuffer(bytes(limits) * image.width, np.uint8) for limits in ([*low, 0], [*span, 255]))
+    rows = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(image.height, -1)
+    return 1 - np.count_nonzero((rows - lows > spans).view(np.uint32)) / (image.width * image.height)

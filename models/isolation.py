@@ -1,15 +1,15 @@
 """Strangers' images are decoded in child processes, so that one which kills or hangs the decoder costs only itself."""
 
 import os
+import pickle
 import queue
 import select
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from schemas.errors import PairsiftError, Unreadable
@@ -28,11 +28,33 @@ class _Ended(Exception):
     pass
 
 
+class _Pipe:
+    """multiprocessing's would copy each image four times, and take the interpreter's lock for each piece."""
+
+    def __init__(self, end: socket.socket) -> None:
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MIB)
+        self._end, self._incoming = end, end.makefile("rb")
+
+    def send(self, message: object) -> None:
+        self._end.sendall(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+    def recv(self) -> Any:
+        try:
+            return pickle.load(self._incoming)
+        except pickle.UnpicklingError as error:  # Cut short.
+            raise EOFError from error
+
+    def close(self) -> None:
+        self._incoming.close()
+        self._end.close()
+
+
 class _Child:
     def __init__(self) -> None:
-        self._pipe, theirs = Pipe()
+        ours, theirs = socket.socketpair()
+        self._pipe = _Pipe(ours)
         self._answered = select.poll()
-        self._answered.register(self._pipe, select.POLLIN)
+        self._answered.register(ours, select.POLLIN)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
@@ -86,7 +108,7 @@ def apart(function: Callable[..., T], *arguments: Any, limit_s: float = DECODE_S
         try:
             answer = (child := _Child()).ask(function, arguments, limit_s)
         except _Ended as ended:
-            if str(ended) == signal.SIGKILL.name and not _has_room():  # As the kernel ends a process for memory.
+            if str(ended) in ("SIGKILL", "SIGABRT") and not _has_room():  # How the kernel, and Rust, end it for memory.
                 raise PairsiftError(NO_MEMORY) from None
             raise Unreadable(Reason.DECODER_CRASHED, f"the image ended its decoder twice, with {ended}") from None
     _idle.put(child)
@@ -111,11 +133,11 @@ def _fill(size: int) -> int:
     return len(b"x" * size)
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: _Pipe) -> None:
     """Until the parent's end of the pipe closes, however the parent ends."""
     import resource
 
-    import models.images  # noqa: F401  A broken installation must show before any image can be blamed.
+    import models.preprocess  # noqa: F401  A broken installation must show before any image can be blamed.
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to all of a service's processes.
@@ -132,4 +154,4 @@ def _serve(pipe: Connection) -> None:
 
 if __name__ == "__main__":
     with suppress(EOFError, ConnectionError):
-        _serve(Connection(int(sys.argv[1])))
+        _serve(_Pipe(socket.socket(fileno=int(sys.argv[1]))))

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from models.embedder import Embeddings
+
 MIN_ROWS = 32  # Under this, as in decoding, reordering the weights costs more than it gains.
 TYPICAL_ROWS = 800  # oneDNN lays packed weights out for some number of rows, and any other works too.
 WEIGHT_LEVELS = 63  # Not 127: without VNNI, two products are summed in 16 bits, and would overflow.
@@ -27,6 +29,15 @@ class Activation(Enum):
 
 def has_onednn(device: torch.device) -> bool:
     return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+def inner(rows: Embeddings, others: Embeddings) -> Embeddings:
+    """Every row's dot product with every other. numpy's own threads would fight the model's for the cores."""
+    left, right = torch.from_numpy(rows), torch.from_numpy(others)
+    if not has_onednn(left.device):
+        return F.linear(left, right).numpy()
+    products: Embeddings = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "").numpy()
+    return products
 
 
 class Dense:

@@ -16,7 +16,7 @@ from models.sight import REMEMBERED, Seen, Sight
 from models.text import junk_flag
 from schemas.codec import id_of
 from schemas.limits import BATCH_BYTES
-from schemas.records import Fault, Measurements, Pair, Proposal, TextFlag
+from schemas.records import Fault, Measurements, Pair, Proposal, TextFlag, id_from
 from schemas.words import phrase
 
 SCOUTS = 128
@@ -85,7 +85,7 @@ class Measurer:
         return [
             Proposal(id_of(pair), pair, fault=seen)
             if isinstance(seen, Fault)
-            else Proposal(id_of(pair), pair, next(measured))
+            else Proposal(id_from(seen.facts.sha256, pair.text), pair, next(measured))
             for pair, seen in zip(pairs, images, strict=True)
         ]
 

@@ -1,19 +1,23 @@
 """open_clip's evaluation transform, ending in uint8: the scorer normalises on its device."""
 
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from models.images import decode
-from schemas.errors import PairsiftError
-from schemas.records import ImageFacts
+from models.resize import resize
+from schemas.errors import PairsiftError, Unreadable
+from schemas.records import Fault, ImageFacts
 
 # Past this only the centre is resized, since all of a 20,000x1 strip would take gigabytes. A few pixels then round
 # otherwise than open_clip's, which a model can feel.
 MAX_ASPECT = 100
+
+Key = TypeVar("Key")
 
 
 class Prepared(NamedTuple):
@@ -43,18 +47,27 @@ class Preprocess:
         image, facts = decode(data)
         return Prepared(self(image), facts)
 
+    def files(self, files: Mapping[Key, bytes]) -> dict[Key, Prepared | Fault]:
+        prepared = dict[Key, Prepared | Fault]()
+        for key, data in files.items():
+            try:
+                prepared[key] = self.file(data)
+            except Unreadable as error:
+                prepared[key] = error.fault
+        return prepared
+
     def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
         size = (self.side, self.side)
         resample = Image.Resampling.BILINEAR if self.interpolation == "bilinear" else Image.Resampling.BICUBIC
         if self.resize_mode == "longest":
             return np.asarray(ImageOps.pad(image, size, resample))
         if self.resize_mode != "shortest":
-            return np.asarray(image.resize(size, resample))
+            return resize(image, *size, resample)
         width, height = (int(self.side * length / min(image.size)) for length in image.size)
         left, top = (round((length - self.side) / 2) for length in (width, height))
         centre = (left, top, left + self.side, top + self.side)
         if max(width, height) <= MAX_ASPECT * self.side:
-            return np.asarray(image.resize((width, height), resample).crop(centre))
+            return np.ascontiguousarray(resize(image, width, height, resample)[top : centre[3], left : centre[2]])
         x, y = image.width / width, image.height / height
         box = (left * x, top * y, min(centre[2] * x, image.width), min(centre[3] * y, image.height))
         return np.asarray(image.resize(size, resample, box))

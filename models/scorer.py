@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from models.embedder import Embeddings
+from models.linear import inner
 from models.passes import Passes
 from models.precision import NAMES, scoring_type
 from models.presets import PRESETS
@@ -68,8 +69,7 @@ class Scorer:
         return np.array(means, np.float32)
 
     def inner(self, rows: Embeddings, others: Embeddings) -> Embeddings:
-        """Through torch: numpy's own threads would fight the model's for the cores."""
-        return (torch.from_numpy(rows) @ torch.from_numpy(others).T).numpy()
+        return inner(rows, others)
 
     @torch.inference_mode()
     def _image_pass(self, pixels: Sequence[NDArray[np.uint8]]) -> Embeddings:

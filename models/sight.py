@@ -1,8 +1,9 @@
 """Pairs' images to their facts and embeddings. One that came lately is neither decoded nor embedded again."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,14 @@ from models.isolation import apart
 from models.preprocess import Prepared
 from models.recent import Recent
 from schemas.errors import Unreadable
-from schemas.limits import LABEL_CHARS, excess
+from schemas.limits import LABEL_CHARS, MIB, excess
 from schemas.records import Fault, ImageFacts, Pair, Reason
 
 MAX_DECODERS = 16  # Each may hold a decoded image of several hundred megabytes.
 REMEMBERED = 16_384  # At 3 kB an embedding.
+GROUP_FILES, GROUP_BYTES, GROUP_S = 8, MIB // 2, 3
+
+Key = bytes | Fault  # The hash of an image, or why there is none.
 
 
 class Seen(NamedTuple):
@@ -29,46 +33,67 @@ class Sight:
     def __init__(self, scorer: Embedder, remembered: int) -> None:
         self._scorer, self._recent = scorer, Recent[Seen](remembered)
         self._hung = Recent[Fault](remembered)  # A batch that is done again must not wait for them again.
-        self._decoders = ThreadPoolExecutor(min(scorer.cores, MAX_DECODERS), "decode")
+        self._width = min(scorer.cores, MAX_DECODERS)
+        self._decoders = ThreadPoolExecutor(self._width, "decode")
 
     def start(
         self, pairs: Sequence[Pair], on_decoded: Callable[[], None] = lambda: None
     ) -> Callable[[], list[Seen | Fault]]:
         """Starts decoding in the background. The result runs the model."""
         keys = [_fault(pair) or hashlib.sha256(pair.image or b"").digest() for pair in pairs]
-        known: dict[bytes | Fault, Seen | Fault] = {}
-        decoding: dict[bytes | Fault, Future[Prepared | Fault]] = {}
+        known: dict[Key, Seen | Fault] = {}
+        new: dict[Key, bytes] = {}
         for key, pair in zip(keys, pairs, strict=True):
             if found := key if isinstance(key, Fault) else self._recent.get(key) or self._hung.get(key):
                 known[key] = found
-            elif key not in decoding:
-                decoding[key] = self._decoders.submit(self._decode, key, pair.image or b"")
+            else:
+                new[key] = pair.image or b""
+        jobs = [self._decoders.submit(self._decode, group, on_decoded) for group in _groups(new, self._width)]
 
         def finish() -> list[Seen | Fault]:
             sound = {}
-            for key, job in decoding.items():
-                if isinstance(image := job.result(), Fault):
+            for key, image in (decoded for job in jobs for decoded in job.result().items()):
+                if isinstance(image, Fault):
                     known[key] = image
                 else:
                     sound[key] = image
-                on_decoded()
             known.update(zip(sound, self._recent.each(list(sound), list(sound.values()), self._embed), strict=True))
             return [known[key] for key in keys]
 
         return finish
 
-    def _decode(self, key: Hashable, data: bytes) -> Prepared | Fault:
-        try:
-            return apart(self._scorer.preprocess.file, data)
-        except Unreadable as error:
-            if error.fault.reason is Reason.DECODER_HUNG:
-                self._hung.put(key, error.fault)
-            return error.fault
+    def _decode(self, files: dict[Key, bytes], on_decoded: Callable[[], None]) -> dict[Key, Prepared | Fault]:
+        prepare, decoded = self._scorer.preprocess.files, dict[Key, Prepared | Fault]()
+        if len(files) > 1:
+            with suppress(Unreadable):  # One of them is slow, or has ended the decoder. Alone, each shows whether.
+                decoded = apart(prepare, files, limit_s=GROUP_S)
+                on_decoded()
+        for key in files.keys() - decoded.keys():
+            try:
+                decoded |= apart(prepare, {key: files[key]})
+            except Unreadable as error:
+                decoded[key] = error.fault
+                if error.fault.reason is Reason.DECODER_HUNG:
+                    self._hung.put(key, error.fault)
+            on_decoded()
+        return {key: decoded[key] for key in files}
 
     def _embed(self, images: list[Prepared]) -> Iterator[Seen]:
         vectors = self._scorer.embed_images([image.pixels for image in images])
         # Copies, since a row would keep its whole batch in memory.
         return (Seen(image.facts, np.copy(vector)) for image, vector in zip(images, vectors, strict=True))
+
+
+def _groups(files: dict[Key, bytes], decoders: int) -> Iterator[dict[Key, bytes]]:
+    """Small files go to a decoder together, since the trip costs a fifth as much as one of them."""
+    size, group, weight = min(GROUP_FILES, len(files) // decoders), dict[Key, bytes](), 0
+    for key, file in files.items():
+        if group and (len(group) >= size or weight + len(file) > GROUP_BYTES):
+            yield group
+            group, weight = {}, 0
+        group[key], weight = file, weight + len(file)
+    if group:
+        yield group
 
 
 def _fault(pair: Pair) -> Fault | None:

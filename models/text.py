@@ -1,6 +1,7 @@
 """Junk text, by rule. Such text scores middling against any image, so no band can catch it."""
 
 import html
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -11,34 +12,35 @@ from schemas.words import phrase
 
 JUDGED_CHARS = 2_000
 
-_TAG = regex.compile(r"</?[a-z][a-z0-9]*(?:\s[^<>=]*=[^<>]*)?\s*/?>", regex.I)
+# `regex` only where `re` will not do: it hands the interpreter to another thread in every call, which is slow.
+_TAG = re.compile(r"</?[a-z][a-z0-9]*(?:\s[^<>=]*=[^<>]*)?\s*/?>", re.I)
 _LETTER = regex.compile(r"\p{L}")
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
 
-_URL = regex.compile(
+_URL = re.compile(
     r"(?:(?:https?|ftp|file):)?//\S+|data:\S+|www\.\S+|[a-z0-9.-]+\.(?:com|net|org|info|io|cn|de|ru|uk|jp|fr)(?:/\S*)?",
-    regex.I,
+    re.I,
 )
-_SUFFIX = regex.compile(r"\.(?:jpe?g|jfif|png|gif|webp|avif|bmp|tiff?|svg|heic|psd)(?:\?\S*|\s*\([^()]*\))?$", regex.I)
-_CAMERA = regex.compile(
+_SUFFIX = re.compile(r"\.(?:jpe?g|jfif|png|gif|webp|avif|bmp|tiff?|svg|heic|psd)(?:\?\S*|\s*\([^()]*\))?$", re.I)
+_CAMERA = re.compile(
     r"_?(?:img|imgp|dsc[fn]?|dji|pxl|mvimg|gopr|cimg|sam|pict|mg|p|mmexport|fb[ _]img|微信图片|微信截图|qq图片|qq截图)"
     r"[ _-]?e?\d{3,}(?:[\s\d_().-]|wa|hdr|copy|edit|edited|scaled|min)*"
     r"|(?:screen ?shot|whatsapp image|bildschirmfoto)[ _-]\d{4}(?:[\s\d_().:-]|at|um|am|pm)*",
-    regex.I,
+    re.I,
 )
-_TOKEN = regex.compile(r"[A-Za-z0-9_.+%~/\\()-]+")
-_MODEL_NAME = regex.compile(r"\d{4}-[A-Z][a-z]{2,}|[A-Z][a-z]{2,}(?:-\d{1,3}){1,2}")  # 1969-Mustang, Boeing-747-400
+_TOKEN = re.compile(r"[A-Za-z0-9_.+%~/\\()-]+")
+_MODEL_NAME = re.compile(r"\d{4}-[A-Z][a-z]{2,}|[A-Z][a-z]{2,}(?:-\d{1,3}){1,2}")  # 1969-Mustang, Boeing-747-400
 _TEMPLATE = regex.compile(
     r"\{\{.*\}\}|\{%.*|.*%\}|\$?\{[\w. ]+\}|<[%?].*|%[\w]+%|\[object \w+\]|[a-z_]{2,}(?:\.[a-z_]{3,})+"
 )
 _CAMEL = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})")
-_LIST_MARK = regex.compile(r"(?<!\d),|,(?!\d)|[|;、，；،]")
-_GLUE = regex.compile(
+_LIST_MARK = re.compile(r"(?<!\d),|,(?!\d)|[|;、，；،]")
+_GLUE = re.compile(
     "an?|the|and|or|of|in|on|at|with|is|are|was|were|to|from|by|as|his|her|their|its|who|while|"
     "der|die|das|ein|eine[mnr]?|und|mit|im|auf|les?|la|une?|des|et|du|dans|sur|avec|el|los|las|y|con|en"
 )
-_PARTICLE = regex.compile("[着著了在是をがは]")
+_PARTICLE = re.compile("[着著了在是をがは]")
 
 
 def _vocabulary() -> tuple[frozenset[str], frozenset[str]]:
@@ -96,13 +98,13 @@ def _is_placeholder(text: str) -> bool:
         return False
     if short == "n a" or short.startswith("lorem ipsum") or (len(text) == 1 and text.isascii()):
         return True
-    return any(_says_nothing(words) for words in (short, phrase(text) or ""))
+    return any(_says_nothing(words) for words in {short, short if " " in text else phrase(text) or ""})
 
 
 def _says_nothing(short: str) -> bool:
-    words = [
-        part for word in short.split() for part in (_RUN_TOGETHER.findall(word) if _UNSPACED.search(word) else [word])
-    ]
+    words = short.split()
+    if not short.isascii() and _UNSPACED.search(short):
+        words = [part for word in words for part in (_RUN_TOGETHER.findall(word) if _UNSPACED.search(word) else [word])]
     if words[:1] in (["a"], ["an"], ["the"]) and words[-1] not in ("image", "photo", "picture"):
         return False  # "A new home", "The main menu": the everyday sense of the word.
     return any(word in _ALONE for word in words) and all(word in _ALONE or word in _WITH for word in words)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import fastavro
 from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
@@ -43,6 +43,18 @@ def _header(schema: Schema) -> bytes:
     return MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
+def _layouts(schema: Any) -> dict[str, list[tuple[str, str | None, bool]]]:
+    """The fields of each record: its name, the record that it holds if any, and whether it may be null."""
+    records = schema["__named_schemas"]
+
+    def layout(field: str, kind: Any) -> tuple[str, str | None, bool]:
+        inner = kind[-1] if isinstance(kind, list) else kind
+        name = inner.get("name") if isinstance(inner, dict) else inner
+        return field, name if name in records else None, isinstance(kind, list)
+
+    return {name: [layout(f["name"], f["type"]) for f in record["fields"]] for name, record in records.items()}
+
+
 class Codec(Generic[T]):
     def __init__(self, record: type[T]) -> None:
         self._name = f"pairsift.{record.__name__}"
@@ -53,13 +65,23 @@ class Codec(Generic[T]):
             for path in AVRO_DIR.glob(f"earlier/{self._name}.*.avsc")
         ]
         self._writers = {_header(schema): schema for schema in [*earlier, self._schema]}
-        self._adapter = TypeAdapter(record)
+        self._adapter, self._layouts = TypeAdapter(record), _layouts(self._schema)
 
     def encode(self, record: T) -> bytes:
         out = io.BytesIO()
         out.write(self._header)
-        fastavro.schemaless_writer(out, self._schema, self._adapter.dump_python(record))
+        fastavro.schemaless_writer(out, self._schema, self._fields(record, self._name))
         return out.getvalue()
+
+    def _fields(self, record: object, name: str) -> dict[str, object]:
+        """A record in a union is named. Otherwise fastavro validates all of it first, which takes most of the time."""
+        fields = {}
+        for field, inner, is_optional in self._layouts[name]:
+            value = getattr(record, field)
+            if inner and value is not None:
+                value = (inner, self._fields(value, inner)) if is_optional else self._fields(value, inner)
+            fields[field] = value
+        return fields
 
     def decode(self, data: bytes | None) -> T:
         """Raises `Unreadable`, whatever is wrong with the bytes."""

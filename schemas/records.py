@@ -216,7 +216,11 @@ class Block:
 
 
 def pair_id(image: bytes, text: str) -> str:
-    return hashlib.sha256(b"pair" + hashlib.sha256(image).digest() + text.encode()).hexdigest()[:32]
+    return id_from(hashlib.sha256(image).hexdigest(), text)
+
+
+def id_from(image_sha256: str, text: str) -> str:
+    return hashlib.sha256(b"pair" + bytes.fromhex(image_sha256) + text.encode()).hexdigest()[:32]
 
 
 def record_id(record: bytes) -> str:

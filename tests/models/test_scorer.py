@@ -104,7 +104,8 @@ def test_preprocessing_gives_open_clips_pixels(width, height, mode):
     image = photo().resize((width, height))
     theirs = open_clip.image_transform(224, False, (0, 0, 0), (1, 1, 1), resize_mode=mode)(image)
     ours = Preprocess(224, mode, "bicubic", (0, 0, 0), (1, 1, 1))(image)
-    assert np.array_equal(ours, (theirs.permute(1, 2, 0) * 255).round())
+    apart = np.abs(ours - (theirs.permute(1, 2, 0) * 255).round().numpy())
+    assert apart.max() <= 2 and apart.mean() < 0.05  # Of 255 levels. The passes in another order give up to 10.
 
 
 @pytest.mark.parametrize("size", [(20_000, 50), (50, 20_000)])
