@@ -1,6 +1,6 @@
 """The time a pair and the peak memory of each command, at 100,000 pairs and at 1,000,000.
 
-    python -m benchmarks.scale [SIZE...]
+    python -m benchmarks.scale [SMALL LARGE]
 
 Images are tiny and measurements made up. Start-up would flatter the larger size, so the time of a run of 1,000 pairs
 is taken off both. `export` includes the report. Exit status 1 means that a command grew by over 20% or passed 1.5 GB.
@@ -16,6 +16,8 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from statistics import mean
+from typing import NamedTuple
 
 from confluent_kafka import TopicPartition
 
@@ -32,9 +34,16 @@ from streams.reading import Reader
 from streams.sending import send
 from streams.topics import Layout, ensure_topics
 
-START_UP, SIZES = 1000, (100_000, 1_000_000)
+COMMANDS = ("submit", "router", "export", "audit", "sweep", "replay")
+START_UP = 1000
 MAX_GROWTH, MAX_BYTES = 0.2, 1.5e9
 IMAGES = [picture(seed) for seed in range(1000)]
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak: int
+    printed: str
 
 
 def proposals(layout: Layout, count: int) -> Iterator[Output]:
@@ -56,56 +65,76 @@ def pass_as_scored(layout: Layout, count: int) -> None:
         consumer.commit(offsets=[TopicPartition(cluster.name(Topic.RAW), *end) for end in ends], asynchronous=False)
 
 
-def measure(count: int, folder: Path) -> dict[str, tuple[float, int]]:
-    """Each command's seconds and bytes."""
-    for number, image in enumerate(IMAGES):
-        (folder / f"{number}.jpg").write_bytes(image)
-    with (folder / "pairs.jsonl").open("w") as file:
-        rows = ({"image": f"{n % len(IMAGES)}.jpg", "text": caption(n), "key": str(n)} for n in range(count))
-        file.writelines(f"{json.dumps(row)}\n" for row in rows)
-    figures = {}
+class Pipeline:
+    def __init__(self, broker: str, count: int, folder: Path) -> None:
+        self.count, self._folder = count, Path(tempfile.mkdtemp(dir=folder))
+        self._layout = ensure_topics(Cluster(broker, f"{self._folder.name}."))
+        self._apply(0.2)
+        for number, image in enumerate(IMAGES):
+            (self._folder / f"{number}.jpg").write_bytes(image)
+        with (self._folder / "pairs.jsonl").open("w") as file:
+            rows = ({"image": f"{n % len(IMAGES)}.jpg", "text": caption(n), "key": str(n)} for n in range(count))
+            file.writelines(f"{json.dumps(row)}\n" for row in rows)
 
-    def run(name: str, *arguments: object) -> str:
-        command = [sys.executable, "-m", "cli", *map(str, arguments), "--bootstrap-servers", broker.address]
-        start = time.perf_counter()
+    def step(self, name: str) -> Run:
+        """Each of COMMANDS, in their order."""
+        count, folder, state = self.count, self._folder, ("--state-dir", self._folder / "state")
+        match name:
+            case "submit":
+                run = self._run("submit", folder / "pairs.jsonl")
+            case "router":
+                pass_as_scored(self._layout, count)
+                run = self._run("worker", "route", "--until-idle", "--metrics-port", 0, *state)
+            case "export":
+                run = self._run("export", "--out", folder / "out")
+                assert json.loads((folder / "out/summary.json").read_text())["routes"]["accept"] == count // 2
+            case "replay":
+                self._apply(0.24)
+                run = self._run("replay", *state)
+                assert f"oved {count // 10:,} of {count:,} pairs" in run.printed
+            case _:
+                run = self._run(name)
+                assert name != "audit" or f"{count:,}" in run.printed
+        print(f"{count:>9,} {name:7} {run.seconds:6.1f} s {run.peak / 1e6:5.0f} MB", file=sys.stderr, flush=True)
+        return run
+
+    def _apply(self, low: float) -> None:
+        with Reader(self._layout.cluster) as reader:
+            LivePolicy(self._layout.cluster, reader).apply(band(low))
+
+    def _run(self, *arguments: object) -> Run:
+        cluster = self._layout.cluster
+        where = ["--bootstrap-servers", cluster.bootstrap_servers, "--topic-prefix", cluster.prefix]
+        command, start = [sys.executable, "-m", "cli", *map(str, arguments), *where], time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:  # noqa: SIM117
             with Meter(process.pid) as memory:
                 printed = process.communicate()[0]
         assert process.returncode == 0, printed
-        figures[name] = time.perf_counter() - start, memory.peak
-        print(
-            f"{count:>9,} {name:7} {figures[name][0]:6.1f} s {memory.peak / 1e6:5.0f} MB", file=sys.stderr, flush=True
-        )
-        return printed
-
-    with embedded_broker(folder / "kafka") as broker, Reader(cluster := Cluster(broker.address)) as reader:
-        layout = ensure_topics(cluster)
-        (live := LivePolicy(cluster, reader)).apply(band(0.2))
-        run("submit", "submit", folder / "pairs.jsonl")
-        pass_as_scored(layout, count)
-        run("router", "worker", "route", "--until-idle", "--metrics-port", 0, "--state-dir", folder / "state")
-        run("export", "export", "--out", folder / "out")
-        assert json.loads((folder / "out/summary.json").read_text())["routes"]["accept"] == count // 2
-        assert f"{count:,}" in run("audit", "audit")
-        run("sweep", "sweep")
-        live.apply(band(0.24))
-        assert f"oved {count // 10:,} of {count:,} pairs" in run("replay", "replay", "--state-dir", folder / "state")
-    return figures
+        return Run(time.perf_counter() - start, memory.peak, printed)
 
 
-def main(sizes: tuple[int, ...] = SIZES) -> bool:
-    measured = {}
-    for count in (START_UP, *sizes):
-        with tempfile.TemporaryDirectory() as name:
-            measured[count] = measure(count, Path(name))
+def main(small: int = 100_000, large: int = 1_000_000) -> bool:
     holds = True
-    for name, (start_up, _) in measured[START_UP].items():
-        times = [(measured[count][name][0] - start_up) / (count - START_UP) for count in sizes]
-        growth, peak = times[-1] / times[0] - 1, max(measured[count][name][1] for count in sizes)
-        holds &= growth <= MAX_GROWTH and peak < MAX_BYTES
-        print(f"{name:7} {' to '.join(f'{t * 1e6:.0f}' for t in times)} µs a pair ({growth:+.0%}), {peak / 1e6:.0f} MB")
+    with tempfile.TemporaryDirectory() as folder, embedded_broker(Path(folder, "kafka")) as broker:
+        # The small size comes before and after the large one, since a machine's speed drifts.
+        sizes = (START_UP, small, large, small, START_UP)
+        pipelines = [Pipeline(broker.address, count, Path(folder)) for count in sizes]
+        for name in COMMANDS:
+            runs = [pipeline.step(name) for pipeline in pipelines]
+            seconds = {
+                size: mean(run.seconds for run, n in zip(runs, sizes, strict=True) if n == size) for size in sizes
+            }
+            whole = [seconds[size] / size * 1e6 for size in (small, large)]
+            net = [(seconds[size] - seconds[START_UP]) / (size - START_UP) * 1e6 for size in (small, large)]
+            growth, peak = net[1] / net[0] - 1, max(run.peak for run in runs)
+            holds &= growth <= MAX_GROWTH and peak < MAX_BYTES
+            print(
+                f"{name:7} {whole[0]:.0f} to {whole[1]:.0f} µs a pair; less start-up {net[0]:.0f} to {net[1]:.0f} "
+                f"({growth:+.0%}); {peak / 1e6:.0f} MB",
+                flush=True,
+            )
     return holds
 
 
 if __name__ == "__main__":
-    sys.exit(not main(tuple(map(int, sys.argv[1:])) or SIZES))
+    sys.exit(not main(*map(int, sys.argv[1:])))

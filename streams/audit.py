@@ -25,11 +25,21 @@ REPORT_EVERY = 1000
 OnProgress = Callable[[int, int], None]
 
 _TABLES = """
-    PRAGMA cache_size = -100000;
     CREATE TABLE arrived (id TEXT PRIMARY KEY, waiting) WITHOUT ROWID;
     CREATE TABLE state (id TEXT, part, route, revision, PRIMARY KEY (id, part)) WITHOUT ROWID;
     CREATE TABLE placed (id TEXT, part, route, revision, PRIMARY KEY (id, part, route)) WITHOUT ROWID;
     CREATE TABLE trimmed (part, route);
+    CREATE TABLE arrivals (id TEXT, waiting);
+    CREATE TABLE new_state AS SELECT * FROM state;
+    CREATE TABLE new_placed AS SELECT * FROM placed;
+"""
+# Records are collected as they come, and then merged in the order of their ids, which spares the disk random writes.
+_MERGE = """
+    REPLACE INTO state SELECT * FROM new_state ORDER BY id, rowid;
+    REPLACE INTO placed SELECT * FROM new_placed ORDER BY id, rowid;
+    DELETE FROM placed WHERE revision IS NULL;
+    DELETE FROM new_state;
+    DELETE FROM new_placed;
 """
 _UNPLACED = "FROM state WHERE NOT EXISTS (SELECT 1 FROM placed WHERE placed.id = state.id)"
 _TRIMMED = "(part, route) IN trimmed"
@@ -104,7 +114,7 @@ class _Auditor:
     def _read_arrivals(self) -> None:
         """In the pairs' own order, so that one which moves on meanwhile is met further down."""
         scored, routed = (Group(self._layout.cluster, role).positions() for role in (Role.SCORE, Role.ROUTE))
-        note = "INSERT INTO arrived VALUES (?, ?) ON CONFLICT DO UPDATE SET waiting = waiting OR excluded.waiting"
+        note = "INSERT INTO arrivals VALUES (?, ?)"
         for partition in self._reader.partitions(Topic.RAW):
             self._result.raw_trimmed |= self._reader.bounds(Topic.RAW, partition)[0] > 0
             for record in self._read_on(Topic.RAW, partition):
@@ -112,12 +122,13 @@ class _Auditor:
                 self._db.execute(note, (id_of(raw_pair(record.value())), waiting))
                 self._result.raw_records += 1
                 self._result.backlog += waiting
-        self._result.raw_ids = self._count("FROM arrived")
+        self._result.raw_ids = self._count("FROM (SELECT id FROM arrivals GROUP BY id)")
         for partition in range(self._layout.partitions):
             self._next[Topic.SCORED, partition] = routed.get(partition, 0)
             for record in self._read_on(Topic.SCORED, partition):
                 self._db.execute(note, (key_of(record), True))
                 self._result.backlog += 1
+        self._db.execute("INSERT INTO arrived SELECT id, max(waiting) FROM arrivals GROUP BY id")
 
     def _look(self, number: int) -> None:
         db = self._db
@@ -125,18 +136,15 @@ class _Auditor:
             for record in self._read_on(Topic.STATE, part):
                 verdict = decode_state(record.value(), part)
                 db.execute(
-                    "REPLACE INTO state VALUES (?, ?, ?, ?)", (verdict.id, part, verdict.route, verdict.revision)
+                    "INSERT INTO new_state VALUES (?, ?, ?, ?)", (verdict.id, part, verdict.route, verdict.revision)
                 )
             for route, topic in PLACES.items():
                 for record in self._read_on(topic, part):
-                    place = (key_of(record), part, route)
-                    if record.value() is None:
-                        db.execute("DELETE FROM placed WHERE (id, part, route) = (?, ?, ?)", place)
-                    else:
-                        revision = decode_placed(record).verdict.revision
-                        db.execute("REPLACE INTO placed VALUES (?, ?, ?, ?)", (*place, revision))
+                    revision = None if record.value() is None else decode_placed(record).verdict.revision
+                    db.execute("INSERT INTO new_placed VALUES (?, ?, ?, ?)", (key_of(record), part, route, revision))
                 if has_expired(self._reader, route, part):
                     db.execute("INSERT INTO trimmed VALUES (?, ?)", (part, route))
+        db.executescript(_MERGE)
         db.execute(f"CREATE TABLE look{number} (kind, id, seen)")
         for kind, query in _QUERIES.items():
             db.execute(f"INSERT INTO look{number} SELECT ?, * FROM ({query})", (kind,))

@@ -2,7 +2,7 @@
 
 import logging
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from streams.monitoring import metrics
 from streams.reading import Reader, partition_of
 from streams.resending import resend
 from streams.router_policy import SCORED_BY, PolicyWish, adopt
-from streams.state import StateCache, is_damage
+from streams.state import Entry, StateCache, is_damage
 from streams.state_folder import StateFolder
 from streams.topics import Layout
 
@@ -72,14 +72,17 @@ class RouteStage(Stage):
     def _route(self, records: list[Message]) -> Outcome:
         proposals = [(partition_of(record), _proposal(record)) for record in records]
         rules = self._rules([proposal for _, proposal in proposals])
-        latest: dict[tuple[int, str], Verdict] = {}
+        ids = defaultdict[int, list[str]](list)
+        for partition, proposal in proposals:
+            ids[partition].append(proposal.id)
+        latest = {partition: self._lookup(partition, ids[partition]) for partition in ids}
         outputs: list[Output] = []
         moves: list[tuple[Verdict | None, Verdict]] = []
         for partition, proposal in proposals:
-            known = latest.get((partition, proposal.id)) or self._lookup(partition, proposal.id)
+            known = latest[partition].get(proposal.id)
             match rules.respond(proposal, known):
                 case Verdict() as verdict:
-                    latest[partition, proposal.id] = verdict
+                    latest[partition][proposal.id] = verdict
                     moves.append((known, verdict))
                     outputs += _publish(partition, proposal.pair, known, verdict)
                 case Resent() as note:
@@ -95,7 +98,7 @@ class RouteStage(Stage):
         metrics.POLICY_VERSION.labels(self.role).set(self._live.version)
         return Rules(self._live.policy, self._live.version, self._blocks.digests)
 
-    def _lookup(self, partition: int, id_: str) -> Verdict | None:
+    def _lookup(self, partition: int, ids: list[str]) -> dict[str, Verdict]:
         # A record of this partition has arrived, so its former owner's last transaction has ended.
         if partition not in self._caches:
             self._caches[partition] = StateCache(self._folder.path() / f"{partition}.sqlite", partition)
@@ -104,7 +107,7 @@ class RouteStage(Stage):
             if partition not in self._current and not cache.catch_up(self._reader, RESTORE_SLICE_S):
                 raise NotReady
             self._current.add(partition)
-            return cache.get(id_)
+            return cache.get_many(ids)
         except sqlite3.DatabaseError as error:
             self._rebuild(partition, error)
             raise NotReady from error
@@ -114,14 +117,14 @@ class RouteStage(Stage):
     ) -> None:
         for move in moves:
             metrics.count_move(*move)
-        for partition in {output.partition for output in outputs if output.topic is Topic.STATE}:
-            written = [
-                (output, offset)
-                for output, offset in zip(outputs, offsets, strict=True)
-                if (output.topic, output.partition) == (Topic.STATE, partition)
-            ]
+        written, last = defaultdict[int, list[Entry]](list), {}
+        for output, offset in zip(outputs, offsets, strict=True):
+            if output.topic is Topic.STATE:
+                written[output.partition].append((str(output.key), output.value))
+                last[output.partition] = offset
+        for partition, entries in written.items():
             try:
-                self._caches[partition].apply([(str(out.key), out.value) for out, _ in written], written[-1][1])
+                self._caches[partition].apply(entries, last[partition])
             except sqlite3.DatabaseError as error:
                 self._rebuild(partition, error)
         if returned := Counter(output.topic for output in outputs)[Topic.RAW]:

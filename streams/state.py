@@ -6,7 +6,7 @@ import logging
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from schemas.codec import VERDICT
@@ -18,12 +18,17 @@ from streams.reading import Reader, key_of, offset_of
 log = logging.getLogger(f"pairsift.{__name__}")
 
 CHUNK = 5_000
+# Ids are random, so each write changes another page of their index. It must stay in memory, and be saved seldom.
+OWN_CACHE_KIB, ROUTERS_CACHE_KIB = 48_000, 8_000  # A router has many partitions open at once.
 
 Entry = tuple[str, bytes | None]  # The key and the value of a record of `state`.
 
 
 class StateCache:
-    """Written only from committed records, together with the offset and checksum of the last of them."""
+    """Written only from committed records, together with the offset and checksum of the last of them.
+
+    It is saved after every CHUNK records. What a crash loses is read from the topic again.
+    """
 
     def __init__(self, path: Path | None, partition: int) -> None:
         """With no path it is SQLite's temporary file, which even a killed process does not leave behind."""
@@ -36,21 +41,34 @@ class StateCache:
             self.discard(str(error))
 
     def close(self) -> None:
-        self._db.close()
+        with closing(self._db), suppress(sqlite3.DatabaseError):
+            if self._path:
+                self._db.commit()
 
     def get(self, id_: str) -> Verdict | None:
-        row = self._db.execute("SELECT verdict FROM state WHERE id = ?", (id_,)).fetchone()
-        return self._decode(*row) if row else None
+        return self.get_many([id_]).get(id_)
+
+    def get_many(self, ids: Sequence[str]) -> dict[str, Verdict]:
+        """Of those that are known."""
+        rows = self._db.execute(f"SELECT id, verdict FROM state WHERE id IN ({','.join('?' * len(ids))})", ids)
+        return {id_: self._decode(value) for id_, value in rows}
 
     def __iter__(self) -> Iterator[Verdict]:
         return itertools.starmap(self._decode, self._db.execute("SELECT verdict FROM state ORDER BY rowid"))
 
     def apply(self, entries: Sequence[Entry], last_offset: int) -> None:
-        with self._db:
+        try:
             upsert = "INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET verdict = excluded.verdict"
             self._db.executemany(upsert, entries)
             self._db.execute("DELETE FROM last")
             self._db.execute("INSERT INTO last VALUES (?, ?)", (last_offset, _checksum(entries[-1][1])))
+        except BaseException:
+            self._db.rollback()
+            raise
+        self._unsaved += len(entries)
+        if self._unsaved >= CHUNK:
+            self._db.commit()
+            self._unsaved = 0
 
     def catch_up(self, reader: Reader, budget_s: float = float("inf")) -> bool:
         """Reads the topic to its end. False when the time ran out first; what was read is kept."""
@@ -77,9 +95,10 @@ class StateCache:
         self._open()
 
     def _open(self) -> None:
-        self._db = sqlite3.connect(self._path or "")
+        self._db, self._unsaved = sqlite3.connect(self._path or ""), 0
         self._db.executescript(
-            """
+            f"""
+            PRAGMA cache_size = -{ROUTERS_CACHE_KIB if self._path else OWN_CACHE_KIB};
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = NORMAL;
             CREATE TABLE IF NOT EXISTS state (id TEXT PRIMARY KEY, verdict BLOB);

@@ -42,6 +42,7 @@ def sift(layout, stage, state_dir, policy=None):
 
 def test_an_image_that_kills_or_hangs_its_decoder_is_dead_and_the_partition_moves_on(narrow, tmp_path, monkeypatch):
     monkeypatch.setattr(sight, "apart", partial(apart, limit_s=0.7))
+    monkeypatch.setattr(sight, "GROUP_S", 0.3)
     scorer, pairs, sound = cheap.CheapScorer(), list(small_pairs(40)), cheap.picture(0)
     scorer.preprocess = poison.Fragile.like(scorer.preprocess)
     bad = {"crash": sound + poison.CRASHES, "sleep": sound + poison.SLEEPS, "scans": poison.many_scans()}
@@ -130,5 +131,6 @@ def test_a_deep_backlog_of_large_images_is_taken_a_few_at_a_time(narrow, tmp_pat
     assert sum(weights) > 160 * MIB and max(weights) < BATCH_BYTES + 17 * MIB
 
 
-def test_the_scale_benchmark_takes_its_pairs_through_every_command(tmp_path):
-    assert list(scale.measure(1000, tmp_path)) == ["submit", "router", "export", "audit", "sweep", "replay"]
+def test_the_scale_benchmark_takes_its_pairs_through_every_command(broker, tmp_path):
+    pipeline = scale.Pipeline(broker, 1000, tmp_path)
+    assert all(pipeline.step(name).peak > 10 * MIB for name in scale.COMMANDS)
