@@ -1,13 +1,12 @@
 """A verdict as users see it: one flat row, the same in JSON and in parquet."""
 
 import json
-import re
 from typing import Any
 
 import pyarrow as pa
 
 from schemas.records import Decoys, ImageFacts, Measurements, TextFlag, Verdict
-from schemas.words import phrase
+from schemas.words import inert, phrase
 
 SCHEMA = pa.schema(
     {
@@ -29,9 +28,6 @@ SCHEMA = pa.schema(
     }
 )
 _EMPTY_ROW = dict.fromkeys(SCHEMA.names)
-
-# JSON leaves these as they are, but a terminal obeys them, and some readers take them for the end of a line.
-_CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def verdict_row(verdict: Verdict) -> dict[str, Any]:
@@ -110,5 +106,4 @@ def verdict_line(verdict: Verdict) -> str:
 
 
 def json_line(row: dict[str, Any]) -> str:
-    line = json.dumps(row, ensure_ascii=False)
-    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
+    return inert(json.dumps(row, ensure_ascii=False))

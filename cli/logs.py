@@ -2,18 +2,11 @@
 
 import logging
 import os
-import re
 import sys
 
+from schemas.words import inert
+
 log = logging.getLogger("pairsift")
-
-# A message may hold the name of a file, a tar's member or a column, and a terminal obeys these.
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-
-
-def _inert(message: str) -> str:
-    """The escapes are JSON's, so a line of JSON keeps its meaning."""
-    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", message)
 
 
 class _Stderr(logging.Handler):
@@ -22,7 +15,7 @@ class _Stderr(logging.Handler):
     is_json = False
 
     def emit(self, record: logging.LogRecord) -> None:
-        sys.stderr.write(f"{_inert(self.format(record))}\n")
+        sys.stderr.write(f"{inert(self.format(record))}\n")
 
 
 class _Seldom(logging.Filter):
@@ -67,4 +60,4 @@ def choose_format(name: str) -> str:
 def fail(message: str) -> None:
     if _HANDLER.is_json:
         log.error("%s", message)
-    sys.exit(1 if _HANDLER.is_json else f"Error: {_inert(message)}")
+    sys.exit(1 if _HANDLER.is_json else f"Error: {inert(message)}")

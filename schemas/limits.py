@@ -15,6 +15,8 @@ LABEL_CHARS = 2_000  # Each of key, source, lang and domain, and a fault's detai
 METADATA_BYTES = MIB  # With the url.
 RAW_BYTES = 22 * MIB  # A pair at every limit above.
 MESSAGE_BYTES = 24 * MIB  # Any record of `raw`, with its verdict.
+# Of unpacked to packed size. A tar of tiny files shrinks to a fiftieth, and a run of one byte to a thousandth.
+MAX_RATIO = 200
 BATCH_BYTES = 64 * MIB  # A batch closes at this size, however few pairs it has.
 
 

@@ -1,5 +1,6 @@
-"""One spelling for the words that policies and measurements must agree on."""
+"""Strangers' words: one spelling that policies and measurements agree on, and one that is safe to print."""
 
+import re
 import unicodedata
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ PHRASE_CHARS = 200
 
 _NO_LANGUAGE = ("mul", "mis", "zxx", "unk", "na", "nan", "nil")  # The last four are more often missing values.
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}]+")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 @lru_cache(maxsize=1024)
@@ -31,3 +33,8 @@ def phrase(text: str) -> str | None:
     if len(text) > PHRASE_CHARS:
         return None
     return _NOT_LETTERS.sub(" ", unicodedata.normalize("NFKC", text).casefold()).strip()
+
+
+def inert(text: str) -> str:
+    """Without what a terminal obeys, or a reader takes for a line's end. The escapes are JSON's, so JSON stays JSON."""
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -15,9 +15,7 @@ def decode_placed(record: Message) -> Routed:
         return ROUTED.decode(record.value())
     except Unreadable as error:
         where = f"{record.topic()} [{record.partition()}] offset {record.offset()}"
-        raise PairsiftError(
-            f"{where} was not written by a router, or by a newer one than this pairsift: {error}"
-        ) from error
+        raise PairsiftError(f"{where} is from a newer pairsift than this, or from no router at all: {error}") from error
 
 
 def has_expired(reader: Reader, route: Route, partition: int) -> bool:

@@ -33,6 +33,7 @@ class StateCache:
     def __init__(self, path: Path | None, partition: int) -> None:
         """With no path it is SQLite's temporary file, which even a killed process does not leave behind."""
         self._path, self._partition = path, partition
+        self._unsaved = 0
         try:
             self._open()
         except sqlite3.DatabaseError as error:
@@ -95,7 +96,7 @@ class StateCache:
         self._open()
 
     def _open(self) -> None:
-        self._db, self._unsaved = sqlite3.connect(self._path or ""), 0
+        self._db = sqlite3.connect(self._path or "")
         self._db.executescript(
             f"""
             PRAGMA cache_size = -{ROUTERS_CACHE_KIB if self._path else OWN_CACHE_KIB};

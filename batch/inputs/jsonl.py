@@ -16,6 +16,8 @@ from schemas.records import Pair
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
+MAX_FIELDS = 10_000
+
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -71,6 +73,8 @@ def parse_object(text: str) -> dict[str, Any]:
         raise ValueError(f"not JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1})") from None
     if not isinstance(value, dict):
         raise ValueError(f"a JSON {type(value).__name__}, not an object")
+    if len(value) > MAX_FIELDS:
+        raise ValueError(f"an object of {len(value):,} fields, and the limit is {MAX_FIELDS:,}")
     return value
 
 

@@ -10,10 +10,11 @@ import pyarrow.parquet as pq
 
 from batch.inputs.rows import ReadOptions, Row, Source, bad_row, check_rows, row_pair
 from schemas.errors import PairsiftError
-from schemas.limits import MIB
+from schemas.limits import BATCH_BYTES, MAX_RATIO, MIB
 from schemas.records import Pair
 
 BATCH_ROWS = 32  # Rows may hold images.
+ANY_RATIO_BYTES, ANY_RATIO_ROW_BYTES = 256 * MIB, 4096  # One short value, many times, shrinks to nothing too.
 
 
 def open_parquet(path: Path, options: ReadOptions) -> Source:
@@ -21,7 +22,8 @@ def open_parquet(path: Path, options: ReadOptions) -> Source:
         try:
             # With a buffer, pages are read as they are needed, and not a whole row group at once.
             with pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False) as file:
-                for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+                size = max(1, min(BATCH_ROWS, BATCH_BYTES // _row_bytes(path, file.metadata)))
+                for batch in file.iter_batches(size, use_threads=False):
                     yield from _python_rows(batch)
         except (pa.ArrowException, OSError) as error:
             raise PairsiftError(f"{path} is not a whole parquet file: {error}") from error
@@ -35,6 +37,21 @@ def open_parquet(path: Path, options: ReadOptions) -> Source:
 
     check_rows(path, (row for row in itertools.islice(rows(), 4 * BATCH_ROWS) if not isinstance(row, str)), options)
     return Source(pq.read_metadata(path).num_rows, lambda: (partial(pair, *row) for row in enumerate(rows(), start=1)))
+
+
+def _row_bytes(path: Path, metadata: pq.FileMetaData) -> int:
+    """The mean in the heaviest row group. A value is unpacked whole, so a giant must be refused before that."""
+    heaviest = 1
+    for number, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
+        columns = list(map(group.column, range(group.num_columns)))
+        packed, unpacked = (sum(getattr(c, f"total_{kind}compressed_size") for c in columns) for kind in ("", "un"))
+        if unpacked > ANY_RATIO_BYTES + max(MAX_RATIO * packed, ANY_RATIO_ROW_BYTES * group.num_rows):
+            raise PairsiftError(
+                f"{path}: row group {number} unpacks from {packed:,} to {unpacked:,} bytes, and might fill the memory. "
+                "Remove its giant values or, if you trust it, save it without compression."
+            )
+        heaviest = max(heaviest, unpacked // max(group.num_rows, 1))
+    return heaviest
 
 
 def _python_rows(batch: pa.RecordBatch) -> list[Row | str]:

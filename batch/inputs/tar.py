@@ -14,11 +14,10 @@ from batch.inputs.rows import LazyPair, ReadOptions, Source, bad_row, printable
 from batch.inputs.samples import PART_BYTES, sample_pair
 from batch.inputs.tar_index import SPARSE, TarIndex
 from schemas.errors import PairsiftError
-from schemas.limits import IMAGE_BYTES, MIB, image_too_large, sendable
+from schemas.limits import IMAGE_BYTES, MAX_RATIO, MIB, image_too_large, sendable
 from schemas.records import Fault, Pair, Reason
 
-# Images hardly shrink, and a tar of tiny files to a fiftieth. A run of one byte shrinks to a thousandth.
-MAX_RATIO, ANY_RATIO_BYTES = 200, 64 * MIB
+ANY_RATIO_BYTES = 64 * MIB
 
 
 def open_tar(path: Path, options: ReadOptions) -> Source:

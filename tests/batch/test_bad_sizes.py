@@ -2,13 +2,18 @@
 
 import gzip
 import io
+import json
 import os
 import subprocess
 import tarfile
 import tracemalloc
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from batch.inputs import parquet
+from batch.inputs.discover import open_inputs
 from batch.inputs.jsonl import stream_jsonl
 from batch.inputs.lines import LINE_CHARS
 from batch.inputs.rows import ReadOptions
@@ -135,3 +140,23 @@ def test_a_gzip_bomb_does_not_fill_the_disk(tmp_path):
     bomb = gzip.compress(START + header("5.jpg", GIB)) + gzip.compress(bytes(4 * MIB)) * 256 + gzip.compress(END)
     with pytest.raises(PairsiftError, match="over 200 times its size"):
         brief(save(tmp_path / "s.tar.gz", bomb))
+
+
+def test_a_row_of_countless_fields_is_one_dead_pair(tmp_path):
+    wide = json.dumps({"image": "a.jpg", "text": "wide"} | dict.fromkeys(map(str, range(10_000)), 0)).encode()
+    before, after = TABLES["p.jsonl"]
+    path = save(tmp_path / "p.jsonl", before.removesuffix(b'{"text": "') + wide + after.removeprefix(b'"}'))
+    first, dead, last = open_inputs([path], ReadOptions()).pairs()
+    assert (first.text, last.text, dead.fault.data) == ("first", "last", wide)
+    assert "10,002 fields" in dead.fault.detail
+
+
+def test_a_parquet_bomb_is_refused_unopened_and_a_repeated_word_is_none(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "ANY_RATIO_BYTES", MIB)
+    options = {"compression": "zstd", "use_dictionary": False}
+    pq.write_table(pa.table({"image": [bytes(8 * MIB)], "text": ["zeros"]}), bomb := tmp_path / "b.parquet", **options)
+    with pytest.raises(PairsiftError, match="row group 0 unpacks"):
+        open_inputs([bomb], ReadOptions())
+    same = pa.table({"image": ["a.jpg"] * 20_000, "text": ["a" * 400] * 20_000})
+    pq.write_table(same, tmp_path / "same.parquet", **options)
+    assert open_inputs([tmp_path / "same.parquet"], ReadOptions()).count == 20_000

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter, ImageOps
+from scipy.ndimage import laplace
 
 from models.images import decode
 from schemas.decide import worth_recaptioning
@@ -115,6 +116,18 @@ def test_blur_and_blankness_are_seen():
     logo = Image.new("RGB", (600, 600), "white")
     logo.paste("red", (280, 280, 330, 330))
     assert facts(logo).blankness < B32.policy.image.max_blankness
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.tuples(*[st.sampled_from([0, 5, 128, 250, 255])] * 3), st.integers(0))
+def test_sharpness_and_blankness_are_what_their_definitions_give(width, height, colour, seed):
+    rng = np.random.default_rng(seed)
+    pixels = np.full((height, width, 3), colour)
+    for _ in range(width * height // 10):
+        pixels[rng.integers(height), rng.integers(width)] += rng.integers(-14, 15, 3)
+    image = Image.fromarray((pixels := pixels.clip(0, 255)).astype(np.uint8))
+    facts, inner = decode(encoded(image, "PNG"))[1], laplace(np.asarray(image.convert("L"), float))[1:-1, 1:-1]
+    assert facts.sharpness == pytest.approx(inner.var() if inner.size else 0, rel=1e-4, abs=1e-4)
+    assert facts.blankness == pytest.approx((abs(pixels - colour) <= 8).all(axis=2).mean())
 
 
 def test_sound_small_photos_are_worth_a_new_caption(data):

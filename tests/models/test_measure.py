@@ -1,5 +1,6 @@
 from benchmarks.cheap import CheapScorer, caption, picture
 from models.measure import Measurer
+from schemas.codec import id_of
 from schemas.records import Pair
 
 
@@ -24,6 +25,15 @@ def test_a_repeated_image_or_text_is_embedded_once_until_it_is_forgotten():
     ample, small = Counting(), Counting()
     assert scores(ample, pairs, 30) == scores(small, pairs, 10)
     assert (ample.images, ample.texts, small.images, small.texts) == (30, 20, 90, 90)
+
+
+def test_a_bad_image_among_those_that_go_to_a_decoder_together_costs_only_itself():
+    pairs = [Pair(picture(n)[: 200 if n % 5 == 0 else None], caption(n)) for n in range(40)]
+    together, alone = (list(Measurer(CheapScorer()).stream(pairs, size)) for size in (40, 1))
+    assert [n for n, proposal in enumerate(together) if proposal.fault] == list(range(0, 40, 5))
+    for one, other in zip(together, alone, strict=True):
+        assert (one.id, one.fault) == (other.id, other.fault) == (id_of(one.pair), one.fault)
+        assert one.fault or one.measurements.image == other.measurements.image
 
 
 def test_batches_that_run_side_by_side_as_on_a_gpu_keep_their_order():
