@@ -24,7 +24,8 @@ SUFFIXES = {
     "ICO": "ico",
 }
 QUALITY_SIDE = 256  # Quality is taken at about the size that a model sees, so it does not depend on resolution.
-MEDIAN_SIDE = 61  # Of the grid on which the median colour is taken. A prime, so that few patterns keep step with it.
+SAMPLE_SIDE = 61  # A prime, so that few patterns keep step with it.
+SURELY_NOT_BLANK = 0.4
 SAME_COLOUR = 8  # Levels of 255. Leaves room for JPEG's noise on a flat area.
 
 # Pillow raises at twice this figure, also for a frame or an icon nested in the file, and warns in between.
@@ -139,11 +140,17 @@ def _sharpness(image: Image.Image) -> float:
 
 
 def _blankness(image: Image.Image) -> float:
-    """The share of pixels that have the median colour."""
-    sample = image.resize((MEDIAN_SIDE, MEDIAN_SIDE), Image.Resampling.NEAREST)
-    medians = (np.reshape(sample.histogram(), (3, 256)).cumsum(axis=1) * 2 >= MEDIAN_SIDE**2).argmax(axis=1).tolist()
-    low = [max(median - SAME_COLOUR, 0) for median in medians]
-    span = [min(median + SAME_COLOUR, 255) - least for median, least in zip(medians, low, strict=True)]
+    """The share of pixels that have the median colour. Where it is low, as in any photo, that of a sample."""
+    sample = image.resize((SAMPLE_SIDE, SAMPLE_SIDE), Image.Resampling.NEAREST)
+    planes = np.sort(np.asarray(sample).reshape(-1, 3).T, kind="stable")
+    median = planes[:, SAMPLE_SIDE**2 // 2].tolist()
+    share = _share_of(median, sample)
+    return share if share < SURELY_NOT_BLANK else _share_of(median, image)
+
+
+def _share_of(colour: list[int], image: Image.Image) -> float:
+    low = [max(level - SAME_COLOUR, 0) for level in colour]
+    span = [min(level + SAME_COLOUR, 255) - least for level, least in zip(colour, low, strict=True)]
     # A level under `low` wraps round to a high one. With a fourth byte that always passes, a pixel is one number.
     lows, spans = (np.frombuffer(bytes(limits) * image.width, np.uint8) for limits in ([*low, 0], [*span, 255]))
     rows = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(image.height, -1)
