@@ -22,6 +22,8 @@ from streams.scoring import ScoreStage
 from streams.topics import ensure_topics
 from streams.workers import run_stages
 
+WARM_UP = Pair(picture(0), "a warm-up")
+
 
 @contextmanager
 def pipeline(broker: str, measurer: Measurer) -> Iterator[Callable[[Sequence[Pair]], float]]:
@@ -47,7 +49,7 @@ def pipeline(broker: str, measurer: Measurer) -> Iterator[Callable[[Sequence[Pai
         workers = pool.submit(run_stages, layout, stages, settings, False)
         try:
             # Both have then joined their groups, and met every partition.
-            sift([Pair(picture(0), "a warm-up"), *(Pair(text=f"{n}") for n in range(20 * layout.partitions))])
+            sift([WARM_UP, *(Pair(text=f"{n}") for n in range(20 * layout.partitions))])
             yield sift
         finally:
             settings.stop.set()

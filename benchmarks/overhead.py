@@ -43,7 +43,7 @@ def real_pairs() -> list[Pair]:
 
 def cpu_seconds() -> np.ndarray:
     """Of the workers with their decoders, and of the broker."""
-    seconds = np.zeros(2)
+    seconds = np.array([-time.thread_time(), 0])  # This thread is the crawler.
     for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
         seconds[int(process.name() == "java")] += sum(process.cpu_times()[:2])
     return seconds

@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 from benchmarks.flickr import DATA, read_rows
@@ -26,7 +26,7 @@ from models.presets import PRESETS
 from streams.embedded.broker import embedded_broker
 from streams.embedded.jars import cache_dir
 
-PAIRS = {"clip-b32": 192, "siglip2-b16": 48, "clip-l14": 16}  # About 20 s of the peer's, on two cores.
+PAIRS = {"clip-b32": 320, "siglip2-b16": 96, "clip-l14": 32}  # About 40 s of the peer's, on two cores.
 TRIAL_PAIRS = 64
 NEEDED_SETTINGS = {"siglip2-b16": {"use_jit": False}}  # TorchScript cannot compile it.
 FIRST_SETTINGS = {"batch_size": 16, "num_prepro_workers": 1, "use_jit": False}
@@ -109,15 +109,20 @@ def compare(peer: Tool, ours: dict[str, Tool], broker: str, rounds: int, *peer_r
     shard, theirs, results = peer_run[0], [], defaultdict(list)
     for _ in range(rounds):
         theirs.append(peer_rate(peer, *peer_run))
-        for (model, tool), address in itertools.product(ours.items(), (broker, None)):
+        # Through Kafka and bare, in an order that cancels a steady drift of the machine's speed.
+        for (model, tool), address in itertools.product(ours.items(), (broker, None, None, broker)):
             results[model, address].append(tool.run(model=model, broker=address, **shard))
     for model, tool in ours.items():
-        through, bare = ([shard["pairs"] / run["seconds"] for run in results[model, at]] for at in (broker, None))
+        through, bare = (
+            [shard["pairs"] / mean(run["seconds"] for run in runs[at : at + 2]) for at in range(0, len(runs), 2)]
+            for runs in (results[model, broker], results[model, None])
+        )
+        shares = sorted(a / b for a, b in zip(through, bare, strict=True))
         ratios, last = sorted(a / b for a, b in zip(through, theirs, strict=True)), results[model, broker][-1]
         yield (
             f"{model} in {last['type']}: {median(through):.2f} pairs/s against {median(theirs):.2f}, "
             f"{median(ratios):.2f} times ({ratios[0]:.2f} to {ratios[-1]:.2f}); "
-            f"{median(through) / median(bare):.0%} of the bare scorer; "
+            f"{median(shares):.0%} of the bare scorer ({shares[0]:.0%} to {shares[-1]:.0%}); "
             f"{median(run['share'] for run in results[model, broker]):.0%} of {last['peak'] / 1e9:.0f} GFLOPS; "
             f"{tool.memory.peak / 1e9:.1f} GB against {peer.memory.peak / 1e9:.1f}"
         )

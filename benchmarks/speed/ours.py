@@ -11,7 +11,7 @@ import torch
 
 from batch.inputs.discover import open_inputs
 from batch.inputs.rows import ReadOptions
-from benchmarks.live import pipeline
+from benchmarks.live import WARM_UP, pipeline
 from models.linear import Activation, Dense, Int8Dense
 from models.measure import Measurer
 from models.precision import NAMES
@@ -56,6 +56,7 @@ def run(model: str, shard: str, pairs: int, broker: str | None) -> dict[str, Any
             operations[0] = 0
             seconds = sift(feed)
     else:
+        list(measurer.stream([WARM_UP]))  # As the pipeline does: a new thread has the model's caches to fill.
         operations[0], start = 0, time.perf_counter()
         assert all(proposal.measurements for proposal in measurer.stream(feed))
         seconds = time.perf_counter() - start
