@@ -8,6 +8,7 @@ is taken off both. `export` includes the report. Exit status 1 means that a comm
 
 import hashlib
 import json
+import os
 import random
 import subprocess
 import sys
@@ -103,6 +104,7 @@ class Pipeline:
             LivePolicy(self._layout.cluster, reader).apply(band(low))
 
     def _run(self, *arguments: object) -> Run:
+        os.sync()  # Or a small run would wait for the disk to take the large one's writes.
         cluster = self._layout.cluster
         where = ["--bootstrap-servers", cluster.bootstrap_servers, "--topic-prefix", cluster.prefix]
         command, start = [sys.executable, "-m", "cli", *map(str, arguments), *where], time.perf_counter()

@@ -42,9 +42,11 @@ class Scorer:
             for values in (self.preprocess.mean, self.preprocess.std)
         )
         on_cpu = self.device.type == "cpu"
-        self.batch_size, self.lanes, self.cores = 32 if on_cpu else 256, 1 if on_cpu else 3, torch.get_num_threads()
         where = f"{name} on {self.device}"
         self._image_passes = Passes(where, max(1, CPU_PASS_TOKENS // _patches(weights.model)) if on_cpu else 1024)
+        # A batch is a transaction, whose cost shows beside a fast model unless it is several passes long.
+        self.batch_size = max(32, min(4 * self._image_passes.size, 128)) if on_cpu else 256
+        self.lanes, self.cores = 1 if on_cpu else 3, torch.get_num_threads()
         self._text_passes = Passes(where, 32 if on_cpu else 1024)
         self._uploads = None if on_cpu else torch.cuda.Stream(self.device)
         self._computing, self._tokenising = threading.Lock(), threading.Lock()

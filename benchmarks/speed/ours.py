@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -61,10 +62,12 @@ def run(model: str, shard: str, pairs: int, broker: str | None) -> dict[str, Any
         assert all(proposal.measurements for proposal in measurer.stream(feed))
         seconds = time.perf_counter() - start
     rate = operations[0] / seconds
+    with ThreadPoolExecutor(1) as passing:  # This thread would keep a team of OpenMP's, which slows the model's.
+        best = passing.submit(peak, scorer.dtype).result()
     return {
         "seconds": seconds,
-        "share": rate / peak(scorer.dtype),
-        "peak": peak(scorer.dtype),
+        "share": rate / best,
+        "peak": best,
         "type": NAMES[scorer.dtype],
     }
 
