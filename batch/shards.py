@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import tarfile
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,6 @@ class ShardWriter:
 def _json(metadata: str | None) -> Any:
     """The crawler's object, or its string as it is when that is no JSON object."""
     try:
-        return metadata and parse_object(metadata)
+        return metadata and parse_object(metadata, max_fields=math.inf)
     except ValueError:
         return metadata

@@ -108,7 +108,7 @@ def apart(function: Callable[..., T], *arguments: Any, limit_s: float = DECODE_S
         try:
             answer = (child := _Child()).ask(function, arguments, limit_s)
         except _Ended as ended:
-            if str(ended) in ("SIGKILL", "SIGABRT") and not _has_room():  # How the kernel, and Rust, end it for memory.
+            if (needed := _needed_if(str(ended))) and not _has_room(needed):
                 raise PairsiftError(NO_MEMORY) from None
             raise Unreadable(Reason.DECODER_CRASHED, f"the image ended its decoder twice, with {ended}") from None
     _idle.put(child)
@@ -121,10 +121,14 @@ def apart(function: Callable[..., T], *arguments: Any, limit_s: float = DECODE_S
     return result
 
 
-def _has_room() -> bool:
-    """For the largest image."""
+def _needed_if(ending: str) -> int | None:
+    """The most memory that a child can have lacked. The kernel kills one for it, and the resizer aborts."""
+    return {"SIGKILL": DECODE_BYTES_A_PIXEL * IMAGE_PIXELS, "SIGABRT": 64 * MIB}.get(ending)
+
+
+def _has_room(size: int) -> bool:
     try:
-        return bool(_Child().ask(_fill, (DECODE_BYTES_A_PIXEL * IMAGE_PIXELS,), DECODE_S)[0])
+        return bool(_Child().ask(_fill, (size,), DECODE_S)[0])
     except _Ended:
         return False
 

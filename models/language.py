@@ -32,7 +32,7 @@ def language_of(text: str, declared: str | None = None) -> str:
 
     # The script tells these three apart better than fastText, which takes a fifth of short Chinese for Japanese.
     # One of their characters says as much as several Latin letters.
-    han, kana, hangul = (len(script.findall(sample)) if letters > latin else 0 for script in (_HAN, _KANA, _HANGUL))
+    han, kana, hangul = (0 if sample.isascii() else len(script.findall(sample)) for script in (_HAN, _KANA, _HANGUL))
     if han + kana + hangul >= max(2, (letters - han - kana - hangul) / 4):
         return "ko" if hangul > kana else "ja" if kana * 10 > han else "zh"
 

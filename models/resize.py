@@ -1,4 +1,4 @@
-"""Pillow's resize, with vector instructions. A few pixels in a thousand come out one level apart."""
+"""Pillow's resize, with vector instructions. A few pixels in a thousand differ from its, by a level or two."""
 
 import platform
 import sys
@@ -23,7 +23,7 @@ def resize(image: Image.Image, width: int, height: int, resample: Image.Resampli
     """Of an RGB image."""
     if not HAS_RESIZER or image.width * image.height > MAX_PIXELS:
         return np.asarray(image.resize((width, height), resample))
-    # Each pass rounds and clips, so their order shows. This is Pillow's.
+    # Each pass rounds and clips, so their order shows. This is that of Pillow 13.
     is_height_first = image.height - height > 2 * max(image.width - width, 0)
     # As bytes, since `resize_pil` reads Pillow's private structures, and may crash on a later release.
     pixels, resizer = ImageData(*image.size, PixelType.U8x3, image.tobytes()), Resizer()

@@ -25,7 +25,7 @@ _URL = re.compile(
 _SUFFIX = re.compile(r"\.(?:jpe?g|jfif|png|gif|webp|avif|bmp|tiff?|svg|heic|psd)(?:\?\S*|\s*\([^()]*\))?$", re.I)
 _CAMERA = re.compile(
     r"_?(?:img|imgp|dsc[fn]?|dji|pxl|mvimg|gopr|cimg|sam|pict|mg|p|mmexport|fb[ _]img|微信图片|微信截图|qq图片|qq截图)"
-    r"[ _-]?e?\d{3,}(?:[\s\d_().-]|wa|hdr|copy|edit|edited|scaled|min)*"
+    r"[ _-]?e?\d{3}(?:[\s\d_().-]|wa|hdr|copy|edit|edited|scaled|min)*"
     r"|(?:screen ?shot|whatsapp image|bildschirmfoto)[ _-]\d{4}(?:[\s\d_().:-]|at|um|am|pm)*",
     re.I,
 )

@@ -15,7 +15,7 @@ from models.preprocess import Preprocess
 from models.presets import PRESETS
 from schemas.errors import PairsiftError
 
-RECIPE = 1  # Part of every fingerprint. Raise it when a change in this package moves scores.
+RECIPE = 1  # Part of every fingerprint. Raise it when a change in this package moves scores by over 0.005.
 TOKENIZER_FILES = ("open_clip_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 
 

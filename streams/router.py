@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from confluent_kafka import Message
@@ -57,6 +57,7 @@ class RouteStage(Stage):
     def idle(self) -> None:
         """A router without work would otherwise seem to disagree with the others about the policy."""
         self._rules([])
+        self._store({}, {})
 
     def reset(self) -> None:
         for cache in self._caches.values():
@@ -122,14 +123,20 @@ class RouteStage(Stage):
             if output.topic is Topic.STATE:
                 written[output.partition].append((str(output.key), output.value))
                 last[output.partition] = offset
-        for partition, entries in written.items():
-            try:
-                self._caches[partition].apply(entries, last[partition])
-            except sqlite3.DatabaseError as error:
-                self._rebuild(partition, error)
+        self._store(written, last)
         if returned := Counter(output.topic for output in outputs)[Topic.RAW]:
             log.warning("%d pairs had scores from another model than the policy's, and went back to raw", returned)
         self._on_routed(count - returned)
+
+    def _store(self, written: Mapping[int, list[Entry]], last_offsets: Mapping[int, int]) -> None:
+        for partition, cache in self._caches.items():
+            try:
+                if partition in written:
+                    cache.apply(written[partition], last_offsets[partition])
+                else:
+                    cache.save_if_due()
+            except sqlite3.DatabaseError as error:
+                self._rebuild(partition, error)
 
     def _rebuild(self, partition: int, error: sqlite3.DatabaseError) -> None:
         if not is_damage(error):

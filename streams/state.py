@@ -18,7 +18,8 @@ from streams.reading import Reader, key_of, offset_of
 log = logging.getLogger(f"pairsift.{__name__}")
 
 CHUNK = 5_000
-# Ids are random, so each write changes another page of their index. It must stay in memory, and be saved seldom.
+SAVE_S = 60  # Compaction may remove the last record that an old save knows, and all would then be read again.
+# Ids are random, so each write changes another page of their index. That is cheap if it is in memory, and seldom saved.
 OWN_CACHE_KIB, ROUTERS_CACHE_KIB = 48_000, 8_000  # A router has many partitions open at once.
 
 Entry = tuple[str, bytes | None]  # The key and the value of a record of `state`.
@@ -27,13 +28,13 @@ Entry = tuple[str, bytes | None]  # The key and the value of a record of `state`
 class StateCache:
     """Written only from committed records, together with the offset and checksum of the last of them.
 
-    It is saved after every CHUNK records. What a crash loses is read from the topic again.
+    It is saved after CHUNK records, or SAVE_S. What a crash loses is read from the topic again.
     """
 
     def __init__(self, path: Path | None, partition: int) -> None:
         """With no path it is SQLite's temporary file, which even a killed process does not leave behind."""
         self._path, self._partition = path, partition
-        self._unsaved = 0
+        self._unsaved, self._saved_at = 0, time.monotonic()
         try:
             self._open()
         except sqlite3.DatabaseError as error:
@@ -67,9 +68,12 @@ class StateCache:
             self._db.rollback()
             raise
         self._unsaved += len(entries)
-        if self._unsaved >= CHUNK:
+        self.save_if_due()
+
+    def save_if_due(self) -> None:
+        if self._unsaved >= CHUNK or time.monotonic() > self._saved_at + SAVE_S:
             self._db.commit()
-            self._unsaved = 0
+            self._unsaved, self._saved_at = 0, time.monotonic()
 
     def catch_up(self, reader: Reader, budget_s: float = float("inf")) -> bool:
         """Reads the topic to its end. False when the time ran out first; what was read is kept."""

@@ -61,7 +61,7 @@ def stream_jsonl(file: TextIO, options: ReadOptions) -> Iterator[Pair]:
         yield _pair(number, line, "stdin", Path(), options)
 
 
-def parse_object(text: str) -> dict[str, Any]:
+def parse_object(text: str, max_fields: float = MAX_FIELDS) -> dict[str, Any]:
     """Raises ValueError, with the cause in words."""
     try:
         value = json.loads(text)
@@ -73,8 +73,8 @@ def parse_object(text: str) -> dict[str, Any]:
         raise ValueError(f"not JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1})") from None
     if not isinstance(value, dict):
         raise ValueError(f"a JSON {type(value).__name__}, not an object")
-    if len(value) > MAX_FIELDS:
-        raise ValueError(f"an object of {len(value):,} fields, and the limit is {MAX_FIELDS:,}")
+    if len(value) > max_fields:
+        raise ValueError(f"an object of {len(value):,} fields, and the limit is {max_fields:,}")
     return value
 
 

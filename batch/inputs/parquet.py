@@ -14,7 +14,7 @@ from schemas.limits import BATCH_BYTES, MAX_RATIO, MIB
 from schemas.records import Pair
 
 BATCH_ROWS = 32  # Rows may hold images.
-ANY_RATIO_BYTES, ANY_RATIO_ROW_BYTES = 256 * MIB, 4096  # One short value, many times, shrinks to nothing too.
+ANY_RATIO_BYTES = 256 * MIB
 
 
 def open_parquet(path: Path, options: ReadOptions) -> Source:
@@ -40,17 +40,21 @@ def open_parquet(path: Path, options: ReadOptions) -> Source:
 
 
 def _row_bytes(path: Path, metadata: pq.FileMetaData) -> int:
-    """The mean in the heaviest row group. A value is unpacked whole, so a giant must be refused before that."""
+    """What a row may weigh. A value is unpacked whole, so a giant must be refused before that."""
     heaviest = 1
     for number, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
         columns = list(map(group.column, range(group.num_columns)))
         packed, unpacked = (sum(getattr(c, f"total_{kind}compressed_size") for c in columns) for kind in ("", "un"))
-        if unpacked > ANY_RATIO_BYTES + max(MAX_RATIO * packed, ANY_RATIO_ROW_BYTES * group.num_rows):
+        if unpacked > ANY_RATIO_BYTES + MAX_RATIO * packed:
             raise PairsiftError(
                 f"{path}: row group {number} unpacks from {packed:,} to {unpacked:,} bytes, and might fill the memory. "
                 "Remove its giant values or, if you trust it, save it without compression."
             )
-        heaviest = max(heaviest, unpacked // max(group.num_rows, 1))
+        # A dictionary holds a value once, and every row may repeat it.
+        repeated = (
+            c.total_uncompressed_size - MAX_RATIO * c.total_compressed_size for c in columns if c.has_dictionary_page
+        )
+        heaviest = max(heaviest, unpacked // max(group.num_rows, 1), *repeated)
     return heaviest
 
 

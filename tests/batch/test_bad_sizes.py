@@ -151,12 +151,17 @@ def test_a_row_of_countless_fields_is_one_dead_pair(tmp_path):
     assert "10,002 fields" in dead.fault.detail
 
 
-def test_a_parquet_bomb_is_refused_unopened_and_a_repeated_word_is_none(tmp_path, monkeypatch):
+@pytest.mark.parametrize("nulls", [0, 100_000])
+def test_a_parquet_bomb_is_refused_unopened(tmp_path, monkeypatch, nulls):
     monkeypatch.setattr(parquet, "ANY_RATIO_BYTES", MIB)
-    options = {"compression": "zstd", "use_dictionary": False}
-    pq.write_table(pa.table({"image": [bytes(8 * MIB)], "text": ["zeros"]}), bomb := tmp_path / "b.parquet", **options)
+    table = pa.table({"image": [bytes(8 * MIB), *[None] * nulls], "text": ["zeros"] * (nulls + 1)})
+    pq.write_table(table, tmp_path / "p.parquet", compression="zstd")
     with pytest.raises(PairsiftError, match="row group 0 unpacks"):
-        open_inputs([bomb], ReadOptions())
-    same = pa.table({"image": ["a.jpg"] * 20_000, "text": ["a" * 400] * 20_000})
-    pq.write_table(same, tmp_path / "same.parquet", **options)
-    assert open_inputs([tmp_path / "same.parquet"], ReadOptions()).count == 20_000
+        open_inputs([tmp_path / "p.parquet"], ReadOptions())
+
+
+def test_a_large_value_that_every_row_of_a_parquet_file_repeats_is_not_held_many_times(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "BATCH_BYTES", 8 * MIB)
+    images = pa.DictionaryArray.from_arrays([0] * 40, [bytes(4 * MIB)])
+    pq.write_table(pa.table({"image": images, "text": ["zeros"] * 40}), tmp_path / "p.parquet", compression="zstd")
+    assert [len(pair.image) for pair in open_inputs([tmp_path / "p.parquet"], ReadOptions()).pairs()] == [4 * MIB] * 40

@@ -22,6 +22,7 @@ def test_a_tag_that_names_no_language_is_passed_over(tag):
         ("dog", "und"),
         ("12 345 😀", "und"),
         ("小狗", "zh"),
+        ("三国Ⅱ Ⅲ", "zh"),
         ("iPhone 15 Pro 手机壳 透明", "zh"),
         ("公園で遊ぶ子供たち", "ja"),
         ("공원에서 노는 아이들", "ko"),

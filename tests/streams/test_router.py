@@ -1,6 +1,7 @@
 import random
 import shutil
 import signal
+import sqlite3
 import subprocess
 from collections import Counter
 from contextlib import closing
@@ -116,6 +117,21 @@ def test_the_local_state_comes_back_right(cluster, tmp_path, mishap, monkeypatch
         "a bird": 0,
     }
     assert len(records(cluster, Topic.VERDICTS)) == 3
+
+
+def test_a_cache_is_saved_after_so_many_records_or_so_long(tmp_path, monkeypatch):
+    def saved():
+        with closing(sqlite3.connect(tmp_path / "0.sqlite")) as db:
+            return db.execute("SELECT (SELECT count(*) FROM state), (SELECT offset FROM last)").fetchone()
+
+    monkeypatch.setattr(state, "CHUNK", 3)
+    with closing(StateCache(tmp_path / "0.sqlite", 0)) as cache:
+        for offset in range(4):
+            cache.apply([(str(offset), b"")], offset)
+        assert saved() == (3, 2)
+        monkeypatch.setattr(state, "SAVE_S", 0)
+        cache.save_if_due()
+        assert saved() == (4, 3)
 
 
 def test_a_router_never_replaces_the_live_policy(layout, tmp_path):
