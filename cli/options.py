@@ -104,9 +104,7 @@ MODEL_HELP = f"{', '.join(PRESETS)}, an open_clip name (ARCHITECTURE/TAG or hf-h
 Model = Annotated[str, option("--model", MODEL_HELP)]
 PolicyName = Annotated[str | None, option("--policy", "A policy file, or `classic`. Default: the model's own.")]
 Device = Annotated[str | None, option("--device", "cpu, cuda or cuda:N. Default: CUDA when there is one.")]
-BatchSize = Annotated[
-    int | None, option("--batch-size", "Pairs in a batch. Default: 32 to 128, or 256 on CUDA.", min=1)
-]
+BatchSize = Annotated[int | None, option("--batch-size", "Pairs in a batch. Default: 32 to 128; 256 on CUDA.", min=1)]
 NoRecaption = Annotated[bool, option("--no-recaption", "Leave pairs routed to recaption waiting, and load no VLM.")]
 ImageColumn = Annotated[str | None, option("--image-column", "The column that has the image's path or bytes.")]
 TextColumn = Annotated[str | None, option("--text-column", "The column that has the text.")]

@@ -1,5 +1,6 @@
 """pairsift's side, in a process of its own so that its memory can be told. It answers as the peer does."""
 
+import gc
 import json
 import sys
 import time
@@ -18,8 +19,15 @@ from models.measure import Measurer
 from models.precision import NAMES
 from models.scorer import Scorer
 
-scorer_of = cache(Scorer)
 operations = [0]
+
+
+@cache
+def measurer_of(model: str) -> Measurer:
+    """One, as in a worker: the threads of others would keep teams of OpenMP's, which slows the model's."""
+    measurer = Measurer(Scorer(model), remembered=0)
+    list(measurer.stream([WARM_UP]))
+    return measurer
 
 
 def count_operations(layer: type) -> None:
@@ -49,26 +57,25 @@ def peak(dtype: torch.dtype, rows: int = 1600, width: int = 3072, out: int = 768
 
 
 def run(model: str, shard: str, pairs: int, broker: str | None) -> dict[str, Any]:
-    scorer = scorer_of(model)
-    measurer, feed = Measurer(scorer, remembered=0), list(open_inputs([Path(shard)], ReadOptions()).pairs())
+    measurer, feed = measurer_of(model), list(open_inputs([Path(shard)], ReadOptions()).pairs())
+    gc.collect()  # The last run's Kafka clients.
     assert len({pair.image for pair in feed}) == len({pair.text for pair in feed}) == pairs
     if broker:
         with pipeline(broker, measurer) as sift:
             operations[0] = 0
             seconds = sift(feed)
     else:
-        list(measurer.stream([WARM_UP]))  # As the pipeline does: a new thread has the model's caches to fill.
         operations[0], start = 0, time.perf_counter()
         assert all(proposal.measurements for proposal in measurer.stream(feed))
         seconds = time.perf_counter() - start
     rate = operations[0] / seconds
-    with ThreadPoolExecutor(1) as passing:  # This thread would keep a team of OpenMP's, which slows the model's.
-        best = passing.submit(peak, scorer.dtype).result()
+    with ThreadPoolExecutor(1) as passing:  # Its team ends with it.
+        best = passing.submit(peak, measurer.scorer.dtype).result()
     return {
         "seconds": seconds,
         "share": rate / best,
         "peak": best,
-        "type": NAMES[scorer.dtype],
+        "type": NAMES[measurer.scorer.dtype],
     }
 
 
