@@ -1,8 +1,9 @@
 """What scoring costs beside the model, how long a lone pair waits, and what the cache of embeddings saves.
 
-python -m benchmarks.overhead [throughput] [latency] [cache]
+python -m benchmarks.overhead [throughput] [kafka] [latency] [cache]
 """
 
+import gc
 import io
 import itertools
 import json
@@ -12,6 +13,7 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +31,7 @@ from schemas.records import Pair
 from streams.embedded.broker import embedded_broker
 
 PAIRS, LONE_PAIRS, CACHE_PAIRS = 10_000, 200, 400
+LONG_FEEDS = {"clip-b32": 1280, "siglip2-b16": 256, "clip-l14": 96}  # Over half a minute each, on two cores.
 
 
 def real_pairs() -> list[Pair]:
@@ -60,6 +63,22 @@ def throughput(broker: str, pairs: list[Pair]) -> None:
         used, cores = cpu_seconds() - before, len(os.sched_getaffinity(0))
     print(f"all but the model: {PAIRS / seconds / cores:.0f} pairs/s on each of {cores} cores, ", end="")
     print(f"{PAIRS / used[0]:.0f} a second of the workers' CPU time, {PAIRS / used[1]:.0f} of the broker's", flush=True)
+
+
+def kafka(broker: str, pairs: list[Pair]) -> None:
+    """On feeds long enough that the wait for the last commit does not count. The order cancels a steady drift."""
+    distinct = list({pair.text: pair for pair in pairs if pair.text.isascii()}.values())
+    for model, count in LONG_FEEDS.items():
+        measurer, through, bare = Measurer(Scorer(model), remembered=0), [], []
+        list(measurer.stream(distinct[-32:]))
+        for seconds in (through, bare, bare, through):
+            gc.collect()  # Earlier clients and threads.
+            with pipeline(broker, measurer) if seconds is through else nullcontext() as sift:
+                start = time.perf_counter()
+                sift(distinct[:count]) if sift else list(measurer.stream(distinct[:count]))
+                seconds.append(time.perf_counter() - start)
+        runs = " and ".join(f"{one:.1f}, {two:.1f}" for one, two in (through, bare))
+        print(f"{model} through Kafka: {sum(bare) / sum(through):.0%} of the bare scorer ({runs} s)", flush=True)
 
 
 def latency(broker: str, pairs: list[Pair]) -> None:
@@ -96,7 +115,7 @@ def cache(_: str, pairs: list[Pair]) -> None:
 
 
 def main() -> None:
-    parts, pairs = {part.__name__: part for part in (throughput, latency, cache)}, real_pairs()
+    parts, pairs = {part.__name__: part for part in (throughput, kafka, latency, cache)}, real_pairs()
     with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name)) as broker:
         for part in sys.argv[1:] or parts:
             parts[part](broker.address, pairs)

@@ -42,6 +42,7 @@ class Intake:
         name: str | None,
         skip_expired: bool,
         on_revoke: Callable[[], None],
+        fetch_wait_s: float,
     ) -> None:
         self._source, self._topic = source, cluster.name(source)
         self._skip_expired, self._on_revoke = skip_expired, on_revoke
@@ -57,6 +58,7 @@ class Intake:
             "session.timeout.ms": SESSION_TIMEOUT_S * 1000,
             "heartbeat.interval.ms": 1000,
             "max.poll.interval.ms": MAX_BATCH_S * 1000,
+            "fetch.wait.max.ms": round(fetch_wait_s * 1000),
         }
         self._consumer = cluster.consumer(group, settings | ({"group.instance.id": name} if name else {}))
         self._consumer.subscribe([self._topic], on_assign=self._assigned, on_revoke=self._revoked)

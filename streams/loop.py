@@ -79,6 +79,8 @@ class Stage:
 class LoopSettings:
     name: str | None = None  # With a name, a restarted worker takes over from its former self at once.
     batch_wait_s: float = 0.1
+    # A record ends this wait, so it delays only the news that there are no more. Each fetch costs the broker time.
+    fetch_wait_s: float = 0.1
     skip_expired: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
     done: threading.Event = field(default_factory=threading.Event)  # Like stop, when all has been handled.
@@ -94,6 +96,10 @@ class TransactionLoop:
         self._failures, self._failed_at, self._idled_at = 0, 0.0, time.monotonic()
         self._pulse = stage.pulse = settings.pulses.get(stage.role, Pulse())
         self._aborted, self._records = metrics.ABORTED.labels(stage.role), metrics.RECORDS.labels(stage.role)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._held)
 
     def run(self) -> None:
         fenced_at = deque[float](maxlen=MAX_FENCINGS)
@@ -111,7 +117,15 @@ class TransactionLoop:
 
     def _consume(self) -> None:
         cluster, stage, settings = self._layout.cluster, self._stage, self._settings
-        intake = Intake(cluster, stage.source, stage.role, settings.name, settings.skip_expired, self._drop_work)
+        intake = Intake(
+            cluster,
+            stage.source,
+            stage.role,
+            settings.name,
+            settings.skip_expired,
+            self._drop_work,
+            settings.fetch_wait_s,
+        )
         with closing(intake):
             while not (settings.stop.is_set() or settings.done.is_set()):
                 self._pulse.beat()

@@ -14,6 +14,7 @@ from streams.reading import Reader
 from streams.topics import Layout
 
 WATCH_S = 0.1
+STANDING_FETCH_WAIT_S = 0.5
 
 
 def run_stages(
@@ -30,6 +31,8 @@ def run_stages(
     worker that comes or goes does not rebalance the routers.
     """
     settings = replace(settings, done=threading.Event())
+    if not until_idle:
+        settings = replace(settings, fetch_wait_s=STANDING_FETCH_WAIT_S)
 
     def guarded(job: Callable[[], None]) -> None:
         try:
@@ -38,12 +41,15 @@ def run_stages(
             settings.stop.set()
             raise
 
-    jobs = [feed, *(TransactionLoop(layout, stage, settings).run for stage in stages)]
+    loops = [TransactionLoop(layout, stage, settings) for stage in stages]
+    jobs = [feed, *(loop.run for loop in loops)]
     groups = {stage.source: Group(layout.cluster, stage.role, source=stage.source) for stage in stages if until_idle}
     with Reader(layout.cluster) as reader, ThreadPoolExecutor(len(jobs), "stage") as pool:
 
         def all_caught_up() -> bool:
             """At one instant, since pairs go round: the router sends some back to `raw`, and some to be captioned."""
+            if any(loop.is_busy for loop in loops):  # Asking takes dozens of requests, and the model's cores.
+                return False
             ends = {topic: reader.ends(topic) for topic in groups}
             return not any(groups[topic].behind(offsets) for topic, offsets in ends.items()) and all(
                 reader.ends(topic) == offsets for topic, offsets in ends.items()
