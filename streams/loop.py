@@ -79,12 +79,12 @@ class Stage:
 class LoopSettings:
     name: str | None = None  # With a name, a restarted worker takes over from its former self at once.
     batch_wait_s: float = 0.1
-    # A record ends this wait, so it delays only the news that there are no more. Each fetch costs the broker time.
-    fetch_wait_s: float = 0.1
     skip_expired: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
     done: threading.Event = field(default_factory=threading.Event)  # Like stop, when all has been handled.
     pulses: Mapping[str, Pulse] = field(default_factory=dict)  # By role.
+    # A record ends this wait, so it delays only the news that there are no more. Each fetch costs the broker time.
+    fetch_wait_s: float = 0.1
 
 
 class TransactionLoop:
