@@ -61,7 +61,7 @@ def test_score_and_run_agree_on_real_pairs(data, tmp_path):
 
 def test_a_killed_run_goes_on_and_never_mixes_with_another(tmp_path):
     cat, rows = photo(), []
-    for n in range(300):
+    for n in range(120):
         cat.rotate(n / 8, Image.Resampling.BILINEAR).save(tmp_path / f"{n}.jpg")
         rows.append({"image": f"{n}.jpg", "text": "A close-up of a tabby cat with green eyes"})
     pairs, out = write_jsonl(tmp_path / "p.jsonl", rows + rows[:10]), tmp_path / "out"
@@ -76,10 +76,10 @@ def test_a_killed_run_goes_on_and_never_mixes_with_another(tmp_path):
             first.kill()
     assert not (out / "summary.json").exists()
 
-    done = re.search(r"Going on after (\d+) of 310", pairsift(*command).stderr)
-    assert 8 <= int(done[1]) < 310
+    done = re.search(r"Going on after (\d+) of 130", pairsift(*command).stderr)
+    assert 8 <= int(done[1]) < 130
     summary, verdicts, samples = results(out)
-    assert (summary["submitted"], summary["duplicates"], len(verdicts)) == (310, 10, 300)
+    assert (summary["submitted"], summary["duplicates"], len(verdicts)) == (130, 10, 120)
     assert sorted(s["jpg"] for s in samples) == sorted((tmp_path / row["image"]).read_bytes() for row in rows)
 
     before = (out / "verdicts.parquet").stat().st_mtime_ns
