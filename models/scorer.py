@@ -2,13 +2,15 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from models.cores import Cores, one_thread
 from models.embedder import Embeddings
 from models.linear import inner
 from models.passes import Passes
@@ -22,7 +24,10 @@ from schemas.errors import PairsiftError
 log = logging.getLogger(f"pairsift.{__name__}")
 
 TOKEN_CACHE_WORDS = 100_000
-CPU_PASS_TOKENS = 1600  # More would leave the CPU's caches.
+LARGEST_PASS = 1024
+CPU_PASS_TOKENS, CPU_PASS_TEXTS = 1600, 32  # More would leave the CPU's caches.
+
+Item = TypeVar("Item")
 
 
 class Scorer:
@@ -33,28 +38,24 @@ class Scorer:
         self.name = name
         self.device = pick_device(device or ("cpu" if preset and preset.int8 else None))
         self.dtype = scoring_type(self.device, preset)
-        with _one_thread():
+        with one_thread():
             weights = weights or load_weights(name)
-            self._towers = Towers(weights.model, self.device, self.dtype, preset)
+            self._towers = Towers(weights, self.device, self.dtype, preset)
         self.fingerprint, self.preprocess, self._tokenizer = weights.fingerprint, weights.preprocess, weights.tokenizer
-        self._mean, self._std = (
-            255 * torch.tensor(values, device=self.device).view(3, 1, 1)
-            for values in (self.preprocess.mean, self.preprocess.std)
-        )
         on_cpu = self.device.type == "cpu"
         where = f"{name} on {self.device}"
-        self._image_passes = Passes(where, max(1, CPU_PASS_TOKENS // _patches(weights.model)) if on_cpu else 1024)
+        self._image_passes, self._text_passes = Passes(where, LARGEST_PASS), Passes(where, LARGEST_PASS)
+        self._cores, self._cpu_images = Cores() if on_cpu else None, max(1, CPU_PASS_TOKENS // _patches(weights.model))
         # A batch is a transaction, whose cost shows beside a fast model unless it is several passes long.
-        self.batch_size = max(32, min(4 * self._image_passes.size, 128)) if on_cpu else 256
+        self.batch_size = max(32, min(4 * self._cpu_images, 128)) if on_cpu else 256
         self.lanes, self.cores = 1 if on_cpu else 3, torch.get_num_threads()
-        self._text_passes = Passes(where, 32 if on_cpu else 1024)
         self._uploads = None if on_cpu else torch.cuda.Stream(self.device)
-        self._computing, self._tokenising = threading.Lock(), threading.Lock()
+        self._computing, self._tokenising = nullcontext() if on_cpu else threading.Lock(), threading.Lock()
         log.info("Scoring with %s in %s", where, NAMES[self.dtype])
 
     def embed_images(self, pixels: Sequence[NDArray[np.uint8]]) -> Embeddings:
         """`pixels` come from `self.preprocess`."""
-        return np.concatenate(self._image_passes.map(self._image_pass, pixels))
+        return self._run(self._image_passes, self._image_pass, pixels, self._cpu_images)
 
     def embed_texts(self, texts: Sequence[str]) -> Embeddings:
         """A text beyond the context is the mean of its windows, by length. That mean is not scaled back to 1, so
@@ -73,6 +74,14 @@ class Scorer:
     def inner(self, rows: Embeddings, others: Embeddings) -> Embeddings:
         return inner(rows, others)
 
+    def _run(
+        self, passes: Passes, work: Callable[[Sequence[Item]], Embeddings], items: Sequence[Item], on_a_core: int
+    ) -> Embeddings:
+        def shared(part: Sequence[Item]) -> Embeddings:
+            return np.concatenate(self._cores.map(work, part, on_a_core)) if self._cores else work(part)
+
+        return np.concatenate(passes.map(shared, items))
+
     @torch.inference_mode()
     def _image_pass(self, pixels: Sequence[NDArray[np.uint8]]) -> Embeddings:
         batch = torch.empty((len(pixels), *pixels[0].shape), dtype=torch.uint8, pin_memory=self._uploads is not None)
@@ -82,7 +91,7 @@ class Scorer:
                 batch = batch.to(self.device, non_blocking=True)
             self._uploads.synchronize()
         with self._computing:
-            return self._unit(self._towers.images((batch.permute(0, 3, 1, 2) - self._mean).div_(self._std)))
+            return self._unit(self._towers.images(batch))
 
     def _fits(self, text: str) -> bool:
         return bool(len(self._tokenizer.encode(text, add_special_tokens=True)) <= self._tokenizer.context_length)
@@ -90,7 +99,7 @@ class Scorer:
     def _embed_windows(self, texts: Sequence[str]) -> Embeddings:
         with self._tokenising:
             tokens = self._tokenizer(list(texts))
-        return np.concatenate(self._text_passes.map(self._text_pass, tokens.unbind()))
+        return self._run(self._text_passes, self._text_pass, tokens.unbind(), CPU_PASS_TEXTS)
 
     @torch.inference_mode()
     def _text_pass(self, tokens: Sequence[torch.Tensor]) -> Embeddings:
@@ -110,17 +119,6 @@ class Scorer:
                 "Check the weights and the hardware."
             )
         return unit
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """OpenMP keeps a team for each thread that has used it. With one to spare, all sleep between operations."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _patches(model: torch.nn.Module) -> int:

@@ -1,7 +1,5 @@
 """open_clip's model with faster blocks, wherever its build is one that they cover."""
 
-from typing import Any
-
 import open_clip
 import torch
 from open_clip.transformer import VisionTransformer
@@ -9,14 +7,23 @@ from torch import Tensor
 
 from models.blocks import Blocks, is_ordinary
 from models.linear import use_onednn
+from models.patches import Patches
 from models.presets import Preset
+from models.weights import Weights
 
 
 class Towers:
-    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype, preset: Preset | None) -> None:
+    def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype, preset: Preset | None) -> None:
         """Changes the model in place."""
-        self._model, self._device = model.to(device), device
-        visual = model.visual
+        self._model = model = weights.model.to(device)
+        self._device, visual = device, model.visual
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=device).view(3, 1, 1)
+            for values in (weights.preprocess.mean, weights.preprocess.std)
+        )
+        self._takes_bytes = bool(preset) and type(visual) is VisionTransformer and device.type == "cpu"
+        if self._takes_bytes:
+            visual.conv1 = Patches(visual.conv1, self._mean, self._std)
         reads_class_token = type(visual) is VisionTransformer and visual.pool_type == "tok" and not visual.attn_pool
         if reads_class_token and is_ordinary(visual.transformer):
             visual.transformer = Blocks(visual.transformer.resblocks, dtype, answer=0)
@@ -34,8 +41,11 @@ class Towers:
             model.text.transformer = Blocks(model.text.transformer.resblocks, dtype, answer=-1)
         use_onednn(model, device)
 
-    def images(self, normalised: Tensor) -> Tensor:
-        features: Tensor = self._model.encode_image(normalised)
+    def images(self, pixels: Tensor) -> Tensor:
+        """`pixels` are bytes, with the channels last."""
+        pixels = pixels.permute(0, 3, 1, 2)
+        given = pixels if self._takes_bytes else (pixels - self._mean).div_(self._std)
+        features: Tensor = self._model.encode_image(given)
         return features
 
     def texts(self, tokens: Tensor) -> Tensor:

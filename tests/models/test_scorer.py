@@ -3,6 +3,7 @@ import io
 import json
 from functools import cache
 from importlib.resources import files
+from types import SimpleNamespace
 
 import numpy as np
 import open_clip
@@ -89,9 +90,11 @@ def test_int8_has_a_fingerprint_of_its_own_and_scores_do_not_depend_on_neighbour
     assert np.allclose(scorer.embed_images(pixels[:2])[0], scorer.embed_images(pixels[::2])[0], atol=1e-6)
 
 
-def test_texts_packed_together_score_as_they_do_alone(b32):
-    alone = np.concatenate([b32.embed_texts([text]) for text in TEXTS])
-    assert ((b32.embed_texts(TEXTS) * alone).sum(axis=1) > 0.9995).all()
+def test_what_is_packed_together_and_shared_among_the_cores_scores_as_it_does_alone(b32):
+    pixels = [b32.preprocess.file(photo_bytes(name)).pixels for name in PHOTOS]
+    for embed, items in (b32.embed_texts, TEXTS), (b32.embed_images, pixels):
+        alone = np.concatenate([embed([item]) for item in items] * 3)
+        assert ((embed(items * 3) * alone).sum(axis=1) > 0.9995).all()
 
 
 def test_the_benchmark_for_a_gpu_needs_no_weights(capsys):
@@ -118,7 +121,7 @@ def test_of_a_thin_strip_only_the_centre_is_resized(size):
 
 def test_nan_is_an_error_and_never_a_score(b32):
     broken = copy.copy(b32)
-    broken._std = torch.zeros_like(b32._std)
+    broken._towers = SimpleNamespace(images=lambda pixels: b32._towers.images(pixels) * torch.inf)
     with pytest.raises(PairsiftError, match="NaN"):
         broken.embed_images([b32.preprocess(photo())])
 

@@ -1,0 +1,49 @@
+"""A CPU's cores, each with passes of its own.
+
+The threads of one pass wait for each other after every operation. So whatever takes a core from one of them, such as
+a decoder or a broker, would stop them all.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+SMALLEST_SHARE = 8  # Of a full pass. A smaller one would mostly wait for the weights to come from memory.
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+
+class Cores:
+    def __init__(self) -> None:
+        self.count = torch.get_num_threads()
+        self._threads, everyone = ThreadPoolExecutor(self.count, "core"), threading.Barrier(self.count)
+        with one_thread():  # A thread keeps the number that is set when it first asks.
+            list(self._threads.map(lambda _: (torch.get_num_threads(), everyone.wait()), range(self.count)))
+
+    def map(self, work: Callable[[Sequence[Item]], T], items: Sequence[Item], full: int) -> list[T]:
+        """A result for each pass of at most `full` items. Too few to go round get all cores at once."""
+        least = max(1, full // SMALLEST_SHARE)
+        if self.count == 1 or len(items) < 2 * least * self.count:
+            return [work(items[start : start + full]) for start in range(0, len(items), full)]
+        parts, start = [], 0
+        while start < len(items):  # The last ones are short, so that the cores finish together.
+            size = min(max(math.ceil((len(items) - start) / self.count), least), full)
+            parts.append(items[start : (start := start + size)])
+        return list(self._threads.map(work, parts))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """OpenMP keeps a team for each thread that has used it. With one to spare, all sleep between operations."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
