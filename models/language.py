@@ -12,11 +12,7 @@ SAMPLE_CHARS = 300
 MIN_LETTERS = 8  # In Latin script; a shorter text is a name or a word that many languages share.
 MIN_CONFIDENCE = 0.3
 
-_LETTER = regex.compile(r"\p{L}")
-_LATIN = regex.compile(r"\p{Latin}")
-_HAN = regex.compile(r"\p{Han}")
-_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
-_HANGUL = regex.compile(r"\p{Hangul}")
+_SCRIPTS = [*map(regex.compile, (r"\p{L}", r"\p{Latin}", r"\p{Han}", r"[\p{Hiragana}\p{Katakana}]", r"\p{Hangul}"))]
 _UNPRINTABLE = regex.compile(r"[\s\p{C}]+")
 
 # fastText names languages after Wikipedia's editions. These two take a share of ordinary Arabic and German.
@@ -27,14 +23,18 @@ def language_of(text: str, declared: str | None = None) -> str:
     """The crawler's tag if it names a language, else what the text looks like, else `und`."""
     if declared and (code := language_code(declared)):
         return code
-    sample = _UNPRINTABLE.sub(" ", shown_text(text)).strip()[:SAMPLE_CHARS]
-    letters, latin = len(_LETTER.findall(sample)), len(_LATIN.findall(sample))
-
-    # The script tells these three apart better than fastText, which takes a fifth of short Chinese for Japanese.
-    # One of their characters says as much as several Latin letters.
-    han, kana, hangul = (0 if sample.isascii() else len(script.findall(sample)) for script in (_HAN, _KANA, _HANGUL))
-    if han + kana + hangul >= max(2, (letters - han - kana - hangul) / 4):
-        return "ko" if hangul > kana else "ja" if kana * 10 > han else "zh"
+    sample = shown_text(text)
+    if not sample.isprintable():
+        sample = _UNPRINTABLE.sub(" ", sample).strip()
+    sample = sample[:SAMPLE_CHARS]
+    if sample.isascii():
+        letters = latin = sum(map(str.isalpha, sample))
+    else:
+        letters, latin, han, kana, hangul = (len(script.findall(sample)) for script in _SCRIPTS)
+        # The script tells these three apart better than fastText, which takes a fifth of short Chinese for Japanese.
+        # One of their characters says as much as several Latin letters.
+        if han + kana + hangul >= max(2, (letters - han - kana - hangul) / 4):
+            return "ko" if hangul > kana else "ja" if kana * 10 > han else "zh"
 
     if letters < MIN_LETTERS and letters - latin < 3:
         return UNDETERMINED
