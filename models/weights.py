@@ -10,6 +10,9 @@ from typing import Any
 
 import open_clip
 from huggingface_hub import hf_hub_download
+from torch import Tensor
+from torch.nn import init
+from torch.overrides import TorchFunctionMode
 
 from models.preprocess import Preprocess
 from models.presets import PRESETS
@@ -27,6 +30,15 @@ class Weights:
     fingerprint: str
 
 
+class _NoRandomStart(TorchFunctionMode):
+    """open_clip draws every weight before it loads them all, which takes a quarter of the time."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (init.normal_, init.uniform_, init.kaiming_uniform_, Tensor.normal_, Tensor.uniform_):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
 def load_weights(name: str) -> Weights:
     """`name` is a preset, ARCHITECTURE/TAG, hf-hub:ORG/REPO or a folder in open_clip's layout."""
     preset = PRESETS.get(name)
@@ -34,7 +46,8 @@ def load_weights(name: str) -> Weights:
     # Without its activation, open_clip only warns about OpenAI's weights, and the scores shift.
     quick_gelu = bool(tag and open_clip.get_pretrained_cfg(source, tag).get("quick_gelu"))
     try:
-        model = open_clip.create_model(source, tag, force_quick_gelu=quick_gelu, require_pretrained=True).eval()
+        with _NoRandomStart():
+            model = open_clip.create_model(source, tag, force_quick_gelu=quick_gelu, require_pretrained=True).eval()
         tokenizer = open_clip.get_tokenizer(_tokenizer_source(source), context_length=model.context_length)
     except (OSError, RuntimeError, ValueError) as error:
         raise PairsiftError(f"Could not load the model {name}: {error}") from error
