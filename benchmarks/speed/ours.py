@@ -19,7 +19,7 @@ from models.measure import Measurer
 from models.precision import NAMES
 from models.scorer import Scorer
 
-operations = [0]
+operations: list[int] = []  # Each core's thread adds its own.
 
 
 @cache
@@ -35,7 +35,7 @@ def count_operations(layer: type) -> None:
 
     def counted(self: Any, rows: torch.Tensor) -> torch.Tensor:
         result = multiply(self, rows)
-        operations[0] += 2 * rows.numel() * result.shape[1]
+        operations.append(2 * rows.numel() * result.shape[1])
         return result
 
     layer.__call__ = counted
@@ -62,13 +62,14 @@ def run(model: str, shard: str, pairs: int, broker: str | None) -> dict[str, Any
     assert len({pair.image for pair in feed}) == len({pair.text for pair in feed}) == pairs
     if broker:
         with pipeline(broker, measurer) as sift:
-            operations[0] = 0
+            operations.clear()
             seconds = sift(feed)
     else:
-        operations[0], start = 0, time.perf_counter()
+        operations.clear()
+        start = time.perf_counter()
         assert all(proposal.measurements for proposal in measurer.stream(feed))
         seconds = time.perf_counter() - start
-    rate = operations[0] / seconds
+    rate = sum(operations) / seconds
     with ThreadPoolExecutor(1) as passing:  # Its team ends with it.
         best = passing.submit(peak, measurer.scorer.dtype).result()
     return {
