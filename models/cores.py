@@ -24,7 +24,10 @@ class Cores:
         self.count = torch.get_num_threads()
         self._threads, everyone = ThreadPoolExecutor(self.count, "core"), threading.Barrier(self.count)
         with one_thread():  # A thread keeps the number that is set when it first asks.
-            list(self._threads.map(lambda _: (torch.get_num_threads(), everyone.wait()), range(self.count)))
+            try:
+                list(self._threads.map(lambda _: (torch.get_num_threads(), everyone.wait()), range(self.count)))
+            finally:
+                everyone.abort()  # Or after Ctrl-C those that have started would keep the process alive.
 
     def map(self, work: Callable[[Sequence[Item]], T], items: Sequence[Item], full: int) -> list[T]:
         """A result for each pass of at most `full` items. Too few to go round get all cores at once."""

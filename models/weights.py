@@ -10,7 +10,6 @@ from typing import Any
 
 import open_clip
 from huggingface_hub import hf_hub_download
-from torch import Tensor
 from torch.nn import init
 from torch.overrides import TorchFunctionMode
 
@@ -34,8 +33,9 @@ class _NoRandomStart(TorchFunctionMode):
     """open_clip draws every weight before it loads them all, which takes a quarter of the time."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (init.normal_, init.uniform_, init.kaiming_uniform_, Tensor.normal_, Tensor.uniform_):
-            return args[0] if args else kwargs["tensor"]
+        # Not a tensor's own methods: `trunc_normal_` calls those until it likes the result.
+        if func in (init.normal_, init.uniform_, init.kaiming_uniform_):
+            return kwargs["tensor"]
         return func(*args, **(kwargs or {}))
 
 

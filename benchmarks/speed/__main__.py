@@ -119,11 +119,12 @@ def compare(peer: Tool, ours: dict[str, Tool], broker: str, rounds: int, *peer_r
         )
         shares = sorted(a / b for a, b in zip(through, bare, strict=True))
         ratios, last = sorted(a / b for a, b in zip(through, theirs, strict=True)), results[model, broker][-1]
+        peak = max(run["peak"] for address in (broker, None) for run in results[model, address])
         yield (
             f"{model} in {last['type']}: {median(through):.2f} pairs/s against {median(theirs):.2f}, "
             f"{median(ratios):.2f} times ({ratios[0]:.2f} to {ratios[-1]:.2f}); "
             f"{median(shares):.0%} of the bare scorer ({shares[0]:.0%} to {shares[-1]:.0%}); "
-            f"{median(run['share'] for run in results[model, broker]):.0%} of {last['peak'] / 1e9:.0f} GFLOPS; "
+            f"{median(run['rate'] for run in results[model, broker]) / peak:.0%} of {peak / 1e9:.0f} GFLOPS; "
             f"{tool.memory.peak / 1e9:.1f} GB against {peer.memory.peak / 1e9:.1f}"
         )
 

@@ -41,15 +41,14 @@ def count_operations(layer: type) -> None:
     layer.__call__ = counted
 
 
-@cache
 def peak(dtype: torch.dtype, rows: int = 1600, width: int = 3072, out: int = 768) -> float:
-    """Operations a second in the best of many bare products."""
+    """Operations a second in the best of some bare products."""
     if dtype == torch.int8:
         layer, inputs = Int8Dense(torch.randn(out, width), torch.randn(out), Activation.NONE).product, torch.uint8
     else:
         layer, inputs = Dense(torch.randn(out, width), torch.randn(out), Activation.NONE, dtype), dtype
     given, times = (torch.rand(rows, width) * 100).to(inputs), []
-    for _ in range(40):
+    for _ in range(10):
         start = time.perf_counter()
         layer(given)
         times.append(time.perf_counter() - start)
@@ -72,12 +71,7 @@ def run(model: str, shard: str, pairs: int, broker: str | None) -> dict[str, Any
     rate = sum(operations) / seconds
     with ThreadPoolExecutor(1) as passing:  # Its team ends with it.
         best = passing.submit(peak, measurer.scorer.dtype).result()
-    return {
-        "seconds": seconds,
-        "share": rate / best,
-        "peak": best,
-        "type": NAMES[measurer.scorer.dtype],
-    }
+    return {"seconds": seconds, "rate": rate, "peak": best, "type": NAMES[measurer.scorer.dtype]}
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def test_passes_run_side_by_side_on_a_core_each_and_a_lone_pair_gets_them_all():
         together.wait(30)
         return torch.get_num_threads()
 
-    cores, together = Cores(), threading.Barrier(torch.get_num_threads())
-    assert cores.map(threads, range(2 * cores.count), 1) == [1] * 2 * cores.count
+    cores, together = cores_of(3), threading.Barrier(3)
+    assert cores.map(threads, range(6), 1) == [1] * 6
     with ThreadPoolExecutor(1) as lane:
-        assert lane.submit(cores.map, lambda _: torch.get_num_threads(), [0], 1).result() == [cores.count]
+        assert lane.submit(cores.map, lambda _: torch.get_num_threads(), [0], 1).result() == [torch.get_num_threads()]
