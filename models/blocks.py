@@ -4,7 +4,7 @@ Only the four products of a block are lowered. The residual stream and the norms
 autocast moves CLIP B/32's scores by up to 0.025.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,13 +30,19 @@ class Block:
     up: Layer
     down: Layer
 
+    def finish(self, rows: Tensor, mixed: Tensor) -> Tensor:
+        """All that follows attention. Changes `rows` in place."""
+        rows += self.out(mixed)
+        rows += self.down(self.up(self.norm_2(rows)))
+        return rows
+
 
 class Blocks(nn.Module):
-    def __init__(self, sources: Iterable[Any], dtype: torch.dtype, answer: int | None = None) -> None:
+    def __init__(self, sources: Sequence[Any], dtype: torch.dtype, answer: int | None = None) -> None:
         """`answer` is the only token that the tower reads at the end, if there is one."""
         super().__init__()
-        self._blocks = [_rebuilt(source, dtype) for source in sources]
-        self._answer = answer
+        self._blocks, last = [_rebuilt(source, dtype) for source in sources], sources[-1]
+        self._answer = None if answer is None else _LoneQuery(*_qkv(last), last.attn.num_heads, answer)
 
     def get_cast_dtype(self) -> torch.dtype:
         """open_clip asks its transformer."""
@@ -44,9 +50,13 @@ class Blocks(nn.Module):
 
     def forward(self, tokens: Tensor, attn_mask: None = None) -> Tensor:
         count, length, width = tokens.shape
-        answers = None if self._answer is None else slice(self._answer % length, None, length)
-        rows = self._run(tokens.reshape(-1, width), lambda qkv, heads: _attend(qkv, count, heads, False), answers)
-        return rows.view(count, -1, width)
+        rows = tokens.reshape(-1, width)
+        for block in self._blocks[:-1] if self._answer else self._blocks:
+            block.finish(rows, _attend(block.qkv(block.norm_1(rows)), count, block.heads, False))
+        tokens, last = rows.view(count, length, width), self._blocks[-1]
+        if self._answer is None:
+            return tokens
+        return last.finish(tokens[:, self._answer.token].contiguous(), self._answer(last.norm_1(tokens)))[:, None]
 
     def causal(self, tokens: Tensor, lengths: Sequence[int]) -> Tensor:
         """The last real token of each sequence. It sees nothing after itself, so no padding is computed."""
@@ -57,20 +67,29 @@ class Blocks(nn.Module):
             index.to(tokens.device, non_blocking=True)
             for index in (real.nonzero()[:, 0], real.cumsum(0) - 1, sizes.cumsum(0) - 1)
         )
-
-        def attend(qkv: Tensor, heads: int) -> Tensor:
-            return _attend(qkv.index_select(0, spread), len(lengths), heads, True).index_select(0, kept)
-
-        return self._run(tokens.flatten(0, 1).index_select(0, kept), attend, ends)
-
-    def _run(self, rows: Tensor, attend: Callable[[Tensor, int], Tensor], answers: slice | Tensor | None) -> Tensor:
+        rows = tokens.flatten(0, 1).index_select(0, kept)
         for block in self._blocks:
-            mixed = attend(block.qkv(block.norm_1(rows)), block.heads)
-            if block is self._blocks[-1] and answers is not None:
-                rows, mixed = rows[answers].contiguous(), mixed[answers].contiguous()
-            rows += block.out(mixed)
-            rows += block.down(block.up(block.norm_2(rows)))
+            mixed = _attend(block.qkv(block.norm_1(rows)).index_select(0, spread), len(lengths), block.heads, True)
+            if block is self._blocks[-1]:
+                rows, kept = rows[ends], kept[ends]
+            block.finish(rows, mixed.index_select(0, kept))
         return rows
+
+
+class _LoneQuery:
+    """Attention for one token. No other's key or value is made: the query goes back through the keys' weights, and
+    the values' weights are applied after the tokens are mixed. The keys' bias would shift all scores alike."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, heads: int, token: int) -> None:
+        self.token = token
+        self._query, self._key, self._value = weight.detach().view(3, heads, -1, weight.shape[1])
+        self._query_bias, _, self._value_bias = bias.detach().view(3, heads, -1)
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        query = torch.einsum("nw,hdw->nhd", tokens[:, self.token], self._query) + self._query_bias
+        sought = torch.einsum("nhd,hdw->nhw", query * query.shape[2] ** -0.5, self._key)
+        mixed = (sought @ tokens.mT).softmax(dim=2) @ tokens
+        return (torch.einsum("nhw,hdw->nhd", mixed, self._value) + self._value_bias).flatten(1)
 
 
 def is_ordinary(transformer: Any) -> bool:
@@ -93,20 +112,24 @@ def _rebuilt(source: Any, dtype: torch.dtype) -> Block:
     attention, mlp = source.attn, source.mlp
     if type(source) is ResidualAttentionBlock:
         norms, (up, act, down), out = (source.ln_1, source.ln_2), mlp, attention.out_proj
-        qkv = attention.in_proj_weight, attention.in_proj_bias
     else:
         norms, (up, act, down), out = (source.norm1, source.norm2), (mlp.fc1, mlp.act, mlp.fc2), attention.proj
-        qkv = attention.qkv.weight, attention.qkv.bias
     activation, factor = _activation(act), QUICK_GELU if type(act) is QuickGELU else 1.0
     return Block(
         heads=attention.num_heads,
         norm_1=norms[0],
-        qkv=_layer(*qkv, dtype),
+        qkv=_layer(*_qkv(source), dtype),
         out=_layer(out.weight, out.bias, dtype),
         norm_2=norms[1],
         up=_layer(up.weight * factor, up.bias * factor, dtype, activation),
         down=_layer(down.weight / factor, down.bias, dtype),
     )
+
+
+def _qkv(source: Any) -> tuple[Tensor, Tensor]:
+    if type(source) is ResidualAttentionBlock:
+        return source.attn.in_proj_weight, source.attn.in_proj_bias
+    return source.attn.qkv.weight, source.attn.qkv.bias
 
 
 def _activation(module: Any) -> Activation:
