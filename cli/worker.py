@@ -32,10 +32,9 @@ def build_stages(
     if roles & {Role.SCORE, Role.RECAPTION} or model_named:  # A router alone takes whichever model the pipeline has.
         wish = PolicyWish(choice.named_policy, choice.fingerprint, choice.name)
         with Reader(layout.cluster) as reader:
-            live = LivePolicy(layout.cluster, reader).file
-        for policy in (live, choice.named_policy):
-            if policy:
-                policy.require(choice.fingerprint, choice.name)
+            LivePolicy(layout.cluster, reader).require(choice.fingerprint, choice.name)
+        if choice.named_policy:
+            choice.named_policy.require(choice.fingerprint, choice.name)
 
     stages: list[Stage] = []
     if Role.SCORE in roles:

@@ -16,7 +16,7 @@ JUDGED_CHARS = 2_000
 _TAG = re.compile(r"</?[a-z][a-z0-9]*(?:\s[^<>=]*=[^<>]*)?\s*/?>", re.I)
 _LETTER = regex.compile(r"\p{L}")
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
+UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
 
 _URL = re.compile(
     r"(?:(?:https?|ftp|file):)?//\S+|data:\S+|www\.\S+|[a-z0-9.-]+\.(?:com|net|org|info|io|cn|de|ru|uk|jp|fr)(?:/\S*)?",
@@ -53,7 +53,7 @@ def _vocabulary() -> tuple[frozenset[str], frozenset[str]]:
 
 _ALONE, _WITH = _vocabulary()
 _RUN_TOGETHER = regex.compile(
-    r"\L<entries>|[a-z]+|.", entries=[word for word in _ALONE | _WITH if _UNSPACED.match(word)]
+    r"\L<entries>|[a-z]+|.", entries=[word for word in _ALONE | _WITH if UNSPACED.match(word)]
 )
 
 
@@ -103,8 +103,8 @@ def _is_placeholder(text: str) -> bool:
 
 def _says_nothing(short: str) -> bool:
     words = short.split()
-    if not short.isascii() and _UNSPACED.search(short):
-        words = [part for word in words for part in (_RUN_TOGETHER.findall(word) if _UNSPACED.search(word) else [word])]
+    if not short.isascii() and UNSPACED.search(short):
+        words = [part for word in words for part in (_RUN_TOGETHER.findall(word) if UNSPACED.search(word) else [word])]
     if words[:1] in (["a"], ["an"], ["the"]) and words[-1] not in ("image", "photo", "picture"):
         return False  # "A new home", "The main menu": the everyday sense of the word.
     return any(word in _ALONE for word in words) and all(word in _ALONE or word in _WITH for word in words)
@@ -123,7 +123,7 @@ def _is_keyword_heap(text: str) -> bool:
     if len(content) >= 8 and (repeats >= 0.55 or max(Counter(content).values()) >= max(4, len(content) / 4)):
         return True
     items = [item for item in _LIST_MARK.split(text) if _LETTER.search(item)]
-    if len(tokens) >= 8 and all(_UNSPACED.match(token) and len(token) > 1 for token in tokens):
+    if len(tokens) >= 8 and all(UNSPACED.match(token) and len(token) > 1 for token in tokens):
         items = tokens  # Spaces list keywords here. A sentence split into words has one-character particles.
     short = sum(_length(item) <= 3 for item in items)
     return (len(items) >= 6 and short >= 0.8 * len(items)) or (len(items) >= 4 and repeats >= 0.35)
@@ -131,4 +131,4 @@ def _is_keyword_heap(text: str) -> bool:
 
 def _length(item: str) -> float:
     """In words, two characters making one in scripts without spaces."""
-    return len(_UNSPACED.findall(item)) / 2 + len(_UNSPACED.sub(" ", item).split())
+    return len(UNSPACED.findall(item)) / 2 + len(UNSPACED.sub(" ", item).split())

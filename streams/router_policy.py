@@ -31,8 +31,8 @@ def adopt(layout: Layout, reader: Reader, wish: PolicyWish) -> LivePolicy:
         if waiting := _waiting_fingerprint(layout, reader):
             candidate.require(waiting, SCORED_BY)
         live.establish(candidate)
-    if live.file and wish.fingerprint:
-        live.file.require(wish.fingerprint, wish.model)
+    if wish.fingerprint:
+        live.require(wish.fingerprint, wish.model)
     if live.file and wish.file and live.file.policy != wish.file.policy:
         # A worker's command line outlives the policy that it first brought.
         if all(version.file.policy != wish.file.policy for version in live.versions):

@@ -9,14 +9,14 @@ import regex
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from models.language import language_of
+from models.text import UNSPACED
 from schemas.records import TextFlag
 
 SHOTS = ["close-up", "medium shot", "wide shot"]
 SCENE_CLAUSES, ACTION_CLAUSES = 4, 2
 MIN_ACTION_WORDS = 4
 
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
-_WORD = regex.compile(rf"{_UNSPACED.pattern}|[\p{{L}}\p{{M}}\p{{N}}]+")
+_WORD = regex.compile(rf"{UNSPACED.pattern}|[\p{{L}}\p{{M}}\p{{N}}]+")
 _STUTTER = regex.compile(r"(\p{L}{1,3})\1{7}")
 _CODE = regex.compile(r"[{}<>\p{Cc}\ufffd]")
 _PICTURE = r"(?:image|picture|photograph|photo|scene)"
@@ -115,7 +115,7 @@ def names_in(text: str, names: Sequence[str]) -> list[str]:
 def is_looping(text: str) -> bool:
     """A phrase that follows itself, a word or two said three times running, or a long run that comes three times."""
     words = _words(text)
-    unit = 2 if _UNSPACED.search(text) else 1  # There each character counts, and a word has about two.
+    unit = 2 if UNSPACED.search(text) else 1  # There each character counts, and a word has about two.
     for size in range(1, len(words) // 2 + 1):
         times = 2 if size > 2 * unit else 2 + unit
         if any(words[at : at + size] * times == words[at : at + size * times] for at in range(len(words) - size + 1)):
