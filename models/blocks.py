@@ -89,7 +89,8 @@ class _LoneQuery:
         query = torch.einsum("nw,hdw->nhd", tokens[:, self.token], self._query) + self._query_bias
         sought = torch.einsum("nhd,hdw->nhw", query * query.shape[2] ** -0.5, self._key)
         mixed = (sought @ tokens.mT).softmax(dim=2) @ tokens
-        return (torch.einsum("nhw,hdw->nhd", mixed, self._value) + self._value_bias).flatten(1)
+        values: Tensor = torch.einsum("nhw,hdw->nhd", mixed, self._value) + self._value_bias
+        return values.flatten(1)
 
 
 def is_ordinary(transformer: Any) -> bool:
