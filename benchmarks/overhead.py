@@ -31,7 +31,7 @@ from schemas.records import Pair
 from streams.embedded.broker import embedded_broker
 
 PAIRS, LONE_PAIRS, CACHE_PAIRS = 10_000, 200, 400
-LONG_FEEDS = {"clip-b32": 1280, "siglip2-b16": 256, "clip-l14": 96}  # Over half a minute each, on two cores.
+LONG_FEEDS = {"clip-b32": 1280, "siglip2-b16": 256, "clip-l14": 96}  # Over 20 s each, on two cores.
 
 
 def real_pairs() -> list[Pair]:
