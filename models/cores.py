@@ -20,8 +20,8 @@ T = TypeVar("T")
 
 
 class Cores:
-    def __init__(self) -> None:
-        self.count = torch.get_num_threads()
+    def __init__(self, count: int) -> None:
+        self.count = count
         self._threads, everyone = ThreadPoolExecutor(self.count, "core"), threading.Barrier(self.count)
         with one_thread():  # A thread keeps the number that is set when it first asks.
             try:

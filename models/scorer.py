@@ -45,10 +45,11 @@ class Scorer:
         on_cpu = self.device.type == "cpu"
         where = f"{name} on {self.device}"
         self._image_passes, self._text_passes = Passes(where, LARGEST_PASS), Passes(where, LARGEST_PASS)
-        self._cores, self._cpu_images = Cores() if on_cpu else None, max(1, CPU_PASS_TOKENS // _patches(weights.model))
+        self.lanes, self.cores = 1 if on_cpu else 3, torch.get_num_threads()
+        self._cores = Cores(self.cores) if on_cpu else None
+        self._cpu_images = max(1, CPU_PASS_TOKENS // _patches(weights.model))
         # A batch is a transaction, whose cost shows beside a fast model unless it is several passes long.
         self.batch_size = max(32, min(4 * self._cpu_images, 128)) if on_cpu else 256
-        self.lanes, self.cores = 1 if on_cpu else 3, torch.get_num_threads()
         self._uploads = None if on_cpu else torch.cuda.Stream(self.device)
         self._computing, self._tokenising = nullcontext() if on_cpu else threading.Lock(), threading.Lock()
         log.info("Scoring with %s in %s", where, NAMES[self.dtype])

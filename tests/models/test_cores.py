@@ -1,6 +1,5 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import torch
 from hypothesis import given
@@ -9,19 +8,9 @@ from hypothesis import strategies as st
 from models.cores import Cores
 
 
-@cache
-def cores_of(count):
-    threads = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        return Cores()
-    finally:
-        torch.set_num_threads(threads)
-
-
 @given(st.lists(st.integers(), max_size=200), st.integers(1, 40), st.sampled_from([1, 2, 5]))
 def test_every_item_gets_through_in_order_and_no_pass_is_too_long(items, full, count):
-    parts = cores_of(count).map(list, items, full)
+    parts = Cores(count).map(list, items, full)
     assert [item for part in parts for item in part] == items and all(0 < len(part) <= full for part in parts)
 
 
@@ -30,7 +19,7 @@ def test_passes_run_side_by_side_on_a_core_each_and_a_lone_pair_gets_them_all():
         together.wait(30)
         return torch.get_num_threads()
 
-    cores, together = cores_of(3), threading.Barrier(3)
+    cores, together = Cores(3), threading.Barrier(3)
     assert cores.map(threads, range(6), 1) == [1] * 6
     with ThreadPoolExecutor(1) as lane:
         assert lane.submit(cores.map, lambda _: torch.get_num_threads(), [0], 1).result() == [torch.get_num_threads()]

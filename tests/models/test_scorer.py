@@ -16,12 +16,12 @@ from PIL import Image, ImageOps
 
 from benchmarks import scorer as benchmark
 from models import scorer as scoring
+from models.cores import Cores
 from models.images import decode
 from models.preprocess import Preprocess
 from models.scorer import Scorer
 from schemas.errors import PairsiftError
 from schemas.policy_file import load_policy
-from tests.models.test_cores import cores_of
 from tests.support import photo
 
 PLAIN = {
@@ -94,7 +94,7 @@ def test_int8_has_a_fingerprint_of_its_own_and_scores_do_not_depend_on_neighbour
 def test_what_is_packed_together_and_shared_among_the_cores_scores_as_it_does_alone(b32):
     pixels = [b32.preprocess.file(photo_bytes(name)).pixels for name in PHOTOS]
     scorer = copy.copy(b32)
-    scorer._cores = cores_of(2)
+    scorer._cores = Cores(2)
     for embed, items in (scorer.embed_texts, TEXTS), (scorer.embed_images, pixels):
         alone = np.concatenate([embed([item]) for item in items] * 3)
         assert ((embed(items * 3) * alone).sum(axis=1) > 0.9995).all()
