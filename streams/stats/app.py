@@ -38,6 +38,12 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
         consumer._isolation_level = "read_committed"
         return consumer
 
+    def close(self) -> None:
+        """Faust calls this if a rebalance meets a stopping app, to cut the sockets without leaving the group.
+
+        The partitions would then go unread until the session times out. The thread's own stop follows, and leaves.
+        """
+
     async def seek_to_committed(self) -> Any:
         """Faust calls this after each rebalance. The sums are in memory, so committed offsets mean nothing."""
         return await self.call_thread(self._seek_to_windows)

@@ -1,9 +1,12 @@
+import asyncio
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 
+import faust
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
@@ -17,6 +20,7 @@ from streams.loop import LoopSettings, Outcome, Stage, TransactionLoop
 from streams.monitoring.health import Grace, Health, Pulse
 from streams.monitoring.metrics import REGISTRY
 from streams.monitoring.server import serving
+from streams.stats.app import StatsWorker
 from streams.stats.collector import WindowCollector
 from streams.stats.windows import LABELS, OTHER, Windows
 from streams.workers import run_stages
@@ -133,6 +137,31 @@ def test_two_stats_workers_share_the_totals_and_ignore_aborted_replayed_and_reca
         first.terminate()
         assert first.wait(30) == 0
         eventually(lambda: shares() == [0, 300], 15)  # Sooner than a session would time out.
+
+
+def test_a_stats_worker_that_stops_during_a_rebalance_leaves_its_group(broker, tmp_path, monkeypatch, caplog):
+    cluster, (port,) = sifted(broker, policy(0.2), feed(20), tmp_path, partitions=2).cluster, free_ports(1)
+    stop, on_stop = threading.Event(), faust.App.on_stop
+
+    async def overtaken(app):
+        rebalances = app.rebalancing_count
+        other.terminate()
+        await asyncio.to_thread(eventually, lambda: app.rebalancing_count > rebalances and other.poll() == 0)
+        await on_stop(app)
+
+    monkeypatch.setattr(faust.App, "on_stop", overtaken)
+    with (
+        started([*PAIRSIFT, "worker", "stats", "--metrics-port", port, *on(cluster)]) as other,
+        ThreadPoolExecutor() as pool,
+    ):
+        job = pool.submit(StatsWorker(cluster, {"1h": 3600}, stop, Pulse()).run)
+        try:
+            eventually(lambda: 0 < total(f"127.0.0.1:{port}", "pairsift_source_pairs", window="1h") < 20)
+        finally:
+            stop.set()
+        job.result()
+    assert not Group(cluster, "stats", source=Topic.VERDICTS).has_members()
+    assert "marking coordinator dead" not in caplog.text
 
 
 def test_sigterm_takes_a_named_worker_out_of_its_group_at_once(layout, tmp_path):
