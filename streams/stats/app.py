@@ -43,6 +43,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
 
         The partitions would then go unread until the session times out. The thread's own stop follows, and leaves.
         """
+        self.consumer.stop_flow()  # Faust skips this rebalance, and would crash on a record of a new partition.
 
     async def seek_to_committed(self) -> Any:
         """Faust calls this after each rebalance. The sums are in memory, so committed offsets mean nothing."""

@@ -161,7 +161,7 @@ def test_a_stats_worker_that_stops_during_a_rebalance_leaves_its_group(broker, t
             stop.set()
         job.result()
     assert not Group(cluster, "stats", source=Topic.VERDICTS).has_members()
-    assert "marking coordinator dead" not in caplog.text
+    assert "marking coordinator dead" not in caplog.text and "Crashed" not in caplog.text
 
 
 def test_sigterm_takes_a_named_worker_out_of_its_group_at_once(layout, tmp_path):
