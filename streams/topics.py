@@ -10,6 +10,7 @@ from confluent_kafka.cimpl import NewTopic
 from schemas.errors import PairsiftError
 from schemas.limits import MESSAGE_BYTES, RAW_BYTES
 from schemas.rules import NEVER_EXPIRING
+from streams.admin import ATTEMPT_S, Admin
 from streams.cluster import PLACES, TIMEOUT_S, Cluster, Topic
 from streams.reading import Reader
 
@@ -52,7 +53,7 @@ def ensure_topics(cluster: Cluster, partitions: int | None = None, *, create: bo
             if time.monotonic() > deadline:
                 raise PairsiftError(f"The new topics did not appear within {TIMEOUT_S} s.")
             time.sleep(0.05)
-    _check_settings(admin, cluster)
+    _check_settings(cluster)
     _check_partitions(cluster, present)
     return Layout(cluster, metadata.cluster_id or "", present[Topic.STATE])
 
@@ -90,13 +91,20 @@ def _create(admin: AdminClient, cluster: Cluster, topics: list[Topic], partition
                 raise PairsiftError(f"Could not create the topic {name}: {error.args[0].str()}") from error
 
 
-def _check_settings(admin: AdminClient, cluster: Cluster) -> None:
+def _check_settings(cluster: Cluster) -> None:
     resources = {topic: ConfigResource(ResourceType.TOPIC, cluster.name(topic)) for topic in Topic}
-    answers = admin.describe_configs(list(resources.values()), request_timeout=TIMEOUT_S)
+
+    def request(client: AdminClient) -> dict[Topic, dict[str, str]]:
+        """The broker that answers may not have heard of a new topic yet."""
+        answers = client.describe_configs(list(resources.values()), request_timeout=ATTEMPT_S)
+        return {
+            topic: {name: entry.value for name, entry in answers[resource].result().items()}
+            for topic, resource in resources.items()
+        }
+
     problems = []
-    for topic, resource in resources.items():
+    for topic, actual in Admin(cluster).ask(request).items():
         wanted = _settings(topic)
-        actual = {name: entry.value for name, entry in answers[resource].result().items()}
         # Other topics may have a retention of the operator's choice: a worker notices what expires unseen.
         exact = ["cleanup.policy", *(["retention.ms", "retention.bytes"] if topic in LEDGERS else [])]
         if topic in MAY_EXPIRE and "compact" in actual["cleanup.policy"]:
@@ -104,7 +112,7 @@ def _check_settings(admin: AdminClient, cluster: Cluster) -> None:
         wrong = [name for name in exact if actual[name] != wanted[name]]
         if int(actual["max.message.bytes"]) < int(wanted["max.message.bytes"]):
             wrong.append("max.message.bytes")
-        problems += [f"  {resource.name} has {name}={actual[name]}, and needs {wanted[name]}" for name in wrong]
+        problems += [f"  {cluster.name(topic)} has {name}={actual[name]}, and needs {wanted[name]}" for name in wrong]
     if problems:
         raise PairsiftError(
             "These topic settings would lose pairs. Change them with kafka-configs:\n" + "\n".join(problems)

@@ -1,5 +1,5 @@
 import pytest
-from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
 
 from schemas.errors import PairsiftError
 from streams.cluster import Topic
@@ -22,6 +22,18 @@ def test_new_topics_let_nothing_expire(layout):
         compacted = topic in ("accepted", "recaption", "dropped", "dead", "state")
         assert (settings["cleanup.policy"], settings["retention.ms"]) == ("compact" if compacted else "delete", "-1")
     assert ensure_topics(layout.cluster, 7) == layout
+
+
+def test_a_broker_that_has_not_heard_of_the_new_topics_yet_is_asked_again(cluster, monkeypatch):
+    describe = AdminClient.describe_configs
+
+    def lagging(client, resources, **options):
+        monkeypatch.undo()
+        (refusal,) = describe(client, [ConfigResource("topic", "unheard-of")], **options).values()
+        return dict.fromkeys(resources, refusal)
+
+    monkeypatch.setattr(AdminClient, "describe_configs", lagging)
+    assert ensure_topics(cluster, 2).partitions == 2 and AdminClient.describe_configs is describe
 
 
 @pytest.mark.parametrize(
