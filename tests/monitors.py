@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 def get(address, path):
     try:
         return requests.get(f"http://{address}{path}", timeout=10)
-    except requests.ConnectionError:
+    except (requests.ConnectionError, requests.Timeout):
         return None
 
 

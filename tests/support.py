@@ -164,7 +164,7 @@ def on(cluster):
 def eventually(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
+        assert time.monotonic() < deadline, f"it never happened: {condition}"
         time.sleep(0.05)
     return value
 

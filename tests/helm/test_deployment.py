@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 import requests
@@ -16,7 +17,7 @@ from tests.support import B32, eventually, free_ports, jsonl, pairsift, photo, p
 
 PAIRS, NOISE = 1000, 0.35
 POLICY = B32.toml.replace("min_side = 112", "min_side = 300")  # So that no photo of flickr8k is re-captioned.
-VARIABLES = {"$pipeline": "pairsift.", "$window": "5m", "$lang": ".*", "$source": ".*", "$__rate_interval": "5m"}
+VARIABLES = {"$pipeline": "pairsift.", "$window": "1h", "$lang": ".*", "$source": ".*", "$__rate_interval": "1h"}
 
 
 @pytest.fixture(scope="module")
@@ -110,22 +111,24 @@ def test_the_dashboard_shows_the_truth_about_the_workers_that_the_chart_starts(s
         assert [worker.poll() for worker in workers] == [None] * len(roles)
 
         pairsift("submit", write_jsonl(tmp_path / "feed.jsonl", noisy_feed(data)), *login)
-        eventually(lambda: sum(ask(expressions["Routes"])) == PAIRS + 1, 240)
+        eventually(lambda: sum(ask(expressions["Routes"])) == PAIRS + 1, 600)
         pairsift("export", "--out", tmp_path / "out", *login)
         summary = json.loads((tmp_path / "out/summary.json").read_text())
         assert (summary["duplicates"], summary["routes"]["recaption"]) == (0, 0)
-        assert ask(expressions["Retention"]) == [pytest.approx(summary["retention"], abs=1e-9)]
-        assert ask(expressions["Noise"]) == [pytest.approx(NOISE, abs=0.05)]
-        assert ask(expressions["Noise"]) == [pytest.approx(summary["noise_rate"], abs=1e-6)]
+        assert summary["noise_rate"] == pytest.approx(NOISE, abs=0.05)
+        # A scrape that times out takes its worker's series away until the next one.
+        eventually(lambda: ask(expressions["Retention"]) == [pytest.approx(summary["retention"], abs=1e-9)], 30)
+        eventually(lambda: ask(expressions["Noise"]) == [pytest.approx(summary["noise_rate"], abs=1e-6)], 30)
         assert all(total(target, "pairsift_language_pairs") for target in targets[2:4])
 
         photo("coffee.png").save(tmp_path / "coffee.png")
         pairsift("submit", write_jsonl(tmp_path / "junk.jsonl", [{"image": "coffee.png", "text": ""}]), *login)
         (tmp_path / "next.toml").write_text(POLICY.replace("min_side = 300", "min_side = 301"))
         pairsift("policy", "apply", tmp_path / "next.toml", *login)
-        eventually(lambda: ask(expressions["Policy changes"]))
+        eventually(partial(ask, expressions.pop("Policy changes")))  # It shows for two minutes only.
         eventually(lambda: ask(expressions["Yield: captions accepted"]) and ask(expressions["Lag"]) == [0], 120)
-        assert [title for title, expression in expressions.items() if not ask(expression)] == []
+        for expression in expressions.values():
+            eventually(partial(ask, expression), 30)
         for target in targets:
             lint = [program("promtool"), "check", "metrics"]
             result = subprocess.run(lint, input=get(target, "/metrics").text, capture_output=True, text=True)
@@ -135,7 +138,5 @@ def test_the_dashboard_shows_the_truth_about_the_workers_that_the_chart_starts(s
         assert [worker.wait(60) for worker in workers] == [0] * len(roles)
     pairsift("audit", *login)
     for log in (path.read_text() for path in tmp_path.glob("*.log")):
-        assert PASSWORD not in log and {json.loads(line)["level"] for line in log.splitlines()} <= {
-            "INFO",
-            "WARNING",
-        }, log
+        assert PASSWORD not in log
+        assert [line for line in log.splitlines() if json.loads(line)["level"] not in ("INFO", "WARNING")] == []

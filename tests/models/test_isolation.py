@@ -41,13 +41,15 @@ def test_gigapixels_are_refused_before_memory_is_spent_on_them(name):
         apart(decode_with_room, BOMBS[name], 50 * MB)
 
 
-def test_fifty_megapixels_are_ordinary_and_a_machine_without_room_for_them_blames_no_image():
+def test_fifty_megapixels_are_ordinary_and_a_machine_without_room_for_them_blames_no_image(monkeypatch):
+    monkeypatch.setattr(isolation, "_idle", type(isolation._idle)())  # A used decoder has room to spare in its heap.
     large = encoded(Image.new("RGB", (8660, 5774)), "JPEG")
     assert apart(decode_with_room, large, 400 * MB) == (8660, 5774)
     with pytest.raises(PairsiftError, match="too little memory"):
         apart(decode_with_room, large, 50 * MB)
+    progressive = encoded(Image.new("RGB", (3000, 3000)), "JPEG", progressive=True, subsampling=0)
     with pytest.raises(PairsiftError, match="too little memory"):  # The pixels fit, and libjpeg's own buffers do not.
-        apart(decode_with_room, encoded(Image.new("RGB", (3000, 3000)), "JPEG", progressive=True), 50 * MB)
+        apart(decode_with_room, progressive, 50 * MB)
 
 
 def test_two_kills_blame_the_image_only_where_memory_is_to_be_had(monkeypatch):

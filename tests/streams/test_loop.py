@@ -92,13 +92,14 @@ def test_a_crash_commits_nothing_of_its_batch(fed):
 def test_workers_share_the_partitions_and_copy_each_record_once(layout):
     values = [b"%03d" % n for n in range(300)]
     produce(layout.cluster, Topic.RAW, [(n % 3, None, value) for n, value in enumerate(values)])
-    at_work = threading.Event()
+    at_work, shared = threading.Event(), threading.Event()
 
     def slowly(_):
+        """Until the other has work. It gets none while this one holds a batch, so the wait has an end."""
         at_work.set()
-        threading.Event().wait(0.25)
+        shared.wait(2)
 
-    first, second = Copy(slowly), Copy(slowly)
+    first, second = Copy(slowly), Copy(lambda _: shared.set())
     with ThreadPoolExecutor() as pool:
         worker = pool.submit(drain, layout, first)
         at_work.wait(60)
