@@ -67,7 +67,9 @@ class Members:
         self.has_header = True
         end = tar.offset if member.issparse() else member.offset_data + member.size
         is_whole = member.size >= 0 and at < member.offset_data <= tar.offset and end <= self._length
-        return (member, tar.offset) if is_whole else None
+        # A pax header can give one size for the member, and leave another for the way to the next.
+        sizes_agree = tar.offset - end < tarfile.BLOCKSIZE and (end <= tar.offset or not member.isreg())
+        return (member, tar.offset) if is_whole and sizes_agree else None
 
     def _past_zeros(self, start: int) -> int:
         """The first block with anything else in it."""

@@ -5,7 +5,7 @@ import tarfile
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from schemas.errors import PairsiftError
@@ -67,13 +67,21 @@ def test_a_bad_row_leaves_its_neighbours_alone(folder, name, row):
     try:
         found = brief(save(folder / name, row.join(TABLES[name])))
     except PairsiftError as error:
-        assert name != "p.jsonl" and any(cause in str(error) for cause in ("quote", "encoding"))
+        causes = ["could each be"] if name == "p.jsonl" else ["quote", "encoding"]
+        assert any(cause in str(error) for cause in causes)
     else:
         assert (found[0], found[-1]) == (FIRST, LAST)
 
 
+@example([_pax({"GNU.sparse.realsize": "0"}), header("5.jpg", 1 << 33, tarfile.REGTYPE)])
 @given(st.lists(BLOCKS, max_size=4))
 def test_bad_members_leave_their_neighbours_alone(folder, blocks):
     # The folder takes any long name or pax header that is left over, since those are for the member after them.
     found = brief(save(folder / "s.tar", b"".join([START, *blocks, header("x", 0, tarfile.DIRTYPE), END])))
     assert found[0] == FIRST and LAST in found
+
+
+def test_a_member_never_takes_its_neighbours_bytes(folder):
+    longer = _pax({"GNU.sparse.realsize": "999"}) + member("5.jpg", b"A") + member("5.txt", b"middle")
+    found = brief(save(folder / "s.tar", START + longer + END))
+    assert [pair for pair in found if isinstance(pair, tuple)] == [FIRST, (b"A", "middle"), LAST]
