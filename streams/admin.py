@@ -17,8 +17,9 @@ T = TypeVar("T")
 
 
 class Admin:
-    def __init__(self, cluster: Cluster, patience_s: float = TIMEOUT_S) -> None:
-        self._cluster, self._patience_s, self._client = cluster, patience_s, cluster.admin()
+    def __init__(self, cluster: Cluster, patience_s: float = TIMEOUT_S, client: AdminClient | None = None) -> None:
+        self._cluster, self._patience_s = cluster, patience_s
+        self._client = cluster.admin() if client is None else client  # A client with an empty queue is falsy.
 
     def ask(self, request: Callable[[AdminClient], T]) -> T:
         """librdkafka's admin client does not wait for a leader, and keeps an old leader or coordinator for ever.

@@ -53,7 +53,7 @@ def ensure_topics(cluster: Cluster, partitions: int | None = None, *, create: bo
             if time.monotonic() > deadline:
                 raise PairsiftError(f"The new topics did not appear within {TIMEOUT_S} s.")
             time.sleep(0.05)
-    _check_settings(cluster)
+    _check_settings(Admin(cluster, client=admin), cluster)
     _check_partitions(cluster, present)
     return Layout(cluster, metadata.cluster_id or "", present[Topic.STATE])
 
@@ -91,7 +91,7 @@ def _create(admin: AdminClient, cluster: Cluster, topics: list[Topic], partition
                 raise PairsiftError(f"Could not create the topic {name}: {error.args[0].str()}") from error
 
 
-def _check_settings(cluster: Cluster) -> None:
+def _check_settings(admin: Admin, cluster: Cluster) -> None:
     resources = {topic: ConfigResource(ResourceType.TOPIC, cluster.name(topic)) for topic in Topic}
 
     def request(client: AdminClient) -> dict[Topic, dict[str, str]]:
@@ -103,7 +103,7 @@ def _check_settings(cluster: Cluster) -> None:
         }
 
     problems = []
-    for topic, actual in Admin(cluster).ask(request).items():
+    for topic, actual in admin.ask(request).items():
         wanted = _settings(topic)
         # Other topics may have a retention of the operator's choice: a worker notices what expires unseen.
         exact = ["cleanup.policy", *(["retention.ms", "retention.bytes"] if topic in LEDGERS else [])]
