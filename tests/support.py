@@ -140,9 +140,13 @@ def route(layout, state_dir, policy=B32):
     drain(layout, RouteStage(layout, PolicyWish(policy), state_dir))
 
 
+def read_all(reader, topic):
+    return [record for partition in reader.partitions(topic) for record in reader.read(topic, partition)]
+
+
 def records(cluster, topic):
     with Reader(cluster) as reader:
-        return [record for partition in reader.partitions(topic) for record in reader.read(topic, partition)]
+        return read_all(reader, topic)
 
 
 def compacted(cluster, topic, codec=VERDICT):

@@ -10,7 +10,7 @@ from PIL import Image
 from batch.demo import build_demo
 from streams.cluster import Cluster, Topic
 from streams.reading import Reader
-from tests.support import B32, PAIRSIFT, eventually, jsonl, on, pairsift, photo, write_jsonl
+from tests.support import B32, PAIRSIFT, eventually, jsonl, on, pairsift, photo, read_all, write_jsonl
 
 FAST = ["--model", "clip-b32"]
 FAST_RUN = [*FAST, "--no-recaption"]
@@ -72,8 +72,7 @@ def test_a_killed_run_goes_on_and_never_mixes_with_another(tmp_path):
             eventually(lambda: list(out.rglob("0.sqlite")), 240)
             port = re.search(r"PLAINTEXT://(\S+?),", (out / ".pairsift/kafka/server.properties").read_text())[1]
             with Reader(Cluster(port)) as reader:
-                places = [(Topic.VERDICTS, partition) for partition in reader.partitions(Topic.VERDICTS)]
-                eventually(lambda: sum(1 for place in places for _ in reader.read(*place)) >= 8)
+                eventually(lambda: len(read_all(reader, Topic.VERDICTS)) >= 8)
                 first.kill()
         finally:
             first.kill()
