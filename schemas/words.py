@@ -12,6 +12,7 @@ PHRASE_CHARS = 200
 
 _NO_LANGUAGE = ("mul", "mis", "zxx", "unk", "na", "nan", "nil")  # The last four are more often missing values.
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}]+")
+_HOST = regex.compile(r"(?:\w+://)?(?:[\w-]++\.)++(?:\p{L}[\w-]+|(?<=(?:\d+\.){3})\d+)\.?(?::\d+)?(?:/\S*)?")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
@@ -26,6 +27,12 @@ def language_code(tag: str) -> str | None:
         return None
     is_known = code and code.isalpha() and langcodes.tag_is_valid(code)  # Private tags, such as x-abc, have no end.
     return code if is_known and code not in _NO_LANGUAGE else None
+
+
+def subject(domain: str | None) -> str | None:
+    """The subject that a pair's `domain` names. None for a host name, which is what many crawls mean by that word."""
+    name = (domain or "").strip()
+    return domain if name and not _HOST.fullmatch(name) else None
 
 
 def phrase(text: str) -> str | None:
