@@ -17,7 +17,9 @@ from filelock import FileLock, Timeout
 
 from schemas.errors import PairsiftError
 from schemas.limits import MESSAGE_BYTES, MIB
-from streams.embedded import watchdog
+from streams.cluster import DEFAULT_PREFIX, Cluster
+from streams.connection import Connection
+from streams.embedded import login, watchdog
 from streams.embedded.jars import kafka_jars
 
 HOST = "127.0.0.1"
@@ -38,6 +40,10 @@ class Broker:
     address: str
     process: subprocess.Popen[bytes]
     log: Path
+    connection: Connection  # What a client needs to log in. It is empty unless the broker is private.
+
+    def cluster(self, prefix: str = DEFAULT_PREFIX) -> Cluster:
+        return Cluster(self.address, prefix, self.connection)
 
     def check(self) -> None:
         """Raises when the broker has stopped by itself."""
@@ -48,8 +54,14 @@ class Broker:
 
 
 @contextmanager
-def embedded_broker(data: Path, port: int = 0, settings: Mapping[str, str] | None = None) -> Iterator[Broker]:
-    """A broker that keeps its topics under `data`. Port 0 picks a free one. `settings` add to its own."""
+def embedded_broker(
+    data: Path, port: int = 0, settings: Mapping[str, str] | None = None, *, private: bool = False
+) -> Iterator[Broker]:
+    """A broker that keeps its topics under `data`. Port 0 picks a free one. `settings` add to its own.
+
+    A private broker closes `data` to other users, and wants a password that is new at each start. Reach it through
+    `Broker.cluster`.
+    """
     data = data.absolute()
     data.mkdir(parents=True, exist_ok=True)
     java = java_command()
@@ -61,6 +73,11 @@ def embedded_broker(data: Path, port: int = 0, settings: Mapping[str, str] | Non
         except Timeout as error:
             raise PairsiftError(f"Another broker is using {data}. Stop it, or choose another folder.") from error
         port, controller_port = _reserve(port, 0)
+        address, connection, environment = f"{HOST}:{port}", Connection(), dict(os.environ)
+        if private:
+            connection = stack.enter_context(login.new_login(data, address))
+            environment[login.PASSWORD_VARIABLE] = connection.settings["sasl.password"]
+            settings = {**login.BROKER_SETTINGS, **(settings or {})}
         (data / "server.properties").write_text(properties(port, controller_port, settings or {}))
         if not (data / "topics/meta.properties").exists():
             format_storage(data, uuid.uuid4())
@@ -68,13 +85,14 @@ def embedded_broker(data: Path, port: int = 0, settings: Mapping[str, str] | Non
         process = subprocess.Popen(
             [sys.executable, "-P", watchdog.__file__, "java.lock", *java, "kafka.Kafka", "server.properties"],
             cwd=data,
+            env=environment,
             stdin=subprocess.PIPE,
             stdout=stack.enter_context(log.open("wb")),
             stderr=subprocess.STDOUT,
             start_new_session=True,  # Ctrl-C must leave the workers a broker to commit their last batch to.
         )
         stack.enter_context(process)  # On the way out, closes the pipe and waits.
-        broker = Broker(f"{HOST}:{port}", process, log)
+        broker = Broker(address, process, log, connection)
         deadline = time.monotonic() + START_TIMEOUT_S
         while READY not in log.read_text(errors="replace"):
             broker.check()
@@ -106,14 +124,15 @@ def format_storage(data: Path, cluster: uuid.UUID) -> None:
 
 
 def properties(port: int, controller_port: int, more: Mapping[str, str]) -> str:
+    listener = f"{more.get('security.inter.broker.protocol', 'PLAINTEXT')}://{HOST}:{port}"
     settings = {
         "process.roles": "broker,controller",
         "node.id": 1,
         # A static quorum stores no address, so the ports may differ at the next start.
         "controller.quorum.voters": f"1@{HOST}:{controller_port}",
         "controller.listener.names": "CONTROLLER",
-        "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller_port}",
-        "advertised.listeners": f"PLAINTEXT://{HOST}:{port}",
+        "listeners": f"{listener},CONTROLLER://{HOST}:{controller_port}",
+        "advertised.listeners": listener,
         "log.dirs": "topics",
         "auto.create.topics.enable": "false",
         "message.max.bytes": MESSAGE_BYTES,
