@@ -17,7 +17,6 @@ from streams.cluster import Topic
 from streams.intake import Batch, Fenced, Intake
 from streams.monitoring import metrics
 from streams.monitoring.health import Pulse
-from streams.reading import offset_of
 from streams.topics import PARTITIONS_HEADER, Layout
 from streams.transaction import commit
 
@@ -27,7 +26,7 @@ MAX_FAILURES = 20  # In a row. Then the cause is no passing one.
 FORGIVEN_S = 300  # A commit ends such a row, and so does this long without work or failure.
 MAX_FENCINGS, FENCINGS_S = 3, 300
 IDLE_CHECK_S, IDLE_CHORES_S = 0.1, 5
-ANY_PARTITION = -1
+ANY_PARTITION = UNKNOWN_OFFSET = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +41,14 @@ class Output:
 @dataclass(frozen=True, slots=True)
 class Outcome:
     outputs: Sequence[Output]
-    committed: Callable[[list[int]], None] | None = None  # Gets the offset of each output, after the commit.
+    # After the commit, it gets the offset of each output, or UNKNOWN_OFFSET.
+    committed: Callable[[list[int]], None] | None = None
+
+
+def delivered_offset(message: Message) -> int:
+    """librdkafka reports a success with no offset when a retry turns out to have been written already."""
+    offset = message.offset()
+    return UNKNOWN_OFFSET if offset is None else offset
 
 
 class NotReady(Exception):
@@ -196,10 +202,12 @@ class TransactionLoop:
     def _commit(self, batch: Batch, outcome: Outcome) -> None:
         if self._producer is None:
             self._producer = self._layout.cluster.producer(self._transactional_id)
-        producer, offsets = self._producer, [-1] * len(outcome.outputs)
+        producer, offsets = self._producer, [UNKNOWN_OFFSET] * len(outcome.outputs)
 
         def note_offset(index: int) -> Callable[[KafkaError | None, Message], None]:
-            return lambda error, message: offsets.__setitem__(index, -1 if error else offset_of(message))
+            return lambda error, message: offsets.__setitem__(
+                index, UNKNOWN_OFFSET if error else delivered_offset(message)
+            )
 
         producer.begin_transaction()
         for index, output in enumerate(outcome.outputs):

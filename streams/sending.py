@@ -6,22 +6,21 @@ from confluent_kafka import KafkaError, Message
 
 from schemas.errors import PairsiftError
 from streams.cluster import Cluster
-from streams.loop import Output
-from streams.reading import offset_of
+from streams.loop import UNKNOWN_OFFSET, Output, delivered_offset
 
 
 def send(cluster: Cluster, outputs: Iterable[Output]) -> tuple[int, int]:
     """Sends each as it comes, so a slow source is not held up. Once the brokers have them all, returns how many
-    there were, and the offset of the last."""
+    there were, and the offset of the last, which may be UNKNOWN_OFFSET."""
     producer = cluster.plain_producer()
-    delivered, offset, failures = 0, -1, list[KafkaError]()
+    delivered, offset, failures = 0, UNKNOWN_OFFSET, list[KafkaError]()
 
     def on_delivery(error: KafkaError | None, message: Message) -> None:
         nonlocal delivered, offset
         if error:
             failures.append(error)
         else:
-            delivered, offset = delivered + 1, offset_of(message)
+            delivered, offset = delivered + 1, delivered_offset(message)
 
     try:
         for output in outputs:

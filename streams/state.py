@@ -59,11 +59,17 @@ class StateCache:
         return itertools.starmap(self._decode, self._db.execute("SELECT verdict FROM state ORDER BY rowid"))
 
     def apply(self, entries: Sequence[Entry], last_offset: int) -> None:
+        """`last_offset` is negative if Kafka did not tell it. `catch_up` then reads these entries again."""
         try:
             upsert = "INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET verdict = excluded.verdict"
             self._db.executemany(upsert, entries)
-            self._db.execute("DELETE FROM last")
-            self._db.execute("INSERT INTO last VALUES (?, ?)", (last_offset, _checksum(entries[-1][1])))
+            if last_offset >= 0:
+                self._db.execute("DELETE FROM last")
+                self._db.execute("INSERT INTO last VALUES (?, ?)", (last_offset, _checksum(entries[-1][1])))
+            else:
+                # The older mark stays. A cache without one would be trusted unchecked, so it gets a mark that matches
+                # no record. The rebuild that follows is short: this is the partition's first batch.
+                self._db.execute("INSERT INTO last SELECT 0, NULL WHERE NOT EXISTS (SELECT * FROM last)")
         except BaseException:
             self._db.rollback()
             raise
