@@ -3,13 +3,15 @@
 import json
 import threading
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from cli import captioning as c
 from cli import options as o
+from cli import settings as s
+from cli.captioning import PATIENCE_S
 from cli.display import step_bars
+from cli.flags import Flags, with_settings
 from cli.score_display import print_differences, print_scores
 from cli.vlms import VlmChoice, Vlms
 from cli.wiring import stop_on_signal
@@ -25,37 +27,18 @@ Labels = Annotated[
     Path,
     typer.Argument(metavar="LABELS", help="JSON Lines or CSV of image and characters.", exists=True, dir_okay=False),
 ]
+Detection = Annotated[s.CaptionSettings, Flags(without=["detector_url", "detector_api_key", "caption_lang"])]
 
 
 @app.command()
+@with_settings
 def train(
     labels: Labels,
-    characters: o.CastFile,
+    cast_file: s.CastSettings,
     out: Annotated[Path, typer.Option(help="The adapter's folder.", metavar="DIR")],
-    method: Annotated[
-        Literal["lora", "probe"], o.option("--method", "LoRA on the VLM, or a linear probe on CLIP, in seconds.")
-    ] = "lora",
-    vlm: Annotated[str | None, o.option("--vlm", "The base model, or its folder. Default: by the device.")] = None,
-    negatives: Annotated[
-        Path | None,
-        o.option("--negatives", "Pictures with none of the cast.", metavar="INPUT", show_default="22 stock photos"),
-    ] = None,
-    no_negatives: Annotated[bool, o.option("--no-negatives", "Train on the labelled frames alone.")] = False,
-    epochs: Annotated[int, o.option("--epochs", "Passes over the frames.", min=1, max=1000)] = 5,
-    frames_per_step: Annotated[int, o.option("--frames-per-step", "Fewer need less memory.", min=1, max=256)] = 2,
-    learning_rate: Annotated[
-        float | None, o.option("--learning-rate", "At its peak.", min=1e-7, max=0.1, show_default="by the model's size")
-    ] = None,
-    rank: Annotated[int, o.option("--rank", "Of LoRA. 16 is the most that vLLM takes by default.", min=1, max=16)] = 16,
-    references: Annotated[
-        Literal["yes", "no"] | None,
-        o.option("--references", "Show them in the prompt.", show_default="from a billion parameters on"),
-    ] = None,
-    seed: o.Seed = 0,
-    prompts: c.PromptDir = None,
-    encoding: o.Encoding = o.UTF8,
-    device: o.Device = None,
-    config: o.Config = None,
+    tuning: s.TrainingSettings,
+    reading: o.Encoding,
+    hardware: s.DeviceSettings,
 ) -> None:
     """Train on 80% of the frames, and measure on the rest. If it is interrupted, the same command goes on.
 
@@ -73,15 +56,17 @@ def train(
     from models.captioning.prompting import Prompts
     from streams.embedded.jars import cache_dir
 
-    if negatives and no_negatives:
-        raise typer.BadParameter("--negatives and --no-negatives contradict each other.")
+    other_frames = tuning.one_of("negatives", "no_negatives")
+    negatives = [tuning.negatives] if tuning.negatives and other_frames == "negatives" else []
+    vlm, device, seed = tuning.vlm, hardware.device, tuning.seed
     training.check_folder(out)
-    cast, looker = load_cast(characters), Looker(cache_dir(), device)
-    rows = read_labelled(labels, cast.names, encoding)
-    others = open_frames([negatives] if negatives else [], ReadOptions()) if negatives or no_negatives else None
+    cast, looker = load_cast(cast_file.characters), Looker(cache_dir(), device)
+    rows = read_labelled(labels, cast.names, reading.encoding)
+    others = open_frames(negatives, ReadOptions()) if other_frames else None
     base = str(Path(vlm).resolve()) if vlm and Path(vlm).is_dir() else vlm
-    settings = LoraSettings(epochs, frames_per_step, rank, learning_rate, references == "yes" if references else None)
-    recipe = training.Recipe(cast, Prompts(prompts), Method(method), base, settings, seed)
+    references = tuning.references == "yes" if tuning.references else None
+    settings = LoraSettings(tuning.epochs, tuning.frames_per_step, tuning.rank, tuning.learning_rate, references)
+    recipe = training.Recipe(cast, Prompts(tuning.prompts), Method(tuning.method), base, settings, seed)
     with step_bars("frames") as show:
         data = build(look_at(rows, cast, looker, show), cast, others, looker, seed, show)
         try:
@@ -95,25 +80,19 @@ def train(
 
 
 @app.command("eval")
+@with_settings
 def evaluate(
+    *,
     labels: Labels,
-    characters: c.Characters = None,
-    adapter: c.AdapterDir = None,
+    captions: Detection,
     against: Annotated[
         str | None, typer.Option(help=f"A second detector: an adapter, or `{UNTRAINED}`.", metavar="DIR")
     ] = None,
     keep_seen: Annotated[bool, typer.Option("--keep-seen", help="Also count frames that were trained on.")] = False,
     as_json: o.Json = False,
     html: Annotated[Path | None, typer.Option(help="Also write a page of the wrong frames.", metavar="FILE")] = None,
-    vlm: c.VlmName = None,
-    vlm_url: c.VlmUrl = None,
-    vlm_api_key: c.VlmKey = None,
-    detector: c.DetectorName = None,
-    concurrency: c.Concurrency = c.CONCURRENCY,
-    prompts: c.PromptDir = None,
-    encoding: o.Encoding = o.UTF8,
-    device: o.Device = None,
-    config: o.Config = None,
+    reading: o.Encoding,
+    hardware: s.DeviceSettings,
 ) -> None:
     """Measure a detector against labels, or compare two. Without --adapter it is the untrained VLM.
 
@@ -129,6 +108,8 @@ def evaluate(
     from models.captioning.prompting import Prompts
     from streams.embedded.jars import cache_dir
 
+    characters, adapter, device = captions.characters, captions.adapter, hardware.device
+    vlm, vlm_url, vlm_api_key = captions.vlm, captions.vlm_url, captions.vlm_api_key
     if html and (html.suffix.lower() not in (".html", ".htm") or not html.parent.is_dir()):
         raise typer.BadParameter("--html takes a name ending in .html, in a folder that exists.")
     if not (characters or adapter):
@@ -136,12 +117,12 @@ def evaluate(
     cast = load_cast(characters) if characters else load_adapter(adapter or Path()).cast
     folders = [adapter, *([None if against == UNTRAINED else Path(against)] if against else [])]
     adapters = [load_adapter(folder).for_cast(cast) if folder else None for folder in folders]
-    rows, wording = read_labelled(labels, cast.names, encoding), Prompts(prompts)
-    vlms = Vlms(device, concurrency, threading.Event(), c.PATIENCE_S)
+    rows, wording = read_labelled(labels, cast.names, reading.encoding), Prompts(captions.prompts)
+    vlms = Vlms(device, captions.concurrency, threading.Event(), PATIENCE_S)
     bases = [one.manifest.base_model for one in adapters if one and one.manifest.method is Method.LORA]
 
     def detector_for(one: Adapter | None) -> Detector:
-        named = detector if one is adapters[0] or not vlm_url else None
+        named = captions.detector if one is adapters[0] or not vlm_url else None
         if one:
             return vlms.trained(VlmChoice(named if vlm_url else named or vlm, vlm_url, vlm_api_key), one)
         name = named or vlm or (bases[0] if bases and not vlm_url else None)

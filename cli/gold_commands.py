@@ -7,26 +7,24 @@ from typing import Annotated
 import typer
 
 from cli import options as o
+from cli import settings as s
 from cli.display import step_bars
-from cli.wiring import stop_on_signal
+from cli.flags import Flags, with_settings
+from cli.wiring import read_options, stop_on_signal
 
 app = typer.Typer(no_args_is_help=True, help="Choose frames to label, and label them.\n\nExample: pairsift gold sample")
 
 
 @app.command()
+@with_settings
 def sample(
     inputs: Annotated[
         list[Path], typer.Argument(metavar="INPUT...", help="Images, folders of them, any input of run, or its --out.")
     ],
     out: Annotated[Path, typer.Option(help="The gold set. Its map goes beside it, as .html.", metavar="FILE")],
-    size: Annotated[
-        int | None, o.option("--size", "Frames to choose.", min=1, max=10_000, show_default="one a cluster")
-    ] = None,
-    seed: o.Seed = 0,
-    image_column: o.ImageColumn = None,
-    encoding: o.Encoding = o.UTF8,
-    device: o.Device = None,
-    config: o.Config = None,
+    sampling: s.SampleSettings,
+    reading: Annotated[s.ReadSettings, Flags(without=["text_column"])],
+    hardware: s.DeviceSettings,
 ) -> None:
     """Choose varied frames to label, by clustering their CLIP embeddings.
 
@@ -34,13 +32,12 @@ def sample(
     """
     from batch.gold.looks import Looker
     from batch.gold.sample import sample as choose
-    from batch.inputs.rows import ReadOptions
     from cli.feed import open_images
     from streams.embedded.jars import cache_dir
 
-    frames = open_images(inputs, ReadOptions(image_column, encoding=encoding))
+    frames = open_images(inputs, read_options(reading))
     with step_bars("frames") as show:
-        found = choose(frames, out, size, seed, Looker(cache_dir(), device), show)
+        found = choose(frames, out, sampling.size, sampling.seed, Looker(cache_dir(), hardware.device), show)
     print(f"Chose {found.chosen:,} of {found.frames:,} frames. Copies: {found.copies:,}.", end=" ")
     print(f"Unreadable: {found.unreadable:,}.")
     print(f"Clusters: {found.clusters:,}. Outliers: {found.outliers:,}, of which chosen: {found.chosen_outliers:,}.")
@@ -52,16 +49,17 @@ def sample(
 
 
 @app.command()
+@with_settings
 def label(
+    *,
     gold: Annotated[Path, typer.Argument(metavar="GOLD", help="A gold set.", exists=True, dir_okay=False)],
-    characters: o.CastFile,
+    cast_file: s.CastSettings,
     out: Annotated[
         Path | None, typer.Option(help="For the labels.", metavar="FILE", show_default="GOLD, as .labels.jsonl")
     ] = None,
     port: Annotated[int, typer.Option(help="On 127.0.0.1.", min=0, max=65535, show_default="a free one")] = 0,
     browse: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
-    encoding: o.Encoding = o.UTF8,
-    config: o.Config = None,
+    reading: o.Encoding,
 ) -> None:
     """Serve a page on which to say who is in each frame. Run again, it goes on where you were.
 
@@ -71,8 +69,8 @@ def label(
     from batch.gold.label_server import serving
     from models.captioning.cast import load_cast
 
-    cast, out = load_cast(characters), out or gold.with_suffix(".labels.jsonl")
-    with open_answers(gold, out, cast.names, encoding) as answers, stop_on_signal() as stop:
+    cast, out = load_cast(cast_file.characters), out or gold.with_suffix(".labels.jsonl")
+    with open_answers(gold, out, cast.names, reading.encoding) as answers, stop_on_signal() as stop:
         with serving(answers, cast, port) as url:
             print(f"Open {url} and label. Each answer goes to {out} at once. Ctrl-C ends it.", flush=True)
             if browse:

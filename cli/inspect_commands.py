@@ -5,14 +5,16 @@ from typing import Annotated
 import typer
 
 from cli import options as o
+from cli import settings as s
 from cli.display import step_bars
+from cli.flags import with_settings
 from cli.pipeline import open_pipeline
 from cli.story import story
+from cli.wiring import cluster_of
 from schemas.errors import PairsiftError
 from schemas.records import Route
 from streams import audit as auditing
 from streams.blocks import BlockList
-from streams.cluster import DEFAULT_PREFIX
 from streams.history import MAX_PAIRS, find
 from streams.live_policy import LivePolicy
 from streams.reading import Reader
@@ -21,18 +23,13 @@ app = typer.Typer()
 
 
 @app.command()
-def audit(
-    run: o.Run = None,
-    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
-    topic_prefix: o.Prefix = DEFAULT_PREFIX,
-    kafka: o.Kafka = None,
-    config: o.Config = None,
-) -> None:
+@with_settings
+def audit(*, run: o.Run = None, kafka: s.ClusterSettings) -> None:
     """Check that every pair has exactly one place, or still waits. Exit status 1 if not. Workers may be running.
 
     Example: pairsift audit --bootstrap-servers kafka:9092
     """
-    with open_pipeline(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as pipeline, step_bars() as on_progress:
+    with open_pipeline(run, cluster_of(kafka)) as pipeline, step_bars() as on_progress:
         found = auditing.audit(pipeline.layout, lambda done, total: on_progress("Auditing", done, total))
     print(f"In raw: {found.raw_records:,} records of {found.raw_ids:,} pairs.")
     if found.raw_trimmed:
@@ -52,20 +49,19 @@ def audit(
 
 
 @app.command()
+@with_settings
 def explain(
+    *,
     name: Annotated[str, typer.Argument(metavar="ID", help="A pair's id, or the crawler's key.")],
     run: o.Run = None,
-    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
-    topic_prefix: o.Prefix = DEFAULT_PREFIX,
-    kafka: o.Kafka = None,
-    config: o.Config = None,
+    kafka: s.ClusterSettings,
 ) -> None:
     """Tell one pair's story: its score, its band, why it is where it is, and how it got there.
 
     Example: pairsift explain images/cat.jpg --run out/
     """
     with (
-        open_pipeline(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as pipeline,
+        open_pipeline(run, cluster_of(kafka)) as pipeline,
         Reader(pipeline.layout.cluster) as reader,
     ):
         histories = find(pipeline.layout, reader, name)

@@ -7,9 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from cli import captioning as c
 from cli import options as o
+from cli import settings as s
+from cli.captioning import PATIENCE_S
 from cli.display import step_bars
+from cli.flags import with_settings
 from cli.score_display import print_differences, print_scores
 from cli.vlms import VlmChoice, Vlms
 
@@ -19,23 +21,16 @@ Captions = Annotated[Path, typer.Argument(help="JSON Lines or CSV of image and t
 
 
 @app.command()
+@with_settings
 def judge(
+    *,
     a: Captions,
     b: Captions,
     labels: Annotated[Path | None, typer.Option(help="Who is in each image.", metavar="FILE", exists=True)] = None,
-    characters: c.Characters = None,
-    judge_url: Annotated[
-        str | None, o.option("--judge-url", "Any OpenAI-compatible server, as https://HOST/v1.", metavar="URL")
-    ] = None,
-    judge_model: Annotated[str | None, o.option("--judge-model", "Its model, or without a URL one to load.")] = None,
-    judge_api_key: Annotated[
-        str | None, o.option("--judge-api-key", "Its key. Better set as PAIRSIFT_JUDGE_API_KEY.", metavar="KEY")
-    ] = None,
-    concurrency: c.Concurrency = 8,
+    grader: s.JudgeSettings,
     as_json: o.Json = False,
-    encoding: o.Encoding = o.UTF8,
-    device: o.Device = None,
-    config: o.Config = None,
+    reading: o.Encoding,
+    hardware: s.DeviceSettings,
 ) -> None:
     """Compare two sets of captions: by a model's grades, and by their names against --labels.
 
@@ -45,7 +40,8 @@ def judge(
     from batch.gold.labels import read_labelled
     from models.captioning.cast import load_cast
 
-    if not (labels or judge_url or judge_model):
+    characters, encoding, has_grader = grader.characters, reading.encoding, grader.judge_url or grader.judge_model
+    if not (labels or has_grader):
         raise typer.BadParameter("pass --judge-url for a model's grades, --labels to compare the names, or both.")
     if labels and not characters:
         raise typer.BadParameter("--labels needs --characters.")
@@ -54,9 +50,9 @@ def judge(
     results: dict[str, Any] = {}
     if labels and cast:
         results["names"] = judging.compare_names(cases, cast.names)
-    if judge_url or judge_model:
-        vlms = Vlms(device, concurrency, threading.Event(), c.PATIENCE_S)
-        vlm = vlms.open(VlmChoice(judge_model, judge_url, judge_api_key), any_server=True)
+    if has_grader:
+        vlms = Vlms(hardware.device, grader.concurrency, threading.Event(), PATIENCE_S)
+        vlm = vlms.open(VlmChoice(grader.judge_model, grader.judge_url, grader.judge_api_key), any_server=True)
         with step_bars("captions") as show:
             results["model_judged"] = judging.judge(vlm, cases, cast, show)
     if as_json:

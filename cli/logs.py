@@ -44,7 +44,7 @@ def start_logging() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 
-def choose_format(name: str) -> str:
+def choose_format(name: str) -> None:
     if name == "json":
         from pythonjsonlogger.json import JsonFormatter
 
@@ -54,7 +54,6 @@ def choose_format(name: str) -> str:
         logging.captureWarnings(True)
         sys.excepthook = lambda *error: log.critical("pairsift has crashed", exc_info=error)
         os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_VERBOSITY="error")
-    return name
 
 
 def fail(message: str) -> None:

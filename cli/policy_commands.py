@@ -9,12 +9,15 @@ from typing import Annotated
 import typer
 
 from cli import options as o
+from cli import settings as s
 from cli.display import moment
+from cli.flags import with_settings
 from cli.pipeline import open_pipeline
+from cli.wiring import cluster_of
 from schemas.errors import PairsiftError
 from schemas.policy_diff import differences
 from schemas.policy_file import load_policy
-from streams.cluster import DEFAULT_PREFIX, Cluster
+from streams.cluster import Cluster
 from streams.live_policy import LivePolicy
 from streams.reading import Reader
 
@@ -38,37 +41,31 @@ def _live(
 
 
 @app.command()
+@with_settings
 def show(
+    *,
     version: Annotated[int | None, typer.Option("--version", help="An earlier version.", metavar="N")] = None,
     run: o.Run = None,
-    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
-    topic_prefix: o.Prefix = DEFAULT_PREFIX,
-    kafka: o.Kafka = None,
-    config: o.Config = None,
+    kafka: s.ClusterSettings,
 ) -> None:
     """Print the live policy, as a file that can be edited and applied.
 
     Example: pairsift policy show > policy.toml
     """
-    with _live(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as live:
+    with _live(run, cluster_of(kafka)) as live:
         shown = live.get(version)
     print(f"# Version {shown.number}, applied {moment(shown.applied_at)}.")
     print(HEADING.sub("", shown.file.toml).rstrip("\n"))
 
 
 @app.command("list")
-def list_versions(
-    run: o.Run = None,
-    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
-    topic_prefix: o.Prefix = DEFAULT_PREFIX,
-    kafka: o.Kafka = None,
-    config: o.Config = None,
-) -> None:
+@with_settings
+def list_versions(*, run: o.Run = None, kafka: s.ClusterSettings) -> None:
     """List every version, and what it changed. The last is live.
 
     Example: pairsift policy list
     """
-    with _live(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as live:
+    with _live(run, cluster_of(kafka)) as live:
         latest, before = live.get(), None
     for version in live.versions:
         policy = version.file.policy
@@ -84,7 +81,9 @@ def list_versions(
 
 
 @app.command()
+@with_settings
 def apply(
+    *,
     file: Annotated[
         str | None, typer.Argument(metavar="[FILE]", help="A policy file, or a shipped one's name.")
     ] = None,
@@ -96,11 +95,7 @@ def apply(
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check it, and show the difference.")] = False,
     run: o.Run = None,
-    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
-    topic_prefix: o.Prefix = DEFAULT_PREFIX,
-    kafka: o.Kafka = None,
-    partitions: o.Partitions = None,
-    config: o.Config = None,
+    kafka: s.TopicSettings,
 ) -> None:
     """Publish the next version. Routers use it from their next batch; stored pairs move only with replay.
 
@@ -109,7 +104,7 @@ def apply(
     if (file is None) == (version is None):
         raise typer.BadParameter("name a FILE, or else a --version.")
     named = None if file is None else load_policy(file)
-    with _live(run, o.cluster(bootstrap_servers, topic_prefix, kafka), bool(named) and not dry_run, partitions) as live:
+    with _live(run, cluster_of(kafka), bool(named) and not dry_run, kafka.partitions) as live:
         candidate, old = named or live.get(version).file, live.policy
         if candidate.policy == old:
             print(f"No difference: version {live.version} stays live.")
@@ -129,7 +124,7 @@ def apply(
         live.apply(candidate)
     print(f"Version {number} is live.")
     if old is None and not run:
-        print(f"This starts a new pipeline: {topic_prefix}* had no policy before.")
+        print(f"This starts a new pipeline: {kafka.topic_prefix}* had no policy before.")
     if new_model:
         print(f"Next: start score workers with the new model, and run `pairsift replay --rescore{o.run_flag(run)}`.")
     elif old:

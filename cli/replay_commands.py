@@ -9,14 +9,16 @@ from typing import Annotated
 import typer
 
 from cli import options as o
+from cli import settings as s
 from cli.display import step_bars
+from cli.flags import with_settings
 from cli.pipeline import open_pipeline
 from cli.replay_display import print_replay, print_takedown
+from cli.wiring import cluster_of
 from schemas.errors import PairsiftError
 from schemas.policy_file import load_policy
 from schemas.words import UNDETERMINED, language_code
 from streams.blocks import BlockList
-from streams.cluster import DEFAULT_PREFIX
 from streams.history import ID, find
 from streams.reading import Reader
 from streams.replay import run as replaying
@@ -54,7 +56,9 @@ def _selection(since: str | None, until: str | None, langs: list[str], sources: 
 
 
 @app.command()
+@with_settings
 def replay(
+    *,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would move.")] = False,
     candidate: Annotated[
         str | None, typer.Option("--policy", help="With --dry-run: try this, and not the live policy.", metavar="FILE")
@@ -70,15 +74,9 @@ def replay(
         bool, typer.Option("--rescore", help="Send pairs with another model's scores to the score workers.")
     ] = False,
     retry_dead: Annotated[bool, typer.Option("--retry-dead", help="Send dead pairs to the score workers.")] = False,
-    processes: Annotated[
-        int | None, o.option("--processes", "To split the partitions over. Default: up to one a core.", min=1)
-    ] = None,
-    state_dir: o.StateDir = None,
+    work: s.ReplaySettings,
     run: o.Run = None,
-    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
-    topic_prefix: o.Prefix = DEFAULT_PREFIX,
-    kafka: o.Kafka = None,
-    config: o.Config = None,
+    kafka: s.ClusterSettings,
 ) -> None:
     """Bring stored pairs under the live policy, with no model. If it is killed, run it again.
 
@@ -86,31 +84,30 @@ def replay(
     """
     if candidate and not dry_run:
         raise typer.BadParameter("--policy goes with --dry-run. To make it live, run `pairsift policy apply` first.")
-    request = replaying.Request(_selection(since, until, lang or [], source or []), rescore, retry_dead, processes)
+    request = replaying.Request(_selection(since, until, lang or [], source or []), rescore, retry_dead, work.processes)
     tried = load_policy(candidate) if candidate else None
-    with open_pipeline(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as pipeline, step_bars() as on_progress:
+    with open_pipeline(run, cluster_of(kafka)) as pipeline, step_bars() as on_progress:
         if dry_run:
             result = replaying.dry_run(pipeline.layout, request, tried, on_progress)
         else:
             result = replaying.replay(
-                pipeline.layout, request, pipeline.state_dir(state_dir), pipeline.worker_name, on_progress
+                pipeline.layout, request, pipeline.state_dir(work.state_dir), pipeline.worker_name, on_progress
             )
     print_replay(result, candidate or f"version {result.plan.rules.version}", run)
 
 
 @app.command()
+@with_settings
 def block(
+    *,
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Pairs to take down.")] = None,
     image: Annotated[
         list[str] | None,
         typer.Option(help="Every pair with this image: a file, its SHA-256, or one pair's id. It can be repeated."),
     ] = None,
-    state_dir: o.StateDir = None,
+    work: s.StateSettings,
     run: o.Run = None,
-    bootstrap_servers: o.Servers = o.LOCAL_BROKER,
-    topic_prefix: o.Prefix = DEFAULT_PREFIX,
-    kafka: o.Kafka = None,
-    config: o.Config = None,
+    kafka: s.ClusterSettings,
 ) -> None:
     """Take pairs down for good. No replay or later crawl brings them back, and it cannot be undone.
 
@@ -123,14 +120,16 @@ def block(
         )
     if not digests and not image:
         raise typer.BadParameter("name an ID or an --image.")
-    with open_pipeline(run, o.cluster(bootstrap_servers, topic_prefix, kafka)) as pipeline:
+    with open_pipeline(run, cluster_of(kafka)) as pipeline:
         layout = pipeline.layout
         with Reader(layout.cluster) as reader:
             digests |= {_image_hash(layout, reader, name) for name in image or []}
             BlockList(layout.cluster, reader).add(digests)
         with step_bars() as on_progress:
             request = replaying.Request(Selection(digests=digests))
-            result = replaying.replay(layout, request, pipeline.state_dir(state_dir), pipeline.worker_name, on_progress)
+            result = replaying.replay(
+                layout, request, pipeline.state_dir(work.state_dir), pipeline.worker_name, on_progress
+            )
         if pipeline.folder:  # Its shards and its report hold the pairs too.
             from cli.export import export
 

@@ -1,9 +1,11 @@
 """The VLMs and detectors that options name."""
 
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from pydantic import SecretStr
 
 from schemas.errors import PairsiftError
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 class VlmChoice:
     name: str | None = None
     url: str | None = None
-    api_key: str | None = field(default=None, repr=False)
+    api_key: SecretStr | None = None
 
 
 class Vlms:
@@ -84,8 +86,8 @@ class Vlms:
     def _served(self, choice: VlmChoice, any_server: bool = False) -> "ServedVlm":
         from models.vlm.served import ServedVlm
 
-        url = choice.url or ""
-        return ServedVlm(url, choice.name, choice.api_key, self._concurrency, self._stop, self._patience_s, any_server)
+        url, key = choice.url or "", choice.api_key.get_secret_value() if choice.api_key else None
+        return ServedVlm(url, choice.name, key, self._concurrency, self._stop, self._patience_s, any_server)
 
     def _local(self, name: str | None) -> "LocalVlm":
         from models.vlm.local import LocalVlm, default_model

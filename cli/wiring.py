@@ -2,19 +2,28 @@
 
 import json
 import logging
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from cli.setting_sources import SettingError, Source
+from cli.settings import ClusterSettings, ModelSettings, ReadSettings, StoreSettings
 from models.presets import PRESETS
 from schemas.policy_file import PolicyFile, default_policy, load_policy, parse_policy, shipped_for
+from streams.cluster import Cluster
+from streams.connection import read_connection, servers_in
 
 if TYPE_CHECKING:
+    from batch.inputs.rows import ReadOptions
     from models.measure import Measurer
+    from models.store import ImageStore
 
 log = logging.getLogger(f"pairsift.{__name__}")
+
+STORE_PATIENCE_S = 120  # Of a command that somebody waits for. A worker waits for ever.
 
 
 class ModelChoice:
@@ -54,6 +63,55 @@ class ModelChoice:
             if self.name in PRESETS:
                 load_policy(self.name).require(self._measurer.scorer.fingerprint, f"the downloaded {self.name}")
         return self._measurer
+
+
+def model_choice(settings: ModelSettings) -> ModelChoice:
+    with settings.naming_source("policy"):
+        return ModelChoice(settings.model, settings.policy, settings.device)
+
+
+def named_servers(settings: ClusterSettings) -> str | None:
+    """The servers from the most explicit source that names any. Within one source, `bootstrap_servers` wins."""
+    with settings.naming_source("kafka"):
+        named = [
+            (settings.source("bootstrap_servers"), settings.bootstrap_servers),
+            (Source.VARIABLE, servers_in((), os.environ) or None),
+            (settings.source("kafka"), servers_in(_kafka_items(settings), {})),
+        ]
+    source, servers = max((one for one in named if one[1] is not None), key=lambda one: one[0])
+    return None if source is Source.DEFAULT else servers
+
+
+def cluster_of(settings: ClusterSettings) -> Cluster:
+    servers = named_servers(settings)
+    if servers is not None and not servers.strip():  # As from a script's unset "$SERVERS". No other cluster was meant.
+        name = "kafka" if settings.bootstrap_servers.strip() else "bootstrap_servers"
+        raise SettingError(settings.where(name), "the list of servers is empty. Name one as HOST:PORT.")
+    variables_win = settings.source("kafka") is Source.FILE
+    connection = read_connection(_kafka_items(settings), os.environ, variables_win=variables_win)
+    if "debug" in connection.settings:
+        logging.getLogger("librdkafka").setLevel(logging.DEBUG)
+    with settings.naming_source("topic_prefix"):
+        return Cluster(servers or settings.bootstrap_servers, settings.topic_prefix, connection)
+
+
+def _kafka_items(settings: ClusterSettings) -> list[str]:
+    return [item.get_secret_value() for item in settings.kafka]
+
+
+def image_store(settings: StoreSettings) -> "ImageStore":
+    from models.store import ImageStore
+
+    with settings.naming_source("allow_images"):
+        return ImageStore(settings.allow_images, patience_s=STORE_PATIENCE_S)
+
+
+def read_options(settings: ReadSettings, store: StoreSettings | None = None) -> "ReadOptions":
+    """With a `store` that allows any prefix, images by reference are read at once."""
+    from batch.inputs.rows import ReadOptions
+
+    read = image_store(store).read if store and store.allow_images else None
+    return ReadOptions(settings.image_column, settings.text_column, settings.encoding, read_reference=read)
 
 
 @contextmanager

@@ -43,18 +43,10 @@ class Connection:
         return text
 
 
-def read_connection(given: Sequence[str], variables: Mapping[str, str]) -> Connection:
-    """Each of `given` is a file or a NAME=VALUE. That beats a variable, which beats a file."""
-    # Path.is_file would fail on a long password, and quote it.
-    files = [Path(item) for item in given if "=" not in item or os.path.isfile(item)]  # noqa: PTH113
-    pairs = [pair for file in files for pair in _lines(file)]
-    pairs += [
-        (name.removeprefix(VARIABLES).replace("__", "\0").replace("_", ".").replace("\0", "_"), value.rstrip("\r\n"))
-        for name, value in variables.items()
-        if name.startswith(VARIABLES) and not _SERVICE_LINK.search(name)
-    ]
-    pairs += [item.partition("=")[::2] for item in given if Path(item) not in files]
-    settings = {ALIASES.get(key := name.strip().lower(), key): value for name, value in pairs}
+def read_connection(given: Sequence[str], variables: Mapping[str, str], *, variables_win: bool = False) -> Connection:
+    """Each of `given` is a file or a NAME=VALUE. That beats a variable, unless `variables_win`. Both beat a file."""
+    settings = _merge(given, variables, variables_win=variables_win)
+    settings.pop(SERVERS, None)  # A cluster has its servers by themselves: see `servers_in`.
     for name in settings.keys() & FIXED.keys():
         if settings.pop(name).lower() not in FIXED[name]:
             raise PairsiftError(f"The Kafka setting {name} is pairsift's own: with another, pairs could be lost.")
@@ -65,6 +57,25 @@ def read_connection(given: Sequence[str], variables: Mapping[str, str]) -> Conne
         if any(name.startswith(family) for name in settings):
             settings.setdefault("security.protocol", protocol)
     return Connection(settings)
+
+
+def servers_in(given: Sequence[str], variables: Mapping[str, str]) -> str | None:
+    """The `bootstrap.servers` among these settings, if there is one."""
+    return _merge(given, variables, variables_win=False).get(SERVERS)
+
+
+def _merge(given: Sequence[str], variables: Mapping[str, str], *, variables_win: bool) -> dict[str, str]:
+    # Path.is_file would fail on a long password, and quote it.
+    files = [Path(item) for item in given if "=" not in item or os.path.isfile(item)]  # noqa: PTH113
+    from_variables = [
+        (name.removeprefix(VARIABLES).replace("__", "\0").replace("_", ".").replace("\0", "_"), value.rstrip("\r\n"))
+        for name, value in variables.items()
+        if name.startswith(VARIABLES) and not _SERVICE_LINK.search(name)
+    ]
+    inline = [item.partition("=")[::2] for item in given if Path(item) not in files]
+    pairs = [pair for file in files for pair in _lines(file)]
+    pairs += inline + from_variables if variables_win else from_variables + inline
+    return {ALIASES.get(key := name.strip().lower(), key): value for name, value in pairs}
 
 
 def _lines(path: Path) -> list[tuple[str, str]]:
