@@ -1,15 +1,21 @@
-"""The labelling page's server. Any site that the user has open can send it requests, so it trusts only its own page."""
+"""The labelling page's server.
+
+Every user of the machine, and any site that the user has open, can send it requests. So each address starts with a
+secret token, and only the page itself may write.
+"""
 
 import io
 import json
 import re
 import secrets
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt
@@ -24,10 +30,10 @@ from schemas.errors import PairsiftError
 KEYS = "123456789abcdefghijklmopqrstuvwxyzABCDEFGHIJKLMOPQRSTUVWXYZ,.;-="  # For the largest cast. 0 and n are nobody.
 BODY_BYTES = 64 * 1024
 OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # At any port, for a tunnel.
+NO_TOKEN = "Open the whole address that `pairsift gold label` printed. Its token is new at each start."
 
 
 class _Answer(BaseModel):
-    token: str
     frame: NonNegativeInt
     characters: list[str]
 
@@ -42,10 +48,13 @@ class _Handler(BaseHTTPRequestHandler):
             super().__init__(*arguments)
 
     def do_GET(self) -> None:
-        wanted = re.fullmatch(r"/(frames|references)/([0-9]{1,9})", self.path)
-        if not self._is_own(self.headers["Origin"] or f"http://{self.headers['Host']}"):
+        path = self._path_after_token()
+        wanted = re.fullmatch(r"(frames|references)/([0-9]{1,9})", path or "")
+        if path is None:
+            self._send(HTTPStatus.FORBIDDEN, NO_TOKEN)
+        elif not self._is_own(self.headers["Origin"] or f"http://{self.headers['Host']}"):
             self._send(HTTPStatus.FORBIDDEN, "Open this page at 127.0.0.1 or localhost.")
-        elif self.path == "/":
+        elif path == "":
             self._send(HTTPStatus.OK, self._page(), "text/html; charset=utf-8")
         elif wanted and wanted[1] == "references" and int(wanted[2]) < len(self._references):
             self._send_picture(self._references[int(wanted[2])])
@@ -58,7 +67,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.NOT_FOUND, "There is no such page.")
 
     def do_POST(self) -> None:
-        if self.path != "/answers" or not self._is_own(self.headers["Origin"]):
+        if (path := self._path_after_token()) is None:  # Also a page of an earlier start, maybe of another gold set.
+            return self._send(HTTPStatus.FORBIDDEN, NO_TOKEN)
+        if path != "answers" or not self._is_own(self.headers["Origin"]):
             return self._send(HTTPStatus.FORBIDDEN, "Only the labelling page may write.")
         try:
             if not 0 < (length := int(self.headers.get("Content-Length", 0))) <= BODY_BYTES:
@@ -66,8 +77,6 @@ class _Handler(BaseHTTPRequestHandler):
             answer = _Answer.model_validate_json(self.rfile.read(length))
         except ValueError:
             return self._send(HTTPStatus.BAD_REQUEST, "This is no answer.")
-        if answer.token != self._token:  # The old page may be of another gold set.
-            return self._send(HTTPStatus.CONFLICT, "pairsift has been restarted. Reload this page.")
         if answer.frame >= len(self._answers.frames) or set(answer.characters) - set(self._cast.names):
             return self._send(HTTPStatus.BAD_REQUEST, "There is no such frame, or no such character.")
         try:
@@ -81,6 +90,12 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_: Any) -> None:
         pass
 
+    def _path_after_token(self) -> str | None:
+        """None unless the path starts with /TOKEN/."""
+        start = f"/{self._token}/"
+        is_right = secrets.compare_digest(self.path[: len(start)].encode(), start.encode())
+        return self.path.removeprefix(start) if is_right else None
+
     def _is_own(self, origin: str | None) -> bool:
         """A site can point its own name at 127.0.0.1, so the name counts too."""
         host = self.headers.get("Host", "")
@@ -92,7 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
             (c, key, [next(numbers) for _ in c.references]) for c, key in zip(self._cast.characters, KEYS, strict=False)
         ]
         files = [printable(frame.image.name) for frame in self._answers.frames]
-        state = {"token": self._token, "files": files, "answers": self._answers.given()}
+        state = {"files": files, "answers": self._answers.given()}
         return TEMPLATES.get_template("label.html").render(cast=cast, state=json.dumps(state), nonce=self._nonce)
 
     def _send_picture(self, picture: Picture) -> None:
@@ -108,6 +123,7 @@ class _Handler(BaseHTTPRequestHandler):
             "Content-Type": kind,
             "Content-Length": str(len(data)),
             "Cache-Control": "no-store",
+            "Referrer-Policy": "no-referrer",
             "X-Content-Type-Options": "nosniff",
             "Cross-Origin-Resource-Policy": "same-origin",
             "Content-Security-Policy": "default-src 'none'; img-src 'self'; connect-src 'self'; "
@@ -120,13 +136,28 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(answers: Answers, cast: Cast, port: int) -> Iterator[str]:
+    """Gives the page's address, which is a secret."""
+    token = secrets.token_hex(16)
     try:
-        server = ThreadingHTTPServer(("127.0.0.1", port), partial(_Handler, answers, cast, secrets.token_hex(16)))
+        server = ThreadingHTTPServer(("127.0.0.1", port), partial(_Handler, answers, cast, token))
     except OSError as error:
         raise PairsiftError(f"Cannot listen on port {port}: {error.strerror}. Try another --port.") from error
     with server:
         threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}/"
+            yield f"http://127.0.0.1:{server.server_port}/{token}/"
         finally:
             server.shutdown()
+
+
+@contextmanager
+def redirect_file(url: str, folder: Path) -> Iterator[str]:
+    """Gives the address of a file that leads to `url`, and that only this user can read.
+
+    Start a browser on that, since every user can read its command line. The file is in `folder` because a sandboxed
+    browser, such as Ubuntu's, has a /tmp of its own.
+    """
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, prefix="open-", suffix=".html") as file:
+        file.write(f'<!doctype html><meta http-equiv="refresh" content="0; url={url}"><a href="{url}">Label</a>')
+        file.flush()
+        yield Path(file.name).as_uri()

@@ -1,4 +1,4 @@
-const { token, files, answers } = JSON.parse(document.body.dataset.state);
+const { files, answers } = JSON.parse(document.body.dataset.state);
 const part = (id) => document.getElementById(id);
 const cast = [...part("cast").children];
 const isPicked = (button) => button.ariaPressed === "true";
@@ -20,7 +20,7 @@ async function show(index) {
   for (const button of cast) button.ariaPressed = (answers[at] ?? []).includes(button.dataset.name);
   part("nobody").ariaPressed = answers[at]?.length === 0;
   say(done === files.length ? "Every frame is labelled and saved." : answers[at] ? "Saved." : "");
-  part("frame").src = `/frames/${at}`;
+  part("frame").src = `frames/${at}`;
   await part("frame").decode().catch(() => say("This frame cannot be shown. Skip it.", true));
 }
 
@@ -31,8 +31,9 @@ function go(index) {
 
 async function save(characters) {
   if (!part("frame").naturalWidth) return;
-  const body = JSON.stringify({ token, frame: at, characters });
-  const response = await fetch("/answers", { method: "POST", body }).catch(() => null);
+  const body = JSON.stringify({ frame: at, characters });
+  // Under the page's own policy, no-referrer, some browsers hide the Origin too, and the server checks that.
+  const response = await fetch("answers", { method: "POST", body, referrerPolicy: "strict-origin" }).catch(() => null);
   if (!response?.ok) return say(`Not saved. ${response ? await response.text() : "pairsift is not running."}`, true);
   answers[at] = characters;
   const later = answers.indexOf(null, at);

@@ -5,6 +5,7 @@ import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
+from batch.gold.label_server import NO_TOKEN
 from tests.support import PAIRSIFT, jsonl, pairsift, photo, program, write_jsonl
 
 OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -69,21 +70,37 @@ def test_keys_label_and_correct_and_a_killed_server_resumes(folder, page):
     assert saved() == {"a.png": ["cat"], "b.png": []}
 
     with labelling(folder) as url:
+        sent = []
+        page.on("request", lambda request: sent.append(request))
         page.goto(url)
         expect(page.locator("#place")).to_contain_text("Frame 3 of 3")
         page.get_by_role("button", name="onerror").click()
         press(page, "Enter")
         expect(page.locator("#message")).to_contain_text("Every frame is labelled")
+        assert {request.method for request in sent} == {"GET", "POST"}
+        assert url.split("/")[-2] not in str([request.header_value("Referer") for request in sent])
     assert saved() == {"a.png": ["cat"], "b.png": [], FRAMES[2]: [HOSTILE]} and page.title() != "run"
     assert jsonl(folder / "gold.labels.jsonl")[1]["cluster"] == 1
 
 
-def test_only_its_own_page_may_write_and_only_the_gold_set_is_served(folder, page):
+def test_every_request_needs_the_token_of_this_start(folder):
+    with labelling(folder) as earlier:
+        pass
+    with labelling(folder) as url:
+        origin, token, _ = url.rsplit("/", 2)
+        for wrong in ("", "/", f"{earlier.split('/')[-2]}/", f"{token[:-1]}/", f"{token}0/", "é/"):
+            answers = [requests.get(f"{origin}/{wrong}{path}") for path in ("", "frames/0", "references/0")]
+            answer = {"frame": 0, "characters": ["cat"]}
+            answers.append(requests.post(f"{origin}/{wrong}answers", json=answer, headers={"Origin": origin}))
+            assert {(answer.status_code, answer.text) for answer in answers} == {(403, NO_TOKEN)}
+        assert requests.get(f"{url}frames/0").ok and not (folder / "gold.labels.jsonl").exists()
+
+
+def test_only_its_own_page_may_write_and_only_the_gold_set_is_served(folder):
     with labelling(folder) as url:
         assert url.startswith("http://127.0.0.1:")
-        page.goto(url)
-        answer = {"token": page.evaluate("token"), "frame": 0, "characters": ["cat"]}
-        own = {"Origin": url.rstrip("/")}
+        answer = {"frame": 0, "characters": ["cat"]}
+        own = {"Origin": url.rsplit("/", 2)[0]}
 
         def post(headers, **changes):
             return requests.post(f"{url}answers", json=answer | changes, headers=headers).status_code
@@ -91,8 +108,8 @@ def test_only_its_own_page_may_write_and_only_the_gold_set_is_served(folder, pag
         rebound = {"Host": "site.example", "Origin": "http://site.example"}
         assert [post(h) for h in ({}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}, rebound)] == [403] * 4
         assert requests.get(url, headers={"Host": "site.example"}).status_code == 403
-        wrong = [{"token": "old"}, {"frame": 3}, {"frame": -1}, {"characters": ["dog"]}, {"characters": None}]
-        assert [post(own, **change) for change in wrong] == [409, 400, 400, 400, 400]
+        wrong = [{"frame": 3}, {"frame": -1}, {"characters": ["dog"]}, {"characters": None}]
+        assert [post(own, **change) for change in wrong] == [400] * 4
         for path in ("secret.png", "frames/3", "frames/-1", "frames/%2e%2e/secret.png", "references/2", "gold.jsonl"):
             assert requests.get(url + path).status_code == 404
         assert not (folder / "gold.labels.jsonl").exists()
