@@ -25,6 +25,8 @@ from streams.embedded.jars import kafka_jars
 HOST = "127.0.0.1"
 START_TIMEOUT_S = 600  # After a crash, Kafka reads its unflushed segments again.
 READY = "Kafka Server started"
+FLUSH_INTERVAL = "log.flush.interval.messages"
+NO_FLUSH = {FLUSH_INTERVAL: str(2**63 - 1)}  # Kafka's own default, for topics that a power cut may destroy.
 
 # The broker shares its cores with a model, so its JVM does without parallel GC and the optimising compiler.
 JVM_FLAGS = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
@@ -134,6 +136,9 @@ def properties(port: int, controller_port: int, more: Mapping[str, str]) -> str:
         "listeners": f"{listener},CONTROLLER://{HOST}:{controller_port}",
         "advertised.listeners": listener,
         "log.dirs": "topics",
+        # One node has no replica to fall back on, so each batch reaches the disk before it is acknowledged. As the
+        # broker's default, this covers existing topics too, and Kafka's own topics of offsets and transactions.
+        FLUSH_INTERVAL: 1,
         "auto.create.topics.enable": "false",
         "message.max.bytes": MESSAGE_BYTES,
         "replica.fetch.max.bytes": MESSAGE_BYTES,

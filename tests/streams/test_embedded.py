@@ -3,14 +3,16 @@ import http.server
 import socket
 import subprocess
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from confluent_kafka import TopicPartition
 
 from schemas.errors import PairsiftError
 from streams.cluster import Cluster, Topic
 from streams.embedded import jars, maven
-from streams.embedded.broker import embedded_broker
+from streams.embedded.broker import NO_FLUSH, embedded_broker
 from streams.topics import ensure_topics
 from tests.support import PAIRSIFT, eventually, produce, records
 
@@ -38,6 +40,32 @@ def test_it_needs_no_java_dies_with_its_parent_and_keeps_its_topics(tmp_path, mo
     with embedded_broker(data) as again:
         assert [record.value() for record in records(Cluster(again.address), Topic.RAW)] == [b"kept"]
     assert not listens(again.address)
+
+
+def test_what_it_has_acknowledged_is_on_disk_also_in_topics_from_before(tmp_path):
+    """A partition's recovery point is its first offset that has not been flushed. Kafka lists them in a file."""
+
+    def recovery_points():
+        lines = (tmp_path / "topics/recovery-point-offset-checkpoint").read_text().splitlines()[2:]
+        return {topic: int(offset) for topic, _, offset in map(str.split, lines)}
+
+    def commit_one(cluster):
+        producer, raw = cluster.producer("crawler"), cluster.name(Topic.RAW)
+        producer.begin_transaction()
+        producer.produce(raw, b"in a transaction")
+        with closing(cluster.consumer("group")) as consumer:
+            producer.send_offsets_to_transaction([TopicPartition(raw, 0, 1)], consumer.consumer_group_metadata())
+        producer.commit_transaction()
+
+    with embedded_broker(tmp_path, settings=NO_FLUSH) as earlier:
+        commit_one(ensure_topics(earlier.cluster(), 1).cluster)
+    before = recovery_points()
+    list_often = {"log.flush.offset.checkpoint.interval.ms": "50", "log.initial.task.delay.ms": "0"}
+    with embedded_broker(tmp_path, settings=list_often) as broker:
+        commit_one(broker.cluster())
+        produce(broker.cluster(), Topic.RAW, [(0, None, b"alone")])
+        eventually(lambda: recovery_points()["pairsift.raw"] == before["pairsift.raw"] + 3, 20)  # One is a marker.
+        assert all(recovery_points()[own] > before[own] for own in ("__consumer_offsets", "__transaction_state"))
 
 
 def test_a_taken_port_is_named(broker, tmp_path):
