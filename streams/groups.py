@@ -1,12 +1,16 @@
 """A role's consumer group, seen from outside."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from streams.admin import ATTEMPT_S, Admin
 from streams.cluster import SOURCES, TIMEOUT_S, Cluster, Role, Topic
+
+
+def lag(ends: Sequence[int], positions: Mapping[int, int]) -> int:
+    return sum(max(end - positions.get(partition, 0), 0) for partition, end in enumerate(ends))
 
 
 class Group:
@@ -32,8 +36,7 @@ class Group:
 
     def behind(self, ends: Sequence[int]) -> int:
         """How many offsets before these it has yet to handle."""
-        positions = self.positions()
-        return sum(max(end - positions.get(partition, 0), 0) for partition, end in enumerate(ends))
+        return lag(ends, self.positions())
 
     def has_members(self) -> bool:
         """A killed worker counts until its session times out."""

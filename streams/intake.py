@@ -49,6 +49,7 @@ class Intake:
         self._batch = Batch()
         self._next: dict[int, int] = {}
         self.must_rewind = self.has_joined = False
+        self.partitions = frozenset[int]()  # Of the last assignment, even once it has been revoked.
         self._paused: set[int] = set()
         self._failure: Exception | None = None
         self._reader = Reader(cluster)
@@ -146,7 +147,7 @@ class Intake:
             self._next[partition] = self._batch.positions[partition] = offset
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self.has_joined = True
+        self.has_joined, self.partitions = True, frozenset(at.partition for at in partitions)
         try:
             consumer.assign(self._committed(partitions))
             self.must_rewind = False

@@ -16,7 +16,7 @@ from schemas.errors import PairsiftError, Stopped
 from streams.cluster import Topic
 from streams.intake import Batch, Fenced, Intake
 from streams.monitoring import metrics
-from streams.monitoring.health import Pulse
+from streams.monitoring.health import CpuWatch, Pulse
 from streams.topics import PARTITIONS_HEADER, Layout
 from streams.transaction import commit
 
@@ -52,7 +52,7 @@ def delivered_offset(message: Message) -> int:
 
 
 class NotReady(Exception):
-    """The stage needs more time before it can take this batch. The loop polls, and offers it again."""
+    """The stage has advanced, but needs more time for this batch. The loop polls, and offers it again."""
 
 
 class Stage:
@@ -134,12 +134,13 @@ class TransactionLoop:
         )
         with closing(intake):
             while not (settings.stop.is_set() or settings.done.is_set()):
-                self._pulse.beat()
+                self._pulse.tick()
                 try:
                     self._step(intake)
                 except Stopped:
                     return
                 except NotReady:
+                    self._pulse.beat()
                     intake.rewind()
                 except KafkaException as error:
                     self._recover(error.args[0], intake)
@@ -150,7 +151,7 @@ class TransactionLoop:
             self._held.clear()
         patience = 0 if self._held else IDLE_CHECK_S
         batch = intake.take(self._stage.batch_size, patience, self._settings.batch_wait_s)
-        self._pulse.has_joined = intake.has_joined
+        self._pulse.has_joined, self._pulse.partitions = intake.has_joined, intake.partitions
         if batch:
             finish = self._stage.start(batch.records) if batch.records else lambda: Outcome([])
             self._held.append((batch, finish))
@@ -166,8 +167,8 @@ class TransactionLoop:
 
     def _finish_oldest(self, intake: Intake) -> None:
         (batch, finish), role, started = self._held[0], self._stage.role, time.monotonic()
-        is_slow = self._stage.pause_after_s is not None and batch.records
-        outcome = self._finish_aside(finish, intake) if is_slow else finish()
+        pause_after_s = self._stage.pause_after_s if batch.records else None
+        outcome = finish() if pause_after_s is None else self._finish_aside(finish, intake, pause_after_s)
         if not self._held:  # The partitions have moved meanwhile.
             return
         self._held.popleft()
@@ -177,17 +178,20 @@ class TransactionLoop:
         except KafkaException:
             self._aborted.inc()
             raise
+        self._pulse.beat()
         if batch.records:
             self._records.inc(len(batch.records))
             metrics.BATCH_SIZE.labels(role).observe(len(batch.records))
             metrics.STAGE_TIME.labels(role, "work").observe(worked - started)
             metrics.STAGE_TIME.labels(role, "commit").observe(time.monotonic() - worked)
 
-    def _finish_aside(self, finish: Callable[[], Outcome], intake: Intake) -> Outcome:
+    def _finish_aside(self, finish: Callable[[], Outcome], intake: Intake, pause_after_s: float) -> Outcome:
         with ThreadPoolExecutor(1, self._stage.role) as aside:
-            job = aside.submit(finish)
-            wait([job], self._stage.pause_after_s)
+            job, cpu, pause_at = aside.submit(finish), CpuWatch(self._pulse), time.monotonic() + pause_after_s
             while wait([job], IDLE_CHECK_S).not_done:
+                cpu.check()
+                if time.monotonic() < pause_at:
+                    continue
                 try:
                     intake.stand_by()
                 except KafkaException as error:  # Polling must go on. The commit will show whether it mattered.

@@ -1,22 +1,44 @@
-"""Whether a worker's loops are turning, for Kubernetes's probes."""
+"""Whether a worker's loops are turning and getting their work done, for Kubernetes's probes."""
 
+import math
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 STUCK_AFTER_S = 600  # Kafka, too, gives a batch this long.
 BROKER_SILENT_S = 60
+STALLED_AFTER_S = 30  # With a backlog and no progress. A dead broker's partitions get a new leader well within that.
+BUSY_CORES = 0.2  # A worker that only waits uses a few hundredths of a core.
 
 
 @dataclass(slots=True)
 class Pulse:
-    """Of one loop."""
+    """Tracks when a worker's loop was last alive, when it last made progress, and whether it has work waiting."""
 
     beat_at: float | None = None  # None until it starts: a model may take any time to download.
     has_joined: bool = False
+    # Those that it was given last. They stay its own through a rebalance, so that one which never ends shows.
+    partitions: frozenset[int] = frozenset()
+    positions: Mapping[int, int] = field(default_factory=dict)  # Its next offsets, if it commits none to its group.
+    progress_at: float = -math.inf
+    backlog_since: float = math.inf
+
+    def tick(self) -> None:
+        """The loop is alive, but may be only waiting."""
+        self.beat_at = time.monotonic()
 
     def beat(self) -> None:
-        self.beat_at = time.monotonic()
+        """The loop is alive, and its work has advanced."""
+        self.beat_at = self.progress_at = time.monotonic()
+
+    def note_backlog(self, ends: Sequence[int], positions: Mapping[int, int]) -> None:
+        """Takes the end of each partition of its topic, and how far each has been handled."""
+        has_backlog = any(end > positions.get(n, 0) for n, end in enumerate(ends) if n in self.partitions)
+        self.backlog_since = min(self.backlog_since, time.monotonic()) if has_backlog else math.inf
+
+    def is_stalled_for(self, seconds: float) -> bool:
+        return time.monotonic() - max(self.backlog_since, self.progress_at) > seconds
 
     def is_older_than(self, seconds: float) -> bool:
         return self.beat_at is not None and time.monotonic() - self.beat_at > seconds
@@ -27,6 +49,7 @@ class Health:
     loops: dict[str, Pulse]
     stop: threading.Event
     stuck_after_s: float = STUCK_AFTER_S
+    stalled_after_s: float = STALLED_AFTER_S
     broker: Pulse = field(default_factory=Pulse)
 
     def why_not_alive(self) -> str | None:
@@ -39,27 +62,50 @@ class Health:
             return "Stopping."
         if waiting := [role for role, pulse in self.loops.items() if not pulse.has_joined]:
             return f"The {waiting[0]} loop has not joined its group."
-        return "Kafka does not answer." if self.broker.is_older_than(BROKER_SILENT_S) else self.why_not_alive()
+        if self.broker.is_older_than(BROKER_SILENT_S):
+            return "Kafka does not answer."
+        if stalled := [role for role, pulse in self.loops.items() if pulse.is_stalled_for(self.stalled_after_s)]:
+            return f"The {stalled[0]} loop has a backlog, and has made no progress for over {self.stalled_after_s:g} s."
+        return self.why_not_alive()
+
+
+class CpuWatch:
+    """A model reports nothing during a pass, however long. A process that computes is taken to be advancing."""
+
+    def __init__(self, pulse: Pulse) -> None:
+        self._pulse, self._checked_at, self._cpu_s = pulse, time.monotonic(), time.process_time()
+
+    def check(self) -> None:
+        """It is no sign of life, so a loop that spins for ever still counts as stuck in the end."""
+        now, cpu_s = time.monotonic(), time.process_time()
+        if now > self._checked_at + 1:
+            if cpu_s - self._cpu_s > BUSY_CORES * (now - self._checked_at):
+                self._pulse.progress_at = now
+            self._checked_at, self._cpu_s = now, cpu_s
 
 
 class Grace(threading.Event):
     """The stop signal for slow work. It comes late, so that the batch in hand can finish. Slow work asks it at every
-    token and every retry, and that is its loop's pulse."""
+    token and every request, and that is its loop's pulse. It waits on it only before a retry, and while those go on,
+    its loop is alive but makes no progress."""
 
     def __init__(self, stop: threading.Event, seconds: float, pulse: Pulse) -> None:
         super().__init__()
         self._stop, self._seconds, self._pulse = stop, seconds, pulse
         self._deadline: float | None = None
+        self._retried_at = -math.inf
 
     def is_set(self) -> bool:
         if self._pulse.beat_at is not None:
-            self._pulse.beat()
+            is_retrying = time.monotonic() < self._retried_at + STALLED_AFTER_S
+            (self._pulse.tick if is_retrying else self._pulse.beat)()
         if self._deadline is None and self._stop.is_set():
             self._deadline = time.monotonic() + self._seconds
         return self._deadline is not None and time.monotonic() >= self._deadline
 
     def wait(self, timeout: float | None = None) -> bool:
         end = time.monotonic() + (float("inf") if timeout is None else timeout)
+        self._retried_at = end
         while not self.is_set() and (left := end - time.monotonic()) > 0:
             time.sleep(min(left, 0.2))
         return self.is_set()

@@ -1,4 +1,7 @@
-"""Every worker reports the lag of every role, so that a role whose workers are all dead still shows."""
+"""Every worker reports the lag of every role, so that a role whose workers are all dead still shows.
+
+The same figures tell each of the worker's own loops whether it has a backlog.
+"""
 
 import logging
 import threading
@@ -8,10 +11,10 @@ from contextlib import contextmanager
 from confluent_kafka import KafkaException
 
 from streams.admin import Admin
-from streams.cluster import SOURCES, Cluster, Role
-from streams.groups import Group
+from streams.cluster import SOURCES, Cluster, Role, Topic
+from streams.groups import Group, lag
 from streams.monitoring import metrics
-from streams.monitoring.health import Pulse
+from streams.monitoring.health import Health
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
@@ -19,22 +22,33 @@ EVERY_S, TIMEOUT_S = 5, 10
 
 
 @contextmanager
-def watching_lag(cluster: Cluster, answered: Pulse) -> Iterator[None]:
+def watching_lag(cluster: Cluster, health: Health) -> Iterator[None]:
     admin, done = Admin(cluster, TIMEOUT_S), threading.Event()
     groups = {role: Group(cluster, role, TIMEOUT_S) for role in SOURCES}
 
+    def measure(role: Role) -> None:
+        pulse = health.loops.get(role)
+        if role in groups:
+            ends, positions = admin.ends(SOURCES[role]), groups[role].positions()
+            (metrics.BACKLOG if role is Role.RECAPTION else metrics.LAG.labels(role)).set(lag(ends, positions))
+        elif pulse:  # The stats worker commits no offsets, so only it knows how far it is.
+            ends, positions = admin.ends(Topic.VERDICTS), dict(pulse.positions)
+        else:
+            return
+        health.broker.beat()
+        if pulse:
+            pulse.note_backlog(ends, positions)
+
     def watch() -> None:
         while not done.is_set():
-            for role, source in SOURCES.items():
+            for role in Role:
                 try:
-                    behind = groups[role].behind(admin.ends(source))
-                    (metrics.BACKLOG if role is Role.RECAPTION else metrics.LAG.labels(role)).set(behind)
-                    answered.beat()
+                    measure(role)
                 except KafkaException as error:
                     log.warning("The lag of %s is unknown: %s", role, error.args[0].str())
             done.wait(EVERY_S)
 
-    answered.beat()
+    health.broker.beat()
     (thread := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield

@@ -6,10 +6,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import faust
 from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
 from faust.transport.drivers import aiokafka as driver
 
 from schemas.codec import VERDICT
@@ -26,7 +28,7 @@ from streams.stats.windows import Windows
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
-TICK_S, EXPIRE_EVERY_S = 0.2, 5
+TICK_S, EXPIRE_EVERY_S, POSITIONS_EVERY_S = 0.2, 5, 1
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
@@ -62,6 +64,16 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             consumer.seek(at, offset)
         return starts
 
+    async def positions(self) -> Any:
+        """The next offset of each assigned partition. Unlike the last record's, it is past the commit markers."""
+
+        async def ask() -> dict[int, int]:
+            consumer = self._ensure_consumer()
+            async with asyncio.timeout(POSITIONS_EVERY_S):  # A rebalance may be waiting for this thread.
+                return {at.partition: await consumer.position(at) for at in consumer.assignment()}
+
+        return await self.call_thread(ask)
+
 
 class _Consumer(driver.Consumer):  # type: ignore[misc]
     def _new_consumer_thread(self) -> _ConsumerThread:
@@ -92,6 +104,7 @@ class StatsWorker:
                 try:
                     self._count(event.message, live)
                     counted.inc()
+                    self._pulse.beat()
                 except Exception as error:  # Faust would log it, skip the record and go on with wrong sums.
                     failures.append(error)
                     self._stop.set()
@@ -101,13 +114,14 @@ class StatsWorker:
             count
         )
         starting, expired_at = asyncio.ensure_future(app.start()), time.monotonic()
+        reporting = asyncio.ensure_future(self._report_positions(app))
         try:
             while not self._stop.is_set():
                 if (error := app.crash_reason or (starting.done() and starting.exception())) or app.should_stop:
                     raise PairsiftError(f"The stats worker has failed: {self._cluster.connection.scrub(repr(error))}")
                 self._pulse.has_joined |= app.tables.recovery.completed.is_set()
                 if not app.rebalancing:
-                    self._pulse.beat()
+                    self._pulse.tick()
                 if app.unassigned:
                     self._windows.assign({}, time.time())
                 if time.monotonic() > expired_at + EXPIRE_EVERY_S:
@@ -115,9 +129,18 @@ class StatsWorker:
                     self._windows.expire(time.time())
                 await asyncio.sleep(TICK_S)
         finally:
+            reporting.cancel()
             await app.stop()
         if failures:
             raise failures[0]
+
+    async def _report_positions(self, app: Any) -> None:
+        while True:
+            await asyncio.sleep(POSITIONS_EVERY_S)
+            if self._pulse.has_joined and not app.rebalancing:
+                with suppress(TimeoutError, KafkaError):  # The partitions are moving. The last figures stand.
+                    positions = await app.consumer._thread.positions()
+                    self._pulse.positions, self._pulse.partitions = positions, frozenset(positions)
 
     def _count(self, message: Any, live: LivePolicy) -> None:
         try:
