@@ -1,6 +1,7 @@
 """Choosing a gold set, and labelling it."""
 
 import webbrowser
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -66,14 +67,14 @@ def label(
     Example: pairsift gold label gold.jsonl --characters cast.toml --open
     """
     from batch.gold.answers import open_answers
-    from batch.gold.label_server import serving
+    from batch.gold.label_server import redirect_file, serving
     from models.captioning.cast import load_cast
 
     cast, out = load_cast(cast_file.characters), out or gold.with_suffix(".labels.jsonl")
     with open_answers(gold, out, cast.names, reading.encoding) as answers, stop_on_signal() as stop:
-        with serving(answers, cast, port) as url:
+        with serving(answers, cast, port) as url, ExitStack() as stack:
             print(f"Open {url} and label. Each answer goes to {out} at once. Ctrl-C ends it.", flush=True)
             if browse:
-                webbrowser.open(url)
+                webbrowser.open(stack.enter_context(redirect_file(url, out.parent)))
             stop.wait()
         print(f"Labelled {sum(names is not None for names in answers.given()):,} of {len(answers.frames):,} frames.")

@@ -1,3 +1,5 @@
+import os
+import stat
 import subprocess
 from contextlib import contextmanager
 
@@ -6,7 +8,7 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 
 from batch.gold.label_server import NO_TOKEN
-from tests.support import PAIRSIFT, jsonl, pairsift, photo, program, write_jsonl
+from tests.support import PAIRSIFT, eventually, jsonl, pairsift, photo, program, write_jsonl
 
 OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 HOSTILE = "<img src=x onerror=document.title='run'>"
@@ -25,9 +27,9 @@ def folder(tmp_path):
 
 
 @contextmanager
-def labelling(folder):
-    command = [*PAIRSIFT, "gold", "label", "gold.jsonl", "--characters", "cast.toml"]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+def labelling(folder, *more, **options):
+    command = [*PAIRSIFT, "gold", "label", "gold.jsonl", "--characters", "cast.toml", *more]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True, **options) as server:
         try:
             yield server.stdout.readline().split()[1]
         finally:
@@ -94,6 +96,19 @@ def test_every_request_needs_the_token_of_this_start(folder):
             answers.append(requests.post(f"{origin}/{wrong}answers", json=answer, headers={"Origin": origin}))
             assert {(answer.status_code, answer.text) for answer in answers} == {(403, NO_TOKEN)}
         assert requests.get(f"{url}frames/0").ok and not (folder / "gold.labels.jsonl").exists()
+
+
+def test_open_keeps_the_token_off_the_browsers_command_line(folder, page):
+    browser, arguments = folder / "browser", folder / "arguments"
+    browser.write_text('#!/bin/sh\necho "$@" > draft && mv draft arguments\n')
+    browser.chmod(0o755)
+    with labelling(folder, "--open", env=os.environ | {"BROWSER": str(browser)}) as url:
+        eventually(arguments.exists)
+        (file,) = folder.glob("*.html")
+        assert arguments.read_text().split() == [file.as_uri()] and stat.S_IMODE(file.stat().st_mode) == 0o600
+        page.goto(file.as_uri())
+        expect(page.locator("#place")).to_contain_text("Frame 1 of 3")
+        assert page.url == url
 
 
 def test_only_its_own_page_may_write_and_only_the_gold_set_is_served(folder):
