@@ -17,7 +17,7 @@ from cli.pipeline import open_pipeline
 from cli.setting_sources import SettingError
 from cli.wiring import cluster_of, model_choice, stop_on_signal
 from streams.cluster import Role
-from streams.monitoring.health import Grace, Health, Pulse
+from streams.monitoring.health import STALLED_AFTER_S, Grace, Health, Pulse
 from streams.topics import ensure_topics
 
 log = logging.getLogger(f"pairsift.{__name__}")
@@ -84,7 +84,7 @@ def worker(
         )
     choice, stop = model_choice(scoring), threading.Event()
     captioning = CaptionChoice(captions, scoring.device) if Role.RECAPTION in roles else None
-    health = Health({role: Pulse() for role in roles}, stop, work.stuck_after)
+    health = Health({role: Pulse() for role in roles}, stop, work.stuck_after, STALLED_AFTER_S + work.batch_wait)
     late = {role: Grace(stop, work.grace, pulse) for role, pulse in health.loops.items()}
     stores = {role: ImageStore(store.allow_images, late[role]) for role in {Role.SCORE, Role.RECAPTION} & {*roles}}
     cluster = cluster_of(kafka)
@@ -103,7 +103,7 @@ def worker(
 
             spans = s.window_spans(work.windows)
             beside.append(StatsWorker(layout.cluster, spans, stop, health.loops[Role.STATS]).run)
-        stack.enter_context(watching_lag(layout.cluster, health.broker))
+        stack.enter_context(watching_lag(layout.cluster, health))
         stack.enter_context(stop_on_signal(stop))
         log.info("Ready to %s", ", ".join("keep stats" if role is Role.STATS else role for role in health.loops))
         settings = LoopSettings(name, work.batch_wait, work.skip_expired, stop, pulses=health.loops)
