@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from streams.cluster import Cluster
-from streams.embedded.broker import embedded_broker
+from streams.embedded.broker import NO_FLUSH, embedded_broker
 from streams.topics import ensure_topics
 from tests.support import jsonl
 
@@ -27,7 +27,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
-    with embedded_broker(tmp_path_factory.mktemp("kafka")) as running:
+    with embedded_broker(tmp_path_factory.mktemp("kafka"), settings=NO_FLUSH) as running:
         yield running.address
 
 

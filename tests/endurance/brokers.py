@@ -4,7 +4,7 @@ import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from streams.embedded.broker import HOST, READY, format_storage, java_command, properties
+from streams.embedded.broker import HOST, NO_FLUSH, READY, format_storage, java_command, properties
 from tests.support import eventually, free_ports
 
 
@@ -15,6 +15,7 @@ class Brokers:
         self.folders = {node: folder / f"broker{node}" for node in range(count)}
         self._processes = {}
         shared = {
+            **NO_FLUSH,  # As on any cluster, the replicas keep what one node loses.
             "controller.quorum.voters": ",".join(f"{node}@{HOST}:{port}" for node, port in enumerate(ports[count:])),
             "offsets.topic.replication.factor": count,
             "offsets.topic.num.partitions": count,

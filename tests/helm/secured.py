@@ -9,7 +9,7 @@ from confluent_kafka import admin
 from cryptography.hazmat.primitives import serialization as s
 
 from streams.cluster import Cluster
-from streams.embedded.broker import embedded_broker
+from streams.embedded.broker import NO_FLUSH, embedded_broker
 from tests.helm.chart import CHART
 from tests.support import free_ports
 
@@ -38,7 +38,7 @@ def secured_broker(folder):
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",  # On the plain listener, which only this function uses.
     }
-    with embedded_broker(folder, settings=settings) as broker:
+    with embedded_broker(folder, settings=settings | NO_FLUSH) as broker:
         client = Cluster(broker.address).admin()
         scram = admin.ScramCredentialInfo(admin.ScramMechanism.SCRAM_SHA_512, 4096)
         answers = client.alter_user_scram_credentials(

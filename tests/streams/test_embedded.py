@@ -6,8 +6,10 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 from confluent_kafka import TopicPartition
+from confluent_kafka.admin import ConfigResource
 
 from schemas.errors import PairsiftError
 from streams.cluster import Cluster, Topic
@@ -66,6 +68,20 @@ def test_what_it_has_acknowledged_is_on_disk_also_in_topics_from_before(tmp_path
         produce(broker.cluster(), Topic.RAW, [(0, None, b"alone")])
         eventually(lambda: recovery_points()["pairsift.raw"] == before["pairsift.raw"] + 3, 20)  # One is a marker.
         assert all(recovery_points()[own] > before[own] for own in ("__consumer_offsets", "__transaction_state"))
+
+
+def test_it_never_gives_itself_up_for_dead_and_still_starts_after_a_crash(tmp_path):
+    def session_s(broker):
+        admin, node = broker.cluster().admin(), ConfigResource("broker", "1")
+        return int(admin.describe_configs([node])[node].result()["broker.session.timeout.ms"].value) / 1000
+
+    with embedded_broker(tmp_path) as first:
+        assert session_s(first) > 7 * 24 * 3600
+    with embedded_broker(tmp_path) as second:
+        assert session_s(second) > 7 * 24 * 3600
+        psutil.Process(second.process.pid).children()[0].kill()
+    with embedded_broker(tmp_path) as third:
+        ensure_topics(third.cluster(), 1)
 
 
 def test_a_taken_port_is_named(broker, tmp_path):
