@@ -12,6 +12,7 @@ PHRASE_CHARS = 200
 
 _NO_LANGUAGE = ("mul", "mis", "zxx", "unk", "na", "nan", "nil")  # The last four are more often missing values.
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}]+")
+_ASCII_LETTERS = bytes(ord(c.lower() if c.isascii() and c.isalpha() else " ") for c in map(chr, range(256)))
 _HOST = regex.compile(r"(?:\w+://)?(?:[\w-]++\.)++(?:\p{L}[\w-]+|(?<=(?:\d+\.){3})\d+)\.?(?::\d+)?(?:/\S*)?")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -39,7 +40,14 @@ def phrase(text: str) -> str | None:
     """A short text as lower-case words, so that `[Photo #2]` matches `photo`. None for a long one."""
     if len(text) > PHRASE_CHARS:
         return None
+    if text.isascii():  # The same result, three times as fast.
+        return " ".join(text.encode().translate(_ASCII_LETTERS).decode().split())
     return _NOT_LETTERS.sub(" ", unicodedata.normalize("NFKC", text).casefold()).strip()
+
+
+def word_set(words: str) -> frozenset[str]:
+    """For a long list of words in the source, written with spaces between them."""
+    return frozenset(words.split())
 
 
 def inert(text: str) -> str:
