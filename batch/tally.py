@@ -8,9 +8,11 @@ from typing import Any
 from models.noise import Evidence, Noise, blind_spots, estimate
 from schemas.policy import Policy
 from schemas.records import Reason, Route, Verdict
+from schemas.words import unlike
 
 BIN_WIDTH = 0.005
-MAX_SOURCES, OTHER = 1000, "(other)"
+MAX_SOURCES = 1000
+ALL, OTHER = "all", "(other)"
 
 
 @dataclass(slots=True)
@@ -70,7 +72,7 @@ class Tally:
 
     def add(self, verdict: Verdict) -> None:
         groups = [self.total, self._languages[verdict.lang]]
-        if source := verdict.source:
+        if source := unlike(verdict.source or "", OTHER):
             groups.append(
                 self._sources[source if source in self._sources or len(self._sources) < MAX_SOURCES else OTHER]
             )
@@ -80,6 +82,10 @@ class Tally:
     @property
     def languages(self) -> dict[str, Counts]:
         return _commonest_first(self._languages)
+
+    def language_rows(self) -> list[tuple[str, Counts]]:
+        """For a table: each language, and then the total."""
+        return [*((unlike(lang, ALL), counts) for lang, counts in self.languages.items()), (ALL, self.total)]
 
     @property
     def sources(self) -> dict[str, Counts]:

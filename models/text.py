@@ -42,7 +42,7 @@ _PARTICLE = re.compile("[着著了在是をがは]")
 
 def _sections() -> dict[str, list[str]]:
     """The lines of placeholders.txt, by the heading that they stand under."""
-    sections, lines = {}, list[str]()
+    sections, lines = dict[str, list[str]](), list[str]()
     for line in Path(__file__).with_name("placeholders.txt").read_text(encoding="utf-8").splitlines():
         if line.startswith("["):
             lines = sections[line.strip("[]")] = []
@@ -126,11 +126,7 @@ def _is_keyword_heap(text: str) -> bool:
         return False
     content = [word for word in words if len(word) > 2]
     repeats = 1 - len(set(content)) / len(content) if content else 0
-    if (
-        len(content) >= 8
-        and repeats
-        and (repeats >= 0.55 or max(Counter(content).values()) >= max(4, len(content) / 4))
-    ):
+    if len(content) >= 8 and (repeats >= 0.55 or max(Counter(content).values()) >= max(4, len(content) / 4)):
         return True
     items = [item for item in _LIST_MARK.split(text) if _LETTER.search(item)]
     if len(tokens) >= 8 and all(UNSPACED.match(token) and len(token) > 1 for token in tokens):

@@ -30,6 +30,13 @@ def language_code(tag: str) -> str | None:
     return code if is_known and code not in _NO_LANGUAGE else None
 
 
+def crawled_language(tag: str | None) -> str | None:
+    """The language that a crawler's tag names. `all` and `any` are codes of small languages, which a policy may name,
+    but a crawler means the English words."""
+    code = language_code(tag) if tag else None
+    return None if code in ("all", "any") else code
+
+
 def subject(domain: str | None) -> str | None:
     """The subject that a pair's `domain` names. None for a host name, which is what many crawls mean by that word."""
     name = (domain or "").strip()
@@ -48,6 +55,11 @@ def phrase(text: str) -> str | None:
 def word_set(words: str) -> frozenset[str]:
     """For a long list of words in the source, written with spaces between them."""
     return frozenset(words.split())
+
+
+def unlike(name: str, *labels: str) -> str:
+    """A crawler's name, in quotes if it could be taken for one of our own labels. Two names never become one."""
+    return f'"{name}"' if name.strip('"') in labels else name
 
 
 def inert(text: str) -> str:

@@ -58,7 +58,7 @@ def test_any_text_gets_a_code(text, tag):
     assert language_of(text, tag).isalpha()
 
 
-@pytest.mark.parametrize("tag", [None, "", "und", "unknown", "NA", "nan", "??"])
+@pytest.mark.parametrize("tag", [None, "", "und", "unknown", "NA", "nan", "??", "all", "ANY"])
 def test_a_tag_that_names_no_language_is_passed_over(tag):
     assert language_of("Ein Hund läuft über die Wiese", tag) == "de"
 
