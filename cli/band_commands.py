@@ -28,7 +28,7 @@ Feeds = Annotated[
 ]
 FeedModel = Annotated[
     s.ModelSettings,
-    Flags(without=["batch_size"], help={"policy": "A policy to take placeholders and image rules from."}),
+    Flags(without=["batch_size"], help={"policy": "The policy to start from. Its rules say what is junk."}),
 ]
 
 AIMS = ("mismatch_rate", "max_noise", "keep", "precision")
@@ -57,6 +57,9 @@ def calibrate(
     *,
     out: Annotated[Path, typer.Option("--out", help="The policy file to write.", metavar="FILE")],
     inputs: Feeds = None,
+    labels: Annotated[
+        str | None, typer.Option("--labels", help="A column of INPUT that says which pairs match.", metavar="COLUMN")
+    ] = None,
     aims: s.CalibrationSettings,
     scoring: FeedModel,
     reading: s.ReadSettings,
@@ -70,17 +73,21 @@ def calibrate(
     Example: pairsift calibrate out/ --out policy.toml
     """
     from batch.bands import calibrate as calibration
+    from batch.bands.labels import with_labels, without_labels
     from batch.bands.policy_text import pointer, policy_text
     from batch.bands.profile import FeedProfile
 
     chosen = aims.one_of(*AIMS)
     aim = calibration.Aim(*(getattr(aims, name) if name == chosen else None for name in AIMS))
+    if labels and not chosen:
+        aim = calibration.Aim(precision=calibration.DEFAULT_PRECISION)
     marked = aims.unreadable.split(",") if aims.unreadable else []
     _check_target(out, inputs)
 
     feed = _open_feed(inputs, scoring, reading, kafka)
     profile = FeedProfile(feed.rules)
-    for seen in feed.observations:
+    uses_labels = labels or aim.precision
+    for seen in with_labels(feed.observations, labels) if uses_labels else without_labels(feed.observations):
         profile.add(seen)
     result = calibration.calibrate(profile, aim, marked)
     out.write_text(policy_text(result, feed.rules, shlex.join(["pairsift", *sys.argv[1:]])), encoding="utf-8")

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from schemas.records import Route
+from schemas.words import inert, unlike
 
 if TYPE_CHECKING:
     from batch.bands.calibrate import Calibration, Finding
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 LOG_EVERY_S = 30
 TABLE_LANGUAGES = 8
+DEFAULT, ANY_LANGUAGE = "default", "*"
 LOOSE_BAND = 0.07  # Of decoys passing. calibrate goes no further than 5%.
 
 
@@ -102,12 +104,12 @@ def print_tally(tally: "Tally", out: Path) -> None:
         shares = (counts.retention, *rates, noise.decoys_passing)
         return [name, *(f"{n:,}" for n in (counts.pairs, *counts.routes.values())), *map(percent, shares)]
 
-    total, languages = tally.total, list(tally.languages.items())
+    *languages, (total_name, total) = tally.language_rows()
     rows = [cells(*entry) for entry in languages[:TABLE_LANGUAGES]]
     if (more := len(languages) - TABLE_LANGUAGES) > 0:
         rows.append([f"{more} more"])
     headings = ["lang", "pairs", *Route, "retention", "feed\nnoise", "accepted\nnoise", "decoys\npassing"]
-    print_table(headings, [*rows, cells("all", total)])
+    print_table(headings, [*rows, cells(total_name, total)])
 
     print(f"\nSubmitted: {total.pairs + total.duplicates:,}. Duplicates: {total.duplicates:,}.")
     if total.recaptioned:
@@ -130,24 +132,25 @@ def print_calibration(calibration: "Calibration", pointer: str, where: object) -
         if not finding.band:
             return [name, f"{finding.pairs:,}", "too few", "default"]
         shares = (finding.decoys_passing, finding.good_kept, *(finding.held_out or ()))
-        return [
-            name,
-            f"{finding.pairs:,}",
-            f"{finding.band.low:.3f}",
-            f"{finding.band.high:.3f}",
-            *map(percent, shares),
-        ]
+        figures = ["carried over"] if finding.carried_over else map(percent, shares)
+        return [name, f"{finding.pairs:,}", f"{finding.band.low:.3f}", f"{finding.band.high:.3f}", *figures]
 
-    findings = calibration.languages | {f"{lang} {domain:.30}": f for (lang, domain), f in calibration.domains.items()}
-    findings["default"] = calibration.default
+    findings = [
+        *((unlike(lang, DEFAULT), finding) for lang, finding in calibration.languages.items()),
+        *((f"{lang} {domain:.30}", finding) for (lang, domain), finding in calibration.domains.items()),
+        *((f"{ANY_LANGUAGE} {domain:.30}", finding) for domain, finding in calibration.common_domains.items()),
+        (DEFAULT, calibration.default),
+    ]
     headings = ["band", "pairs", "low", "high", "decoys\npassing", "good\nkept"]
-    if any(finding.held_out for finding in findings.values()):
+    if any(finding.held_out for _, finding in findings):
         headings += ["held-out\nprecision", "held-out\nrecall"]
-    print_table(headings, [cells(*entry) for entry in findings.items()])
+    print_table(headings, [cells(*entry) for entry in findings])
     print()
-    for name, finding in [*calibration.languages.items(), ("default", calibration.default)]:
+    for name, finding in findings:
         if finding.warning:
-            print(f"{name}: {finding.warning}.")
+            print(inert(f"{name}: {finding.warning}."))
+    for change in calibration.changes:
+        print(change)
     if found := [lang for lang, finding in calibration.unreadable.items() if finding.pairs]:
         print(f"Marked unreadable: {', '.join(found)}. {pointer}")
     print(f"Policy: {where}")

@@ -32,12 +32,12 @@ _PICTURE = ImageRules()
 class Picture:
     facts: ImageFacts
     lang: str
-    domain: str | None
+    subject: str | None
     vector: Vector
 
     @property
     def groups(self) -> tuple[int, int]:
-        return hash((self.lang, self.domain)), hash(self.lang)
+        return hash((self.lang, self.subject)), hash(self.lang)
 
     @property
     def is_usable(self) -> bool:
@@ -125,7 +125,7 @@ class Reservoir:
         return np.concatenate([unseen * self._stride, np.full(arrivals, self._offered / max(arrivals, 1))])
 
     def _narrowed(self, weights: NDArray[np.float64], picture: Picture) -> NDArray[np.float64]:
-        """A language or a domain has pictures of its own, which fit any of its texts a little better."""
+        """A language or a subject has pictures of its own, which fit any of its texts a little better."""
         for groups, group in zip(self._groups[:, : len(weights)], picture.groups, strict=True):
             own: NDArray[np.float64] = weights * (groups == group)
             if _effective_count(own) >= MIN_OF_GROUP:

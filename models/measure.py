@@ -16,6 +16,7 @@ from models.sight import REMEMBERED, Seen, Sight
 from models.text import junk_flag
 from schemas.codec import id_of
 from schemas.limits import BATCH_BYTES
+from schemas.policy import subject_key
 from schemas.records import Fault, Measurements, Pair, Proposal, TextFlag, id_from
 from schemas.words import phrase
 
@@ -104,7 +105,7 @@ class Measurer:
                 fingerprint=self.scorer.fingerprint,
                 score=float(picture.vector @ captions[row].vector),
                 lang=picture.lang,
-                domain=picture.domain,
+                domain=sound[row][0].domain,
                 text_flag=flags[row],
                 phrase=phrase(texts[row]),
                 image=picture.facts,
@@ -121,7 +122,7 @@ class Measurer:
 
 def _picture(pair: Pair, seen: Seen, flag: TextFlag | None) -> Picture:
     lang = language_of("" if flag in _NO_LANGUAGE else pair.text, pair.lang)
-    return Picture(seen.facts, lang, pair.domain, seen.vector)
+    return Picture(seen.facts, lang, subject_key(pair.domain), seen.vector)
 
 
 def scout_positions(count: int) -> list[int]:

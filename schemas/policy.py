@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from schemas.records import Measurements
-from schemas.words import PHRASE_CHARS, UNDETERMINED, language_code, phrase
+from schemas.words import PHRASE_CHARS, UNDETERMINED, language_code, phrase, subject
 
 
 def _language(tag: str) -> str:
@@ -24,6 +24,12 @@ def _placeholder(text: str) -> str:
 
 def _domain(name: str) -> str:
     return name.strip().casefold()
+
+
+def subject_key(domain: str | None) -> str | None:
+    """The subject in a pair's `domain`, as a policy spells it. None for a host name, which groups no pairs, though a
+    band that names it still holds."""
+    return _domain(name) if (name := subject(domain)) else None
 
 
 Score = Annotated[float, Field(ge=-1, le=1, strict=True)]

@@ -1,7 +1,7 @@
 """Bands from a feed's profile."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ MIN_GOOD_KEPT = 0.9
 HIGH_COST = 0.01
 HIGH_DEVIATIONS = 4.5
 DEFAULT_PRECISION = 0.9
+OPEN = Band(low=-1.0, high=1.0)  # Stands in for the default band of a model that has no policy yet.
 MIN_LABELS = 10  # Of matches and of mismatches, in the half that is tuned on.
 
 
@@ -40,6 +41,7 @@ class Finding:
     good_kept: float | None = None
     held_out: tuple[float, float] | None = None  # Precision and recall.
     warning: str | None = None
+    carried_over: bool = False  # The band is the base policy's.
 
 
 @dataclass(slots=True)
@@ -48,6 +50,8 @@ class Calibration:
     languages: dict[str, Finding] = field(default_factory=dict)
     domains: dict[tuple[str, str], Finding] = field(default_factory=dict)
     unreadable: dict[str, Finding] = field(default_factory=dict)
+    common_domains: dict[str, Finding] = field(default_factory=dict)  # For any language.
+    changes: list[str] = field(default_factory=list)  # What else of the base policy no longer holds, in sentences.
 
 
 def calibrate(feed: FeedProfile, aim: Aim, unreadable: Collection[str] = ()) -> Calibration:
@@ -79,18 +83,52 @@ def calibrate(feed: FeedProfile, aim: Aim, unreadable: Collection[str] = ()) -> 
         if profile.evidence.ranked >= MIN_PAIRS and lang in languages and languages[lang].band:
             domains[lang, domain] = _fit(profile, aim)
     if aim.precision and not _has_labels(pooled):
-        raise PairsiftError(f"--precision needs a match or grades column, with some {2 * MIN_LABELS} of each label.")
-    return Calibration(
-        _default(feed, pooled, aim, bool(marked.keys() & feed.languages.keys())), languages, domains, marked
-    )
+        raise PairsiftError(f"There are too few labels. It takes some {2 * MIN_LABELS} matches and as many mismatches.")
+    default = _default(feed, pooled, aim, bool(marked.keys() & feed.languages.keys()))
+    return _with_base(Calibration(default, languages, domains, marked), feed)
+
+
+def _with_base(fitted: Calibration, feed: FeedProfile) -> Calibration:
+    """Each band of the base policy that the feed gave no reason to change stays.
+
+    The exception is a language's shipped band, which suits descriptive captions: a default from this feed fits better.
+    """
+    base, shipped, given_up = feed.rules, shipped_for(feed.rules.fingerprint), []
+    stock = shipped.policy.languages if shipped and not fitted.default.carried_over else {}
+    for lang, band in base.languages.items():
+        if not (lang in fitted.languages and fitted.languages[lang].band):
+            if band == stock.get(lang):
+                given_up.append(lang)
+            else:
+                fitted.languages[lang] = _carried_over(band, feed.languages.get(lang))
+        for name, own in band.domains.items():
+            fitted.domains.setdefault((lang, name), _carried_over(own, feed.domains.get((lang, name))))
+    for name, common in base.domains.items():
+        pairs = sum(profile.evidence.pairs for (_, domain), profile in feed.domains.items() if domain == name)
+        fitted.common_domains[name] = replace(_carried_over(common), pairs=pairs)
+        if outdone := [lang for (lang, domain), f in fitted.domains.items() if domain == name and not f.carried_over]:
+            fitted.changes.append(
+                f"In {', '.join(outdone)}, a new band beats the base policy's for the domain {name!r}."
+            )
+    if given_up := [lang for lang in given_up if lang not in fitted.unreadable]:
+        fitted.changes.append(
+            f"For want of pairs, the default band replaces the shipped bands of {', '.join(given_up)}."
+        )
+    if readable := sorted(base.unreadable - fitted.unreadable.keys()):
+        fitted.changes.append(f"No longer unreadable, as the model reads them in this feed: {', '.join(readable)}.")
+    return fitted
+
+
+def _carried_over(band: Band, profile: Profile | None = None) -> Finding:
+    return Finding(profile.evidence.pairs if profile else 0, [], Band(low=band.low, high=band.high), carried_over=True)
 
 
 def _default(feed: FeedProfile, pooled: Profile, aim: Aim, found_unreadable: bool) -> Finding:
     if pooled.evidence.ranked >= MIN_PAIRS:
         return _fit(pooled, aim)
-    if shipped := shipped_for(feed.rules.fingerprint):
-        note = f"too few to calibrate (it takes {MIN_PAIRS} readable pairs with decoys), so this is the shipped default"
-        return Finding(pooled.evidence.pairs, [], shipped.policy.default, warning=note)
+    if feed.rules.default != OPEN:
+        note = f"too few to calibrate (it takes {MIN_PAIRS} readable pairs with decoys), so the base policy's stays"
+        return replace(_carried_over(feed.rules.default, pooled), warning=note)
     if found_unreadable:
         raise PairsiftError("This model cannot read the feed's languages. siglip2-b16 reads many.")
     raise PairsiftError(

@@ -1,29 +1,21 @@
 """Measured pairs to learn from, whether fresh from the model, from an output folder or from a cluster."""
 
-import json
 import logging
-import re
 import sqlite3
-import statistics
 import tarfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow.parquet as pq
 
 from batch.out_dir import ACCEPTED, VERDICTS, OutDir
 from batch.verdict_rows import as_crawled, row_measurements
-from schemas.errors import PairsiftError
 from schemas.policy import Policy
-from schemas.records import Measurements, Pair, Proposal, Reason, Verdict
+from schemas.records import Measurements, Proposal, Reason, Verdict
 
 log = logging.getLogger(f"pairsift.{__name__}")
-
-MATCHING_GRADE = 3  # Of 1 (unrelated) to 4 (describes the image), 3 is "describes it with minor errors".
-WORDS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(("false", "no", "n", "0", "0.0"), False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +23,10 @@ class Observation:
     id: str
     text: str
     measurements: Measurements
-    match: bool | None = None
+    match: bool | None = None  # The user's label, where labels were asked for.
     image: bytes | None = None
+    key: str | None = None
+    metadata: str | None = None  # The input's other columns, as JSON. None for a verdict, which does not keep them.
 
 
 def from_proposals(proposals: Iterable[Proposal]) -> Iterator[Observation]:
@@ -41,7 +35,8 @@ def from_proposals(proposals: Iterable[Proposal]) -> Iterator[Observation]:
         seen.execute("CREATE TABLE ids (id PRIMARY KEY) WITHOUT ROWID")
         for p in proposals:
             if p.measurements and seen.execute("INSERT OR IGNORE INTO ids VALUES (?)", (p.id,)).rowcount:
-                yield Observation(p.id, p.pair.text, p.measurements, label_of(p.pair), p.pair.image)
+                pair, metadata = p.pair, p.pair.metadata or "{}"
+                yield Observation(p.id, pair.text, p.measurements, image=pair.image, key=pair.key, metadata=metadata)
 
 
 def from_verdicts(verdicts: Iterable[Verdict], policy: Policy | None) -> Iterator[Observation]:
@@ -83,26 +78,3 @@ def shard_images(folder: Path, ids: Collection[str]) -> Iterator[tuple[str, byte
                 id_, _, suffix = member.name.partition(".")
                 if id_ in ids and suffix not in ("txt", "json") and (file := tar.extractfile(member)):
                     yield id_, file.read()
-
-
-def label_of(pair: Pair) -> bool | None:
-    """From a `match` or a `grades` column. An empty cell is no label."""
-    columns = {name.strip().casefold(): value for name, value in json.loads(pair.metadata or "{}").items()}
-    for name, read in (("match", _match), ("grades", _grades), ("grade", _grades)):
-        if (value := columns.get(name)) is not None and str(value).strip() not in ("", "[]"):
-            if (label := read(value)) is None:
-                expected = "true or false, yes or no, or 1 or 0" if name == "match" else "whole numbers from 1 to 4"
-                raise PairsiftError(f"The pair {pair.key!r} has {name} = {str(value)[:50]!r}. It takes {expected}.")
-            return label
-    return None
-
-
-def _match(value: Any) -> bool | None:
-    return WORDS.get(str(value).strip().casefold())
-
-
-def _grades(value: Any) -> bool | None:
-    grades = [grade.removesuffix(".0") for grade in re.findall(r"[^\s,;\[\]]+", str(value))]
-    if not grades or not set(grades) <= set("1234"):
-        return None
-    return statistics.median(map(int, grades)) >= MATCHING_GRADE

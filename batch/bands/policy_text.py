@@ -11,6 +11,8 @@ from schemas.policy import Policy
 def policy_text(calibration: Calibration, rules: Policy, command: str) -> str:
     """`rules` gives the model and everything that is not a band."""
     lines = ["# Made by:", f"#   {_printable(command)}", ""]
+    if calibration.changes:
+        lines += [*(line for change in calibration.changes for line in _comment(_printable(change))), ""]
     if rules.model:
         lines.append(f"model = {_quote(rules.model)}")
     lines.append(f"fingerprint = {_quote(rules.fingerprint)}")
@@ -26,12 +28,14 @@ def policy_text(calibration: Calibration, rules: Policy, command: str) -> str:
     if rules.recaption_below is not None:
         lines += ["", f"recaption_below = {rules.recaption_below}"]
 
-    lines += _table("default", calibration.default, "For short text, and any language not named below. From ")
+    lines += _table("default", calibration.default, "For text of no known language, and any language not named below. ")
     for lang, finding in calibration.languages.items():
         if finding.band:
             lines += _table(f"languages.{lang}", finding)
     for (lang, domain), finding in calibration.domains.items():
         lines += _table(f"languages.{lang}.domains.{_quote(domain)}", finding)
+    for domain, finding in calibration.common_domains.items():
+        lines += _table(f"domains.{_quote(domain)}", finding)
     if few := {lang: finding for lang, finding in calibration.languages.items() if not finding.band}:
         counts = ", ".join(f"{lang} ({finding.pairs})" for lang, finding in few.items())
         lines += ["", *_comment(f"Too few pairs to calibrate, so they fall back to the default band: {counts}.")]
@@ -51,7 +55,9 @@ def pointer(rules: Policy) -> str:
 
 def _table(name: str, finding: Finding, lead: str = "") -> list[str]:
     assert finding.band
-    facts = [f"{lead}{finding.pairs:,} pairs."]
+    facts = [
+        lead + ("Carried over from the base policy." if finding.carried_over else f"From {finding.pairs:,} pairs.")
+    ]
     if finding.decoys_passing is not None:
         facts.append(f"{finding.decoys_passing:.1%} of decoys pass.")
     if finding.good_kept is not None:
@@ -59,7 +65,12 @@ def _table(name: str, finding: Finding, lead: str = "") -> list[str]:
     if finding.held_out:
         facts.append("On held-out labelled pairs: precision {:.1%}, recall {:.1%}.".format(*finding.held_out))
     comments = [line for text in (" ".join(facts), finding.warning or "", *finding.notes) for line in _comment(text)]
-    return ["", *comments, f"[{name}]", f"low = {finding.band.low:.3f}", f"high = {finding.band.high:.3f}"]
+    return ["", *comments, f"[{name}]", *(f"{end} = {_score(value)}" for end, value in finding.band)]
+
+
+def _score(value: float) -> str:
+    """A band that is carried over keeps all its decimals."""
+    return f"{value:.3f}" if round(value, 3) == value else repr(value)
 
 
 def _comment(text: str) -> list[str]:

@@ -12,7 +12,7 @@ from batch.bands.observations import Observation
 from models.noise import Evidence
 from schemas.decide import image_fault, junk_text
 from schemas.errors import PairsiftError
-from schemas.policy import Policy
+from schemas.policy import Policy, subject_key
 
 STEPS = 1000  # To a unit of score. Thresholds are whole steps.
 THRESHOLDS = np.arange(-STEPS, STEPS + 1) / STEPS
@@ -46,7 +46,7 @@ def at_least(histogram: Counter[int]) -> Curve:
 
 @dataclass(slots=True)
 class Profile:
-    """Of one language, or one domain in it. The histograms leave out junk, which no band can admit."""
+    """Of one language, or one subject in it. The histograms leave out junk, which no band can admit."""
 
     evidence: Evidence = field(default_factory=Evidence)
     scores: Counter[int] = field(default_factory=Counter)
@@ -122,7 +122,7 @@ class FeedProfile:
                 "which do not compare."
             )
         self._languages[m.lang].add(seen, self.rules)
-        key = (m.lang, (m.domain or "").strip().casefold())
+        key = (m.lang, subject_key(m.domain) or "")
         if key[1] and (key in self.domains or len(self.domains) < MAX_DOMAINS):
             self.domains.setdefault(key, Profile()).add(seen, self.rules)
 

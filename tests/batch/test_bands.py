@@ -7,15 +7,16 @@ import pytest
 
 from batch.bands import sweep as sweep_module
 from batch.bands.calibrate import Aim, calibrate
-from batch.bands.observations import Observation, label_of
+from batch.bands.labels import with_labels
+from batch.bands.observations import Observation, from_proposals
 from batch.bands.policy_text import policy_text
 from batch.bands.profile import FeedProfile
 from batch.bands.sweep import Sweep, Vocabulary, parse_thresholds, write_csv
 from batch.bands.sweep_page import render_sweep
 from schemas.decide import decide
 from schemas.errors import PairsiftError
-from schemas.policy_file import parse_policy
-from schemas.records import Pair
+from schemas.policy_file import load_policy, parse_policy
+from schemas.records import Pair, Proposal
 from tests.synthetic import POLICY, corpus, feed
 
 SENTENCE = "a caption of five words"
@@ -32,6 +33,15 @@ def calibrated(observations, rules=POLICY, **aim):
     result = calibrate(profile, Aim(**aim))
     text = policy_text(result, rules, "pairsift calibrate 'odd\nname'")
     return parse_policy(text, "made").policy, text, result
+
+
+def labels(rows, column=None):
+    """As read from an input with these columns."""
+    m = feed(corpus(10))[0][0]
+    read = from_proposals(
+        Proposal(str(n), Pair(key="a.jpg", metadata=json.dumps(row)), m) for n, row in enumerate(rows)
+    )
+    return [seen.match for seen in sorted(with_labels(read, column), key=lambda seen: seen.id)]
 
 
 def outcome(policy, pairs):
@@ -69,7 +79,7 @@ def test_labels_set_a_precision_which_is_reported_on_held_out_pairs():
     recall, _, noise, _ = outcome(policy, held_out)
     assert result.languages["en"].held_out == pytest.approx((1 - noise, recall))
     assert 1 - noise == pytest.approx(0.9, abs=0.04) and "held-out" in text
-    with pytest.raises(PairsiftError, match="needs a match or grades column"):
+    with pytest.raises(PairsiftError, match="too few labels"):
         calibrated(observed(pairs), precision=0.9)
 
 
@@ -86,13 +96,41 @@ def test_labels_set_a_precision_which_is_reported_on_held_out_pairs():
     ],
 )
 def test_labels_as_users_write_them(columns, label):
-    assert label_of(Pair(metadata=json.dumps(columns))) is label
+    assert labels([columns, {"match": "yes"}]) == [label, True]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([1, None, 0, 1], [True, None, False, True]), ([1, "", 4, 1], [False, None, True, False])],
+)
+def test_a_named_column_shows_by_its_other_values_what_a_1_means(values, expected):
+    assert labels([{"Rating": value, "match": "Arsenal v Leeds"} for value in values], "rating") == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([0, 3], "has ok = '3'. It takes true or false"),
+        (["A+"], r"has ok = 'A\+'"),
+        ([1, 1], "is 1"),
+        ([None], "No pair"),
+    ],
+)
+def test_a_named_column_without_usable_labels_is_an_error(values, message):
+    with pytest.raises(PairsiftError, match=message):
+        labels([{"ok": value} for value in values], "ok")
+
+
+def test_no_column_is_taken_as_labels_unasked():
+    m, rows = feed(corpus(10))[0][0], [{"match": "Arsenal v Leeds"}, {"grade": 4}, {"grades": "A+"}]
+    read = from_proposals(Proposal(str(n), Pair(metadata=json.dumps(row)), m) for n, row in enumerate(rows))
+    assert [seen.match for seen in read] == [None] * 3
 
 
 @pytest.mark.parametrize("columns", [{"match": "maybe"}, {"grades": [7]}])
 def test_a_label_that_means_nothing_is_an_error(columns):
     with pytest.raises(PairsiftError, match=r"The pair 'a\.jpg' has"):
-        label_of(Pair(key="a.jpg", metadata=json.dumps(columns)))
+        labels([columns])
 
 
 def test_rare_unreadable_and_noisy_languages_are_told_apart():
@@ -118,6 +156,48 @@ def test_a_domain_gets_a_band_and_the_users_rules_stay():
     policy, _, _ = calibrated(observed(pairs), rules.policy)
     assert list(policy.languages["en"].domains) == [name]
     assert (policy.placeholders, policy.image.min_side) == ({"acme"}, 64)
+
+
+def test_host_names_get_no_bands_and_do_not_crowd_subjects_out():
+    def domain(n):
+        return f"site{n}.example.com" if n < 600 else "cdn.example.org" if n % 2 else " Medical"
+
+    pairs = [(replace(m, domain=domain(n)), bad) for n, (m, bad) in enumerate(feed(corpus(1000)))]
+    assert list(calibrated(observed(pairs))[0].languages["en"].domains) == ["medical"]
+
+
+BASE = """fingerprint = "synthetic"
+unreadable = ["en", "am"]
+recaption_below = 0.05
+default = {low = 0.2, high = 0.9}
+domains.medical = {low = 0.12345, high = 0.5}
+domains."shop.example.com" = {low = 0.4, high = 0.6}
+languages.en = {low = 0.1, high = 0.2, domains.maps = {low = 0.3, high = 0.7}}
+languages.fr = {low = 0.11, high = 0.8, domains.maps = {low = 0.31, high = 0.7}}
+languages.all = {low = 0.12, high = 0.8}
+"""
+
+
+def test_what_the_feed_cannot_fit_anew_stays_as_in_the_base_policy_and_other_changes_are_named():
+    base = parse_policy(BASE, "base").policy
+    english = [(replace(m, domain="medical" if n % 2 else None), bad) for n, (m, bad) in enumerate(feed(corpus(600)))]
+    policy, text, _ = calibrated(observed(english) + observed(feed(corpus(40, "fr"))), base)
+    assert (policy.domains, policy.recaption_below) == (base.domains, 0.05)
+    assert [policy.languages[lang] for lang in ("fr", "all")] == [base.languages[lang] for lang in ("fr", "all")]
+    assert policy.band_for("en", "maps") == base.band_for("en", "maps")
+    assert policy.band_for("en", "shop.example.com").low == 0.4
+    assert policy.languages["en"].high > 0.2 and policy.band_for("en", "medical") != base.domains["medical"]
+    assert (
+        "In en, a new band beats" in text and "No longer unreadable, as the model reads them in this feed: en" in text
+    )
+    assert calibrated(observed(feed(corpus(40, "fr"))), base)[0] == base
+
+
+def test_shipped_bands_give_way_to_the_feeds_default_and_the_file_says_so():
+    shipped = load_policy("siglip2-b16").policy
+    pairs = [(replace(m, fingerprint=shipped.fingerprint), bad) for m, bad in feed(corpus(300))]
+    policy, text, _ = calibrated(observed(pairs), shipped)
+    assert list(policy.languages) == ["en"] and "replaces the shipped bands of" in text
 
 
 def test_high_cuts_off_bare_tags_only_where_they_outscore_captions():

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from benchmarks.cheap import caption, picture
 from benchmarks.flickr import flickr_rows
 from schemas.policy_file import load_policy
 from tests import support
@@ -49,6 +50,28 @@ def test_calibrate_finds_that_clip_cannot_read_arabic_from_files_and_from_a_run(
     assert from_files.unreadable == from_run.unreadable == {"ar"}
     assert from_files.languages["en"].low == pytest.approx(from_run.languages["en"].low, abs=0.005)
     assert 0.25 < from_run.languages["en"].low < 0.31
+
+
+def test_calibrate_takes_labels_only_when_asked(tmp_path, monkeypatch):
+    monkeypatch.setattr(support, "PAIRSIFT", [*support.PAIRSIFT[:2], "-m", "benchmarks.cheap"])
+    for n in range(150):
+        (tmp_path / f"{n}.jpg").write_bytes(picture(n))
+    rows = [
+        {"image": f"{n}.jpg", "text": caption(n), "match": n % 2, "grade": "A+", "ok": n % 3 > 0} for n in range(150)
+    ]
+    command = [
+        "calibrate",
+        write_jsonl(tmp_path / "pairs.jsonl", rows),
+        "--model",
+        "cheap",
+        "--out",
+        tmp_path / "p.toml",
+    ]
+    unasked = pairsift(*command)
+    assert "held-out" not in unasked.stdout and "pass --labels match" in unasked.stderr
+    for asked, aim in ((["--labels", "ok"], "90%"), (["--precision", "0.8"], "80%")):
+        assert "held-out" in pairsift(*command, *asked).stdout
+        assert re.search(f"precision.*{aim}", (tmp_path / "p.toml").read_text(encoding="utf-8"))
 
 
 def test_sweep_needs_no_model_and_shows_rejected_pictures_too(sifted, no_model):

@@ -40,3 +40,13 @@ def test_batches_that_run_side_by_side_as_on_a_gpu_keep_their_order():
     pairs, side_by_side = [Pair(picture(n), caption(n)) for n in range(200)], CheapScorer()
     side_by_side.lanes = 3
     assert scores(side_by_side, pairs, 0) == scores(CheapScorer(), pairs, 0)
+
+
+def test_decoys_are_pooled_by_subject_and_not_by_host_name():
+    def measured(domains):
+        pairs = [Pair(picture(n), caption(n), domain=domains[n % 2]) for n in range(100)]
+        return [proposal.measurements for proposal in Measurer(CheapScorer()).stream(pairs, 100)]
+
+    plain, hosts, subjects = map(measured, ([None, None], ["a.example.com", "b.example.com"], ["maps", "medical"]))
+    assert [m.decoys for m in hosts] == [m.decoys for m in plain] != [m.decoys for m in subjects]
+    assert hosts[0].domain == "a.example.com"
