@@ -3,10 +3,12 @@
 import hashlib
 import io
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from models.image_repair import jpeg_with_end_marker, png_without_metadata
 from schemas.errors import Unreadable
 from schemas.limits import DECODE_BYTES_A_PIXEL, IMAGE_PIXELS, IMAGE_SIDE
 from schemas.records import ImageFacts, Reason
@@ -37,13 +39,19 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # Rema
 def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     """The first frame in RGB, upright and on white. Raises `Unreadable`."""
     pixels = 0
-    try:
-        image = Image.open(io.BytesIO(data), formats=list(SUFFIXES))
-        suffix = SUFFIXES.get(image.format or "", "jpg")  # The JPEG reader also yields MPO.
+
+    def load(file: bytes) -> Image.Image:
+        nonlocal pixels
+        image = Image.open(io.BytesIO(file), formats=list(SUFFIXES))
         if max(image.size) > IMAGE_SIDE:
             raise Image.DecompressionBombError
         pixels = image.width * image.height
         image.load()
+        return image
+
+    try:
+        image = _load_or_repair(data, load)
+        suffix = SUFFIXES.get(image.format or "", "jpg")  # The JPEG reader also yields MPO.
         shown = _on_white(_eight_bit(_upright(image)))
     except UnidentifiedImageError as error:
         raise _not_decodable(data) from error
@@ -63,6 +71,19 @@ def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     return shown, ImageFacts(
         hashlib.sha256(data).hexdigest(), suffix, *shown.size, _sharpness(small), _blankness(small)
     )
+
+
+def _load_or_repair(data: bytes, load: Callable[[bytes], Image.Image]) -> Image.Image:
+    """Pillow's own switches for these two faults are global, and would also pass files that have lost pixels."""
+    try:
+        return load(data)
+    except (OSError, ValueError) as error:
+        error.__traceback__ = None  # Its frames hold the pixels of the failed attempt.
+        if data.startswith(b"\x89PNG") and "MAX_TEXT" in str(error):
+            return load(png_without_metadata(data))
+        if data.startswith(b"\xff\xd8") and "truncated" in str(error) and (whole := jpeg_with_end_marker(data, load)):
+            return load(whole)
+        raise
 
 
 def _require_room(pixels: int) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from batch.inputs.discover import open_inputs
+from batch.inputs.grouping import Part, classify
 from batch.inputs.rows import ReadOptions, printable, read_image
-from batch.inputs.samples import Part, classify
 from batch.out_dir import VERDICTS
 from models.vlm.base import Picture
 from schemas.errors import PairsiftError, Unreadable

@@ -12,7 +12,7 @@ from typing import Any
 from batch.gold.frames import Frame
 from batch.inputs.delimited import delimited_rows
 from batch.inputs.jsonl import jsonl_rows
-from batch.inputs.rows import ReadOptions, Row, find_columns
+from batch.inputs.rows import BadRow, ReadOptions, Row, find_columns
 from batch.verdict_rows import json_line
 from schemas.errors import PairsiftError
 
@@ -54,8 +54,8 @@ def read_entries(path: Path, column: str | None, encoding: str) -> Iterator[Entr
         where = f"{path} line {line}"
         if count > MAX_ROWS:
             raise PairsiftError(f"{path} is over the limit of {MAX_ROWS:,} rows.")
-        if isinstance(row, str):
-            raise PairsiftError(f"{where}: {row}.")
+        if isinstance(row, BadRow):
+            raise PairsiftError(f"{where}: {row.problem}.")
         columns, rest = find_columns(tuple(row), options), dict(row)
         if twins := next((found for found in (columns.image, columns.text) if len(found) > 1), None):
             raise PairsiftError(f"{where} has both {twins[0]!r} and {twins[1]!r}. Keep the one that is meant.")

@@ -8,30 +8,36 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from batch.inputs.delimited import open_delimited
-from batch.inputs.folder import open_images
-from batch.inputs.jsonl import open_jsonl
+from batch.inputs.folder import Folder, Listed
+from batch.inputs.json_file import open_json
 from batch.inputs.parquet import column_names, open_parquet
-from batch.inputs.rows import ReadOptions, Source, find_columns
+from batch.inputs.patterns import expand
+from batch.inputs.rows import ReadOptions, find_columns, printable
+from batch.inputs.source import Source, Unread
+from batch.inputs.stdin import open_stdin
+from batch.inputs.table import NoPairs
 from batch.inputs.tar import open_tar
 from batch.out_dir import ACCEPTED, VERDICTS, WORK_DIR
 from schemas.errors import PairsiftError
-from schemas.records import Pair
+from schemas.records import Pair, Reason
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
 Opener = Callable[[Path, ReadOptions], Source]
 
-TABLES: dict[str, Opener] = {
-    ".jsonl": open_jsonl,
-    ".ndjson": open_jsonl,
+TEXT_TABLES: dict[str, Opener] = {
+    ".jsonl": open_json,
+    ".ndjson": open_json,
     ".csv": open_delimited,
     ".tsv": open_delimited,
-    ".parquet": open_parquet,
 }
-LISTS = {suffix: opener for suffix, opener in TABLES.items() if opener is not open_parquet}
+LISTS = TEXT_TABLES | {f"{suffix}.gz": opener for suffix, opener in TEXT_TABLES.items()} | {".json.gz": open_json}
 TARS: dict[str, Opener] = dict.fromkeys((".tar", ".tar.gz", ".tgz"), open_tar)
-READ = TABLES | TARS
-WHEN_NAMED: dict[str, Opener] = {".json": open_jsonl, ".txt": open_delimited}  # In a folder, these go with images.
+READ = LISTS | {".parquet": open_parquet} | TARS
+WHEN_NAMED: dict[str, Opener] = {".json": open_json, ".txt": open_delimited}  # In a folder, these go with images.
+NAMED_FILES = 5  # In warnings of one kind.
+# Files whose pairs are all dead are refused from this many pairs and this share of all. Less is one bad shard.
+REFUSED_PAIRS, REFUSED_SHARE = 100, 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,83 +62,158 @@ class Inputs:
 
 
 def open_inputs(paths: Sequence[Path], options: ReadOptions) -> Inputs:
-    """Looks at every file first, so that one which holds no pairs is refused before any work is done."""
-    sources = []
+    """Looks at every file first, so that one which holds no pairs is refused before any work is done.
+
+    A path may be a brace pattern, or `-` for JSON Lines on stdin.
+    """
+    sources: list[Source] = []
+    unread = Unread()
     for path in paths:
-        found = list(_open(path, options))
+        strays: list[NoPairs] = []
+        if path == Path("-"):
+            found = [open_stdin(options)]
+        else:
+            found = [source for named in expand(path) for source in _open(named, options, strays)]
         if options.needs_text:
-            _check_texts(path, found, options)
+            _check_texts(path, found, strays, options)
+        _warn([f"Left out: {stray}" for stray in strays])
+        for source in found:
+            unread.update(source.unread)
         sources += [source for source in found if source.count]
     if not sources:
-        raise PairsiftError(
-            f"There are no {'pairs' if options.needs_text else 'images'} in {', '.join(map(str, paths))}."
+        kind, others = "pairs" if options.needs_text else "images", f" Not read: {unread}." if str(unread) else ""
+        raise PairsiftError(f"There are no {kind} in {', '.join(map(str, paths))}.{others}")
+    _check_dead(sources)
+    if str(unread):
+        log.warning("Not read, as part of no pair: %s. If that holds pairs, unpack it or name it as an INPUT.", unread)
+    if has_lines := [source.name for source in sources if source.has_lines]:
+        log.warning(
+            "Most text files in %s have several lines, and each file is read as one caption. "
+            'For a pair a line, put the lines in a .json beside the image, as {"captions": [...]}.',
+            has_lines[0],
         )
     return Inputs(sources)
 
 
-def _check_texts(path: Path, sources: list[Source], options: ReadOptions) -> None:
+def _warn(messages: list[str]) -> None:
+    for message in messages[:NAMED_FILES]:
+        log.warning("%s", printable(message))
+    if len(messages) > NAMED_FILES:
+        log.warning("The same holds for %s more files.", f"{len(messages) - NAMED_FILES:,}")
+
+
+def _check_dead(sources: list[Source]) -> None:
+    """Refuses files that would give nothing but dead records, unless they are a small part of a sound crawl."""
+    dead = [(source, source.common_fault) for source in sources if source.common_fault]
+    if len(dead) < len(sources):  # Failed downloads are a fact of the crawl, and no mistake that could be mended.
+        suspect = [(source, fault) for source, fault in dead if fault.reason is not Reason.DOWNLOAD_FAILED]
+        count = sum(source.count for source, _ in suspect)
+        refused = suspect if count >= max(REFUSED_PAIRS, REFUSED_SHARE * Inputs(sources).count) else []
+    else:
+        refused = dead
+    messages = [
+        f"Every pair in {source.name} ({source.count:,}) would be dead as {fault.reason}. The first: {fault.detail}"
+        for source, fault in refused or dead
+    ]
+    if refused:
+        hint = " A table's paths start in its own folder." if refused[0][1].reason is Reason.MISSING_IMAGE else ""
+        raise PairsiftError(f"{messages[0].rstrip('.')}.{hint} Mend it, or leave it out.")
+    _warn(messages)
+
+
+def _check_texts(path: Path, sources: list[Source], strays: list[NoPairs], options: ReadOptions) -> None:
     """Images whose captions lie somewhere unexpected would all be taken for pairs with empty text."""
-    unread = ", ".join([name for source in sources for name in source.passed_over][:5])
-    if any(source.count for source in sources) and not any(source.has_texts for source in sources):
-        first = list(itertools.islice(Inputs(sources).pairs(), 50))
-        if not any(pair.text or pair.fault for pair in first):
-            if unread:
-                raise PairsiftError(
-                    f"No image in {path} has a text beside it. If the texts are in {unread}, pass that file itself, "
-                    "unpacked, with paths that lead from it to the images. If there are none, move that file away."
-                )
-            if options.text_column:
-                raise PairsiftError(f"No JSON file beside the images in {path} has {options.text_column!r}.")
-            hint = " If the JSON files have it, pass --text-column." if any(pair.metadata for pair in first) else ""
-            log.warning("The images in %s have no text, so none can be accepted as it is.%s", path, hint)
-    if unread:
-        log.warning("Not read: %s. If that holds pairs, unpack it or name it as an INPUT.", unread)
+    if any(source.count and source.has_texts for source in sources):
+        return
+    if strays:
+        raise PairsiftError(f"{strays[0]} Nothing else in {path} has a text. If it has none, move that file away.")
+    first = list(itertools.islice(Inputs(sources).pairs(), 50))
+    if first and not any(pair.fault for pair in first):
+        if unread := next(filter(None, (source.unread.possible_texts() for source in sources)), None):
+            raise PairsiftError(
+                f"No image in {path} has a text beside it. If the texts are in {unread}, pass that file itself, "
+                "unpacked, with paths that lead from it to the images. If there are none, move that file away."
+            )
+        if options.text_column:
+            raise PairsiftError(f"No JSON file beside the images in {path} has {options.text_column!r}.")
+        hint = " If the JSON files have it, pass --text-column." if any(pair.metadata for pair in first) else ""
+        log.warning("The images in %s have no text, so none can be accepted as it is.%s", path, hint)
 
 
-def _open(path: Path, options: ReadOptions) -> Iterator[Source]:
+def _open(path: Path, options: ReadOptions, strays: list[NoPairs]) -> Iterator[Source]:
     if path.is_dir():
-        yield from _walk(path, options)
-    elif not path.exists():
-        raise PairsiftError(f"There is no file or folder {path}.")
+        yield from _open_folder(path, options, strays)
     elif path.is_file() and (opener := _opener(path, READ | WHEN_NAMED)):
         if _describes_shard(path, options):
             log.info("Skipping %s: it only describes the shard beside it", path)
         else:
             yield opener(path, options)
+    elif not path.exists():
+        raise PairsiftError(f"There is no file or folder {path}.")
     else:
-        raise PairsiftError(
-            f"{path} is no input. Pass a file ending in {', '.join(READ)}, or a folder of those or of images."
-        )
+        suffixes = ", ".join([*TEXT_TABLES, ".json", ".parquet", *TARS])
+        raise PairsiftError(f"{path} is no input. Pass a file ending in {suffixes}, or a folder of those or of images.")
 
 
-def _walk(root: Path, options: ReadOptions) -> Iterator[Source]:
+def _open_folder(root: Path, options: ReadOptions, strays: list[NoPairs]) -> Iterator[Source]:
+    """Its tables and tars, and then its images. `strays` gets the tables that are about something else."""
+    folders, tables, json_tables = [], [], set()
+    for path, files in _walk(root):
+        folders.append(folder := Folder(path, root, lambda name: name.lower().endswith(tuple(READ))))
+        for file in sorted(path / name for name in files if not name.startswith(".") and _opener(name, READ)):
+            # Where only images are wanted, they are found anyway, and a list beside them may be about anything.
+            if _describes_shard(file, options) or (not options.needs_text and _opener(file, LISTS)):
+                continue
+            try:
+                for source in _open(file, options, strays):
+                    yield source
+                    tables += [] if _opener(file, TARS) else [source]
+            except NoPairs as stray:
+                strays.append(stray)
+        for file in folder.lone_json() if options.needs_text else ():
+            if table := _open_lone_json(file, options, strays):
+                yield table
+                tables.append(table)
+                json_tables.add(file)
+    listed = Listed(tables) if tables and options.needs_text else None
+    for folder in folders:
+        yield folder.source(json_tables, listed, options)
+
+
+def _open_lone_json(file: Path, options: ReadOptions, strays: list[NoPairs]) -> Source | None:
+    """None if it is no table. It is then a sample that lacks its image, or is named as unread."""
+    try:
+        source = open_json(file, options) if file.is_file() else None
+    except NoPairs:
+        return None
+    except PairsiftError as error:  # Any program's settings may end in .json.
+        strays.append(NoPairs(str(error)))
+        return None
+    return source if source and source.count > bool(source.common_fault) else None
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each directory, with the names of its files."""
+
     def fail(error: OSError) -> None:
         raise error
 
     if (root / VERDICTS).exists() and (root / ACCEPTED).is_dir():
         raise PairsiftError(f"{root} is the output of a run. Its pairs are in {root / ACCEPTED}.")
-    folders: dict[Path, Path] = {}  # By real path, since links may form a circle.
-    has_table = False
+    seen: set[Path] = set()  # By real path, since links may form a circle.
     for name, children, files in os.walk(root, onerror=fail, followlinks=True):
         folder = Path(name)
-        if folder.resolve() in folders or (folder != root and (folder / WORK_DIR).exists()):  # A run's own output.
+        if folder.resolve() in seen or (folder != root and (folder / WORK_DIR).exists()):  # A run's own output.
             children.clear()
             continue
-        folders[folder.resolve()] = folder
+        seen.add(folder.resolve())
         children[:] = sorted(child for child in children if not child.startswith((".", "__MACOSX")))
-        for path in sorted(folder / file for file in files if not file.startswith(".") and _opener(file, READ)):
-            # Where only images are wanted, they are found anyway, and a list beside them may be about anything.
-            if not _describes_shard(path, options) and (options.needs_text or not _opener(path, LISTS)):
-                yield from _open(path, options)
-                has_table |= bool(_opener(path, TABLES))
-    for folder in folders.values():
-        others = [entry.name for entry in folder.iterdir() if not _opener(entry.name, READ)]
-        # Where there is a table, images with no text of their own are taken to be the table's.
-        yield open_images(folder, root, others, options, uncaptioned=not (has_table and options.needs_text))
+        yield folder, files
 
 
 def _opener(path: Path | str, openers: dict[str, Opener]) -> Opener | None:
-    return next((opener for suffix, opener in openers.items() if str(path).lower().endswith(suffix)), None)
+    name = str(path).lower()
+    return next((opener for suffix, opener in openers.items() if name.endswith(suffix)), None)
 
 
 def _describes_shard(path: Path, options: ReadOptions) -> bool:

@@ -4,61 +4,75 @@ import itertools
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-from batch.inputs.lines import LINE_CHARS, SURROGATE, TOO_LONG, bounded_lines
-from batch.inputs.rows import SAMPLED_ROWS, ReadOptions, Row, Source, bad_row, check_rows, find_columns, row_pair
+from batch.inputs.gunzip import CutShort
+from batch.inputs.lines import STDIN, SURROGATE, bounded_lines, open_text
+from batch.inputs.rows import BadRow, ReadOptions, Row, find_columns
+from batch.inputs.source import Source
+from batch.inputs.table import NoPairs, RowCheck, Rows, Table
 from schemas.errors import PairsiftError
-from schemas.records import Pair
+from schemas.records import Pair, Reason
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
 MAX_FIELDS = 10_000
+WRONG_ENCODING = "the encoding is wrong (save it as UTF-8, or pass --encoding)"
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def open_jsonl(path: Path, options: ReadOptions) -> Source:
-    def lines() -> Iterator[tuple[int, str]]:
-        with path.open(encoding=options.encoding, errors="surrogateescape") as file:
-            yield from _lines(file)
+def open_jsonl(path: Path, options: ReadOptions, open_file: Callable[[], TextIO] | None = None) -> Source:
+    """`open_file` is for lines that are not in `path`, which then only names them."""
 
-    def sample() -> Iterator[Row | str]:  # Not a list: each line may take megabytes.
-        return (_parse(line) for _, line in itertools.islice(lines(), SAMPLED_ROWS))
+    def rows() -> Rows:
+        with (open_file or partial(open_text, path, options.encoding))() as file:
+            yield from require_objects(path, "line", _rows(file, str(path)))
 
-    problems = [row if isinstance(row, str) else None for row in sample()]
-    if problems.count(None) * 2 < len(problems):
-        problem = next(filter(None, problems))
-        raise PairsiftError(
-            f"{path} is not JSON Lines, with one object on each line. Most of its lines fail: {problem}."
-        )
-    check_rows(path, (row for row in sample() if not isinstance(row, str)), options)
-    return Source(
-        sum(1 for _ in lines()), lambda: (partial(_pair, *line, path.name, path.parent, options) for line in lines())
-    )
+    return Table(path, "line", rows, [path.parent], options).source()
 
 
-def jsonl_rows(path: Path, options: ReadOptions) -> Iterator[tuple[int, Row | str]]:
-    """Each row, or what is wrong with it, by its line."""
-    with path.open(encoding=options.encoding, errors="surrogateescape") as file:
-        yield from ((number, _parse(line)) for number, line in _lines(file))
+def require_objects(path: Path, unit: str, rows: Rows) -> Rows:
+    """At their end, refuses rows of which none is a JSON object, or most are in another encoding."""
+    sound = misencoded = 0
+    first_problem = None
+    for number, row in rows:
+        if isinstance(row, BadRow):
+            first_problem = first_problem or f"{unit} {number} is {row.problem}"
+            misencoded += row.problem == WRONG_ENCODING
+        else:
+            sound += 1
+        yield number, row
+    if misencoded > sound:
+        raise PairsiftError(f"{path}: in most {unit}s, {WRONG_ENCODING}.")
+    if first_problem and not sound:
+        raise NoPairs(f"{path} is not JSON Lines or a JSON array, with an object for each row: {first_problem}.")
+
+
+def jsonl_rows(path: Path, options: ReadOptions) -> Rows:
+    with open_text(path, options.encoding) as file:
+        yield from _rows(file, str(path))
 
 
 def stream_jsonl(file: TextIO, options: ReadOptions) -> Iterator[Pair]:
     """A pipe can be neither checked ahead nor counted. Paths are relative to the working directory."""
-    for index, (number, line) in enumerate(_lines(file)):
-        if index == 0 and not line.lstrip().startswith("{"):
-            raise PairsiftError("stdin takes JSON Lines, but its first line is no object. Name other files as INPUT.")
-        if index == 0 and not isinstance(row := _parse(line), str):
-            columns = find_columns(tuple(row), options)
-            if columns.text:
-                check_rows(Path("stdin"), [row], options)
-            else:
-                log.warning("The first line has no text. If it is under another name, pass --text-column.")
-        yield _pair(number, line, "stdin", Path(), options)
+
+    def rows() -> Rows:
+        rest = _rows(file, STDIN)
+        first = list(itertools.islice(rest, 1))
+        for number, row in first:
+            _check_first(number, row, options)
+        has_warned = False
+        for number, row in itertools.chain(first, rest):
+            if not (has_warned or isinstance(row, BadRow) or find_columns(tuple(row), options).text):
+                log.warning("Line %d has no text. If it is under another name, pass --text-column.", number)
+                has_warned = True
+            yield number, row
+
+    return (pair() for pair in Table(Path(STDIN), "line", rows, [Path()], options).pairs(rows()))
 
 
 def parse_object(text: str, max_fields: float = MAX_FIELDS) -> dict[str, Any]:
@@ -78,28 +92,33 @@ def parse_object(text: str, max_fields: float = MAX_FIELDS) -> dict[str, Any]:
     return value
 
 
-def _pair(number: int, line: str, name: str, base: Path, options: ReadOptions) -> Pair:
-    if isinstance(row := _parse(line), str):
-        return bad_row(f"{name} line {number}", row, line.encode(errors="surrogateescape"))
-    return row_pair(row, base, options)
-
-
-def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
+def parse_row(text: str) -> Row | BadRow:
     try:
-        for line in bounded_lines(file):
-            if line.is_too_long or line.text.lstrip("\ufeff").strip():
-                yield line.number, line.text.removesuffix("\n")
-    except UnicodeError as error:
-        raise PairsiftError(f"{file.name} is not in the encoding {file.encoding}. Check --encoding.") from error
-
-
-def _parse(line: str) -> Row | str:
-    """The row, or what is wrong with it."""
-    if len(line) > LINE_CHARS:
-        return TOO_LONG
-    if SURROGATE.search(line) or line.count("\0") > len(line) // 4:
-        return "the encoding is wrong (save it as UTF-8, or pass --encoding)"
-    try:
-        return parse_object(line.lstrip("\ufeff"))  # Files joined with cat have a mark on later lines too.
+        if (not text.isascii() and SURROGATE.search(text)) or text.count("\0") > len(text) // 4:
+            raise ValueError(WRONG_ENCODING)
+        return parse_object(text.lstrip("\ufeff"))  # Files joined with cat have a mark on later lines too.
     except ValueError as error:
-        return str(error)
+        return BadRow(str(error), text.encode(errors="surrogateescape"))
+
+
+def _check_first(number: int, row: Row | BadRow, options: ReadOptions) -> None:
+    if isinstance(row, BadRow):
+        if not row.data.lstrip().startswith(b"{"):
+            raise PairsiftError("stdin takes JSON Lines, but its first line is no object. Name other files as INPUT.")
+    elif find_columns(tuple(row), options).text:
+        check = RowCheck(Path(STDIN), options)
+        check.add(row, "line", number)
+        check.finish()
+
+
+def _rows(file: TextIO, name: str) -> Rows:
+    number = 0
+    try:
+        for number, line, excess, _ in bounded_lines(file, name):
+            text = line.removesuffix("\n")
+            if excess:
+                yield number, BadRow(excess, text.encode(errors="surrogateescape"))
+            elif text.lstrip("\ufeff").strip():
+                yield number, parse_row(text)
+    except CutShort:
+        yield number + 1, BadRow("the gzip file is cut short here", reason=Reason.TRUNCATED_FILE)

@@ -1,37 +1,73 @@
 """The lines of a text file, in bounded memory."""
 
+import io
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from batch.inputs.gunzip import open_bytes
 from schemas.errors import PairsiftError
 from schemas.limits import MIB
 
-LINE_CHARS = 4 * MIB
-SKIPPED_CHARS = 64 * MIB  # Over an image at its limit in base64. The end of a longer line takes seconds to find.
+LINE_CHARS = 4 * MIB  # Besides base64. Parsed, other JSON can take twenty times its size.
+BASE64_LINE_CHARS = 32 * MIB  # An image at its limit takes 26.7 Mi.
+SKIPPED_CHARS = 64 * MIB  # The end of a longer line takes seconds to find.
 TOO_LONG = f"over the limit of {LINE_CHARS:,} characters"
+TOO_MUCH_BASE64 = f"over the limit of {BASE64_LINE_CHARS:,} characters with base64"
 SURROGATE = re.compile("[\ud800-\udfff]")
+STDIN = "stdin"
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/_\\-]{64,}")  # With the backslash of JSON's \/ and \n.
 
 
 class Line(NamedTuple):
     number: int
     text: str  # With its line end. Of one that is too long, only the start.
-    is_too_long: bool = False
+    excess: str = ""  # The limit that it is over.
     quotes: int = 0  # In the whole of one that is too long.
 
 
-def bounded_lines(file: TextIO) -> Iterator[Line]:
-    for number, text in enumerate(iter(lambda: file.readline(LINE_CHARS + 2), ""), start=1):
-        if len(text) <= LINE_CHARS or len(text.rstrip("\r\n")) <= LINE_CHARS:
-            yield Line(number, text)
-            continue
-        piece, length, quotes = text, len(text), text.count('"')
-        while piece and not piece.endswith(("\r", "\n")):
-            if length > SKIPPED_CHARS and file.seekable():  # A pipe cannot be mended and read again, so it goes on.
-                raise PairsiftError(
-                    f"{file.name}, line {number} has more than {SKIPPED_CHARS:,} characters, and the limit is "
-                    f"{LINE_CHARS:,}. Remove that line."
-                )
-            piece = file.readline(MIB)
-            length, quotes = length + len(piece), quotes + piece.count('"')
-        yield Line(number, text, True, quotes)
+def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
+    """Bytes that are not in the encoding arrive as surrogates, so that they cost only their own row."""
+    return io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape", newline)
+
+
+def counted_chars(text: str) -> int:
+    """How much of the text counts towards LINE_CHARS."""
+    return len(text) if len(text) < MIB else len(_BASE64.sub("", text).rstrip("\r\n"))
+
+
+def over_limit(counted: int, length: int) -> str:
+    """The limit that a row is over, if any, given its `counted_chars` and its whole length."""
+    return TOO_LONG if counted > LINE_CHARS else TOO_MUCH_BASE64 if length > BASE64_LINE_CHARS else ""
+
+
+def bounded_lines(file: TextIO, name: str) -> Iterator[Line]:
+    try:
+        for number, text in enumerate(iter(lambda: file.readline(LINE_CHARS + 2), ""), start=1):
+            yield Line(number, text) if len(text) <= LINE_CHARS else _long_line(file, name, number, text)
+    except UnicodeError as error:
+        raise wrong_encoding(name, file.encoding) from error
+
+
+def wrong_encoding(where: str, encoding: str) -> PairsiftError:
+    return PairsiftError(
+        f"{where} is not in the encoding {encoding.removesuffix('-sig')}. "
+        "Save it as UTF-8, or name its encoding with --encoding (cp1252 or utf-16, say)."
+    )
+
+
+def _long_line(file: TextIO, name: str, number: int, start: str) -> Line:
+    pieces, piece, length, counted, quotes = [start], start, len(start), counted_chars(start), start.count('"')
+    while piece and not piece.endswith(("\r", "\n")):
+        if length > SKIPPED_CHARS and name != STDIN:  # A pipe cannot be mended and read again, so it goes on.
+            raise PairsiftError(f"{name}, line {number} has more than {SKIPPED_CHARS:,} characters. Remove that line.")
+        piece = file.readline(MIB)
+        length, quotes = length + len(piece), quotes + piece.count('"')
+        if not over_limit(counted, length):
+            pieces.append(piece)
+            counted += len(_BASE64.sub("", piece).rstrip("\r\n"))
+    if excess := over_limit(counted, length):
+        return Line(number, start, excess, quotes)
+    return Line(number, "".join(pieces))

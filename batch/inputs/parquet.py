@@ -1,42 +1,50 @@
 """Parquet, with the image as a path or as bytes."""
 
-import itertools
 from collections.abc import Iterator
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batch.inputs.rows import ReadOptions, Row, Source, bad_row, check_rows, row_pair
+from batch.inputs.rows import BadRow, ReadOptions, Row, find_columns
+from batch.inputs.source import Source
+from batch.inputs.table import Table, require_columns
 from schemas.errors import PairsiftError
 from schemas.limits import BATCH_BYTES, MAX_RATIO, MIB
-from schemas.records import Pair
 
 BATCH_ROWS = 32  # Rows may hold images.
 ANY_RATIO_BYTES = 256 * MIB
 
 
 def open_parquet(path: Path, options: ReadOptions) -> Source:
-    def rows() -> Iterator[Row | str]:
-        try:
-            # With a buffer, pages are read as they are needed, and not a whole row group at once.
-            with pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False) as file:
-                size = max(1, min(BATCH_ROWS, BATCH_BYTES // _row_bytes(path, file.metadata)))
-                for batch in file.iter_batches(size, use_threads=False):
-                    yield from _python_rows(batch)
-        except (pa.ArrowException, OSError) as error:
-            raise PairsiftError(f"{path} is not a whole parquet file: {error}") from error
+    def rows() -> Iterator[Row | BadRow]:
+        # With a buffer, pages are read as they are needed, and not a whole row group at once.
+        with _refusing_damage(path), pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False) as file:
+            size = max(1, min(BATCH_ROWS, BATCH_BYTES // _row_bytes(path, file.metadata)))
+            for batch in file.iter_batches(size, use_threads=False):
+                yield from _python_rows(batch)
 
-    def pair(number: int, row: Row | str) -> Pair:
-        return (
-            bad_row(f"{path.name} row {number}", row, b"")
-            if isinstance(row, str)
-            else row_pair(row, path.parent, options)
-        )
+    with _refusing_damage(path):
+        schema, count = pq.read_schema(path), pq.read_metadata(path).num_rows
+    require_columns(path, schema.names, options)
+    columns = find_columns(tuple(schema.names), options)
+    paired = {*columns.image, *columns.all_texts}
+    has_lists = any(f.name in paired and (f.name in columns.lists or _may_be_list(f.type)) for f in schema)
+    table = Table(path, "row", lambda: enumerate(rows(), start=1), [path.parent], options)
+    return table.source(None if has_lists else count)
 
-    check_rows(path, (row for row in itertools.islice(rows(), 4 * BATCH_ROWS) if not isinstance(row, str)), options)
-    return Source(pq.read_metadata(path).num_rows, lambda: (partial(pair, *row) for row in enumerate(rows(), start=1)))
+
+def _may_be_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.BaseExtensionType) or (pa.types.is_nested(kind) and not pa.types.is_struct(kind))
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise PairsiftError(f"{path} is not a whole parquet file: {error}") from error
 
 
 def _row_bytes(path: Path, metadata: pq.FileMetaData) -> int:
@@ -58,15 +66,14 @@ def _row_bytes(path: Path, metadata: pq.FileMetaData) -> int:
     return heaviest
 
 
-def _python_rows(batch: pa.RecordBatch) -> list[Row | str]:
-    """Each row, or what is wrong with it."""
+def _python_rows(batch: pa.RecordBatch) -> list[Row | BadRow]:
     try:
         # Python's own types hold neither nanoseconds nor every year.
         columns = [column.cast(pa.string()) if _is_moment(column.type) else column for column in batch.columns]
         return list(pa.record_batch(columns, batch.schema.names).to_pylist())
     except (OverflowError, ValueError) as error:
         if len(batch) == 1:
-            return [f"a value cannot be read: {error}"]
+            return [BadRow(f"a value cannot be read: {error}")]
         return [row for index in range(len(batch)) for row in _python_rows(batch.slice(index, 1))]
 
 
@@ -75,7 +82,5 @@ def _is_moment(kind: pa.DataType) -> bool:
 
 
 def column_names(path: Path) -> list[str]:
-    try:
+    with _refusing_damage(path):
         return list(pq.read_schema(path).names)
-    except (pa.ArrowException, OSError) as error:
-        raise PairsiftError(f"{path} is not a whole parquet file: {error}") from error

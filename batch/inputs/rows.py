@@ -1,16 +1,18 @@
-"""From a row of named values to a pair: which column is which, and what a bad row becomes."""
+"""From a row of named values to its pairs: which column is which, and what a bad row becomes."""
 
 import math
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from schemas.errors import PairsiftError
+from batch.inputs.captions import Unpairable, has_tokens, match_captions, parse_list
+from batch.inputs.image_bytes import inline_image
 from schemas.limits import IMAGE_BYTES, image_too_large, sendable
 from schemas.records import Fault, Pair, Reason
 
@@ -20,20 +22,21 @@ IMAGE_NAMES = (
     *("path", "file", "file_name", "file_path"),
 )
 TEXT_NAMES = ("text", "caption", "alt", "alt_text", "txt")
+# These count only where none of the names above does.
+IMAGE_LIST_NAMES = ("images", "image_paths", "file_names")
+INLINE_IMAGE_NAMES = ("image_base64", "base64", "image_bytes")
+TEXT_LIST_NAMES = ("captions", "sentences", "conversations")
 URL_NAMES = ("url", "image_url", "img_url")
 LANG_NAMES = ("lang", "language")
-SAMPLED_ROWS = 1000
-LISTED_COLUMNS = 20
 DOWNLOAD_FIRST = (
     "pairsift downloads nothing from a crawl: fetch the images with img2dataset "
     "(https://github.com/rom1504/img2dataset), and pass its output folder."
 )
 
-_URL = re.compile(r"\s*(?:[a-z][a-z0-9+]+:)?//", re.IGNORECASE)
-_REFERENCE = re.compile(r"\s*(?:s3|file)://")
+URL = re.compile(r"\s*(?:[a-z][a-z0-9+]+:)?//", re.IGNORECASE)
+REFERENCE = re.compile(r"\s*(?:s3|file)://")
 
 Row = Mapping[str, Any]
-LazyPair = Callable[[], Pair]  # Reads the image. Call it before taking the next one.
 
 
 def read_image(path: Path, name: str) -> bytes | Fault:
@@ -58,15 +61,18 @@ class ReadOptions:
     read_reference: Callable[[str], bytes | Fault] | None = None
     read_image: Callable[[Path, str], bytes | Fault] = read_image
 
+    @property
+    def takes_references(self) -> bool:
+        return self.keeps_references or self.read_reference is not None
+
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    """One file or folder that has been checked and counted."""
+class BadRow:
+    """What stands in a file where a row should."""
 
-    count: int
-    rows: Callable[[], Iterator[LazyPair]]
-    has_texts: bool = True  # False for images of which none has a text file.
-    passed_over: Sequence[str] = ()  # Files that were not read, and might hold texts.
+    problem: str
+    data: bytes = b""
+    reason: Reason = Reason.BAD_ROW
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +82,8 @@ class Columns:
     image: tuple[str, ...]
     text: tuple[str, ...]
     labels: tuple[tuple[str, str], ...]
+    all_texts: tuple[str, ...]  # `text`, then those that stand in where it is empty.
+    lists: tuple[str, ...]  # Those whose names say that they hold lists.
 
 
 @lru_cache(maxsize=8)  # Few, since one row's names may take megabytes.
@@ -83,74 +91,105 @@ def find_columns(names: tuple[str, ...], options: ReadOptions) -> Columns:
     folded = list(map(_fold, names))
     present = set(folded)
 
-    def find(wanted: tuple[str, ...]) -> tuple[str, ...]:
+    def every(wanted: tuple[str, ...]) -> tuple[str, ...]:
         words = [word for word in dict.fromkeys(map(_fold, wanted)) if word in present]
-        found = [name for word in words for name, own in zip(names, folded, strict=True) if own == word]
+        return tuple(name for word in words for name, own in zip(names, folded, strict=True) if own == word)
+
+    def find(wanted: tuple[str, ...]) -> tuple[str, ...]:
+        found = every(wanted)
         exact = [name for name in found if name == wanted[0]]
         return tuple(exact or [name for name in found if _fold(name) == _fold(wanted[0])] or found)
 
+    if options.image_column:
+        image = find((options.image_column,))
+    else:
+        image = find(IMAGE_NAMES) or find(IMAGE_LIST_NAMES + INLINE_IMAGE_NAMES)
+    if options.text_column:
+        text = all_texts = find((options.text_column,))
+    else:
+        # Elsewhere than in open_clip's table, a title is as likely to be the page's.
+        text = find(TEXT_NAMES) or find(TEXT_LIST_NAMES) or (find(("title",)) if "filepath" in present else ())
+        all_texts = tuple(dict.fromkeys(text + every(TEXT_NAMES + TEXT_LIST_NAMES)))
     labels = {"key": ("key",), "url": URL_NAMES, "source": ("source",), "lang": LANG_NAMES, "domain": ("domain",)}
     return Columns(
-        find((options.image_column,) if options.image_column else IMAGE_NAMES),
-        find((options.text_column,) if options.text_column else TEXT_NAMES),
+        image,
+        text,
         tuple((label, found[0]) for label, wanted in labels.items() if (found := find(wanted))),
+        all_texts,
+        every(IMAGE_LIST_NAMES + TEXT_LIST_NAMES),
     )
 
 
-def check_rows(where: Path, rows: Iterable[Row], options: ReadOptions) -> None:
-    """Refuses a table whose first rows show that it holds no pairs, or leave open which column is meant."""
-    names: dict[str, None] = {}
-    has_text = has_image = has_local_image = has_url = False
-    for row in rows:
-        columns = find_columns(tuple(row), options)
-        for role, found in (("image", columns.image), ("text", columns.text)):
-            if len(found) > 1 and (role == "image" or options.needs_text):
-                raise PairsiftError(f"{where}: {' and '.join(found)} could each be the {role}. Pass --{role}-column.")
-        if len(names) < LISTED_COLUMNS:
-            names |= dict.fromkeys(row)
-        image = row[columns.image[0]] if columns.image else None
-        is_url = isinstance(image, str) and bool(_URL.match(image)) and not _REFERENCE.match(image)
-        if (
-            isinstance(image, str)
-            and _REFERENCE.match(image)
-            and not (options.keeps_references or options.read_reference)
-        ):
-            raise PairsiftError(f"{where} has images in a store. `run` and `score` read those with --allow-images.")
-        has_text |= bool(columns.text)
-        has_image |= bool(columns.image)
-        has_local_image |= bool(image) and not is_url
-        has_url |= is_url or (not columns.image and "url" in dict(columns.labels))
-    if has_url and not has_local_image and (has_image or not options.image_column):
-        raise PairsiftError(
-            f"{where} has only image URLs. {DOWNLOAD_FIRST} If a column has paths, pass --image-column."
-        )
-    for role, present in (("image", has_image), ("text", has_text or not options.needs_text)):
-        if names and not present:
-            listing = ", ".join(map(repr, list(names)[:LISTED_COLUMNS]))
-            raise PairsiftError(f"{where} has no {role} column among {listing}. Name it with --{role}-column.")
+def text_column(row: Row, columns: Columns) -> str | None:
+    """The best column that has a text in this row, or else the best one."""
+    for name in columns.all_texts:
+        if not is_blank(row[name]):
+            return name
+    return columns.text[0] if columns.text else None
 
 
-def row_pair(row: Row, base: Path, options: ReadOptions) -> Pair:
-    """The pair in a table's row. A path is relative to `base`."""
-    columns = find_columns(tuple(row), options)
+def is_blank(value: Any) -> bool:
+    return not (value.strip() if isinstance(value, str) else value != [] and _string(value))
+
+
+class Draft(NamedTuple):
+    """One pair of a table's row, before its image is read."""
+
+    image: Any  # As in the row, or a Fault.
+    text: Any
+    rest: Row
+    image_column: str | None
+
+    def pair(self, folders: Sequence[Path], options: ReadOptions) -> Pair:
+        """A path is relative to the first of `folders` that has the file."""
+        (image, path), rest, reference = self._cell(), self.rest, None
+        if isinstance(image, str) and REFERENCE.match(image) and options.takes_references:
+            path = reference = image.strip()
+            image = options.read_reference(reference) if options.read_reference else None
+        elif isinstance(image, str) and (name := image.strip()):
+            inline = inline_image(name)
+            path, image = (image, _load(folders, name, options)) if inline is None else (path, inline)
+        elif not isinstance(image, bytes | Fault):
+            image = _no_image(rest)
+        if path and self.image_column and "key" in dict(find_columns(tuple(rest), options).labels):
+            rest = {**rest, self.image_column: path}
+        pair = make_pair(image, self.text, rest, path or None, options)
+        return sendable(replace(pair, image_uri=reference)) if reference else pair
+
+    def listed(self, folders: Sequence[Path]) -> tuple[Path, str] | None:
+        """The file that it names for its image, and its text."""
+        image, path = self._cell()
+        name = (image if isinstance(image, str) and inline_image(image.strip()) is None else path or "").strip()
+        return (_locate(folders, name), _string(self.text)) if name else None
+
+    def _cell(self) -> tuple[Any, str | None]:
+        if not isinstance(self.image, dict):
+            return self.image, None
+        path = _string(self.image.get("path"))  # As Hugging Face's datasets store an image.
+        return self.image.get("bytes") or path, path
+
+
+def split_row(row: Row, columns: Columns, options: ReadOptions) -> list[Draft]:
+    """A draft for each image with each of its captions: at least one."""
     rest = dict(row)
-    image = rest.pop(columns.image[0]) if columns.image else None
-    text = rest.pop(columns.text[0], None) if columns.text else None
-    path = reference = None
-    if isinstance(image, Mapping):  # As Hugging Face's datasets store an image.
-        path = _string(image.get("path"))
-        image = image.get("bytes") or path
-    if isinstance(image, str) and _REFERENCE.match(image) and (options.keeps_references or options.read_reference):
-        path = reference = image.strip()
-        image = options.read_reference(reference) if options.read_reference else None
-    elif isinstance(image, str) and image.strip():
-        path, image = image, _load(base, image.strip(), options)
-    elif not isinstance(image, bytes):
-        image = _no_image(rest)
-    if path and "key" in dict(columns.labels):
-        rest[columns.image[0]] = path
-    pair = make_pair(image, text, rest, path or None, options)
-    return sendable(replace(pair, image_uri=reference)) if reference else pair
+    image_name, text_name = columns.image[0] if columns.image else None, text_column(row, columns)
+    image = None if image_name is None else rest.pop(image_name)
+    text = None if text_name is None else rest.pop(text_name, None)
+    if columns.text and text_name != columns.text[0]:
+        rest.pop(columns.text[0], None)
+    if not (columns.lists or isinstance(image, list) or isinstance(text, list) or has_tokens(text)):
+        return [Draft(image, text, rest, image_name)]
+    try:
+        images = parse_list(image) if image_name in columns.lists else image
+        captions = parse_list(text) if text_name in columns.lists else text
+        matches, has_more = match_captions(
+            (images or [None]) if isinstance(images, list) else [images], captions if options.needs_text else None
+        )
+    except Unpairable as error:
+        return [Draft(Fault(Reason.BAD_ROW, str(error)), None, row, None)]
+    if has_more and text_name:
+        rest[text_name] = text
+    return [Draft(image, caption, rest, image_name) for image, caption in matches]
 
 
 def make_pair(image: bytes | Fault | None, text: Any, rest: Row, default_key: str | None, options: ReadOptions) -> Pair:
@@ -193,13 +232,18 @@ def printable(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _load(base: Path, name: str, options: ReadOptions) -> bytes | Fault:
-    if _URL.match(name):
+def _load(folders: Sequence[Path], name: str, options: ReadOptions) -> bytes | Fault:
+    if URL.match(name):
         return Fault(Reason.NO_IMAGE, f"the image is a URL. {DOWNLOAD_FIRST}")
-    image = options.read_image(base / name, name)
-    if isinstance(image, Fault) and "\\" in name:  # A list made on Windows.
-        return options.read_image(base / name.replace("\\", "/"), name)
-    return image
+    return options.read_image(_locate(folders, name), name)
+
+
+def _locate(folders: Sequence[Path], name: str) -> Path:
+    if len(folders) == 1 and "\\" not in name:
+        return folders[0] / name
+    # A list that was made on Windows has backslashes.
+    paths = [folder / spelling for folder in folders for spelling in (name, name.replace("\\", "/"))]
+    return next(filter(os.path.isfile, paths), paths[0])
 
 
 def _no_image(row: Row) -> Fault:

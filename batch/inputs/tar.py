@@ -1,74 +1,123 @@
 """WebDataset tars. Nothing is unpacked, and a sample's members need not stand together."""
 
-import gzip
+import itertools
+import sqlite3
+import sys
+import tarfile
 import tempfile
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from batch.inputs.rows import LazyPair, ReadOptions, Source, bad_row, printable
-from batch.inputs.samples import PART_BYTES, sample_pair
-from batch.inputs.tar_index import SPARSE, TarIndex
+from batch.inputs.grouping import File, Part, group, identify, key_of, turns
+from batch.inputs.gunzip import CutShort, is_gzip, open_bytes
+from batch.inputs.image_bytes import SIGNATURE_BYTES
+from batch.inputs.rows import ReadOptions, bad_row, printable
+from batch.inputs.samples import PART_BYTES, Findings, read_captions
+from batch.inputs.source import LazyPair, Source, Unread, survey
+from batch.inputs.tar_members import MAGIC, MAGIC_AT, members
 from schemas.errors import PairsiftError
-from schemas.limits import IMAGE_BYTES, MAX_RATIO, MIB, image_too_large, sendable
-from schemas.records import Fault, Pair, Reason
+from schemas.limits import IMAGE_BYTES, MIB, image_too_large
+from schemas.records import Fault, Reason
 
-ANY_RATIO_BYTES = 64 * MIB
+SPARSE = -1  # For an offset: the bytes of a file with holes do not lie in one piece.
+
+_TABLES = """
+    CREATE TABLE member (position INTEGER PRIMARY KEY, name, stem, part, key, at, size);
+    CREATE INDEX by_name ON member (name);
+    CREATE TABLE sample (by_key, first, image, text, sidecar, stem);
+"""
+# An interrupted run goes on only if its pairs come in the same order, so this order must never change.
+_SAMPLES = """
+    SELECT s.stem, i.at, i.size, t.at, t.size, j.at, j.size, j.name FROM sample s
+    LEFT JOIN member i ON i.position = image LEFT JOIN member t ON t.position = text
+    LEFT JOIN member j ON j.position = sidecar ORDER BY by_key, first, image, text
+"""
 
 
 def open_tar(path: Path, options: ReadOptions) -> Source:
-    with _indexed(path) as index:
-        count, passed_over = index.count + (index.damaged_at is not None), [f"{n} in {path}" for n in index.passed_over]
-        return Source(count, lambda: _rows(path, options), index.with_text > 0, passed_over)
+    found = Findings()
+    count, fault = survey(_rows(path, options, found))
+    return found.source(path, count, fault, lambda: _rows(path, options, Findings()))
 
 
-def _rows(path: Path, options: ReadOptions) -> Iterator[LazyPair]:
-    with _indexed(path) as index:
-        cut = index.damaged_at
+def _rows(path: Path, options: ReadOptions, found: Findings) -> Iterator[LazyPair]:
+    with ExitStack() as stack:
+        file: IO[bytes]
+        file = packed = stack.enter_context(open_bytes(path))
+        if is_gzip(path):  # Seeking back in gzip would start from the top each time.
+            file = stack.enter_context(tempfile.TemporaryFile())
+            with suppress(CutShort):  # The tar then shows as cut.
+                file.writelines(iter(partial(packed.read1, MIB), b""))
+        index = stack.enter_context(closing(sqlite3.connect("", check_same_thread=False)))  # It spills to disk.
+        index.executescript(_TABLES)
+        cut = _add_members(index, file, path, found.unread)
+        _add_samples(index, path, found.unread)
 
-        def pair(sample: tuple[Any, ...]) -> Pair:
-            stem, image_at, image_size, text_at, text_size, json_at, json_size = sample
-            too_large = (image_size or 0) > IMAGE_BYTES
-            image = image_too_large(image_size) if too_large else index.read(image_at, image_size, IMAGE_BYTES)
-            text, sidecar = index.read(text_at, text_size, PART_BYTES), index.read(json_at, json_size, PART_BYTES)
-            found = sample_pair(stem, image, text, sidecar, options)
-            if SPARSE in (image_at, text_at, json_at) and not too_large:
-                problem = f"{stem} is stored as a sparse file: pack it without --sparse"
-                return sendable(replace(found, image=found.image or None, fault=Fault(Reason.BAD_ROW, problem)))
-            if cut is not None and text is None and not found.text:  # It would pass for an image that has no text.
-                return replace(found, fault=Fault(Reason.TRUNCATED_FILE, f"{printable(path.name)} lacks this text"))
-            return found
+        def read_image(at: int, size: int) -> bytes | Fault:
+            return image_too_large(size) if size > IMAGE_BYTES else _read(file, at, size) or b""
 
-        for sample in index.samples():
-            yield partial(pair, sample)
+        for stem, image_at, image_size, text_at, text_size, json_at, json_size, json_name in index.execute(_SAMPLES):
+            text, sidecar = _read(file, text_at, text_size, PART_BYTES), _read(file, json_at, json_size, PART_BYTES)
+            captions = read_captions(stem, text, sidecar, options)
+            if image_at is None and text is None and not captions[0].text:
+                found.unread.add(json_name, f"{json_name} in {path}")
+                continue
+            fault = None
+            if SPARSE in (image_at, text_at, json_at) and (image_size or 0) <= IMAGE_BYTES:
+                fault = Fault(Reason.BAD_ROW, f"{stem} is stored as a sparse file: pack it without --sparse")
+            elif cut is not None and text is None and not captions[0].text:  # It would pass for an image with no text.
+                fault = Fault(Reason.TRUNCATED_FILE, f"{printable(path.name)} lacks this text")
+            image = None if image_at is None else partial(read_image, image_at, image_size)
+            for caption in found.watch(captions, has_text_file=text is not None):
+                yield partial(caption.pair, image, options, fault)
         if cut is not None:
             problem = f"the tar is cut short or damaged at byte {cut:,}"
-            yield partial(bad_row, path.name, problem, index.read(cut, MIB, MIB) or b"", Reason.TRUNCATED_FILE)
+            yield partial(bad_row, path.name, problem, _read(file, cut, MIB) or b"", Reason.TRUNCATED_FILE)
 
 
-@contextmanager
-def _indexed(path: Path) -> Iterator[TarIndex]:
-    with ExitStack() as stack:
-        file: IO[bytes] = stack.enter_context(path.open("rb"))
-        if path.suffix.lower() != ".tar":  # Seeking back in gzip would start from the top each time.
-            packed, file = file, stack.enter_context(tempfile.TemporaryFile())
-            _unpack(path, packed, file)
-        yield stack.enter_context(closing(TarIndex(path, file)))
+def _read(file: IO[bytes], at: int | None, size: int, limit: int = IMAGE_BYTES) -> bytes | None:
+    if at is None or at == SPARSE:
+        return None if at is None else b""
+    file.seek(at)
+    return file.read(min(size, limit))
 
 
-def _unpack(path: Path, packed: IO[bytes], out: IO[bytes]) -> None:
-    try:
-        with gzip.GzipFile(fileobj=packed) as file, suppress(EOFError):  # The tar then shows as cut.
-            while chunk := file.read1(MIB):
-                out.write(chunk)
-                if out.tell() > ANY_RATIO_BYTES + MAX_RATIO * packed.tell():
-                    raise PairsiftError(
-                        f"{path} unpacks to over {MAX_RATIO} times its size, and might fill the disk. "
-                        "If you trust it, unpack it with gunzip and pass the .tar."
-                    )
-    except (zlib.error, gzip.BadGzipFile) as error:
-        raise PairsiftError(f"{path} is damaged, and there is no telling where: {error}") from error
+def _add_members(index: sqlite3.Connection, file: IO[bytes], path: Path, unread: Unread) -> int | None:
+    """Returns where the tar is first damaged."""
+    cut, is_tar = None, _read(file, MAGIC_AT, len(MAGIC)) == MAGIC
+    for member in members(file):
+        if not isinstance(member, tarfile.TarInfo):
+            cut = member if cut is None else cut
+            continue
+        is_tar, name = True, printable(member.name).removeprefix("./")
+        place = (SPARSE, min(member.size, sys.maxsize)) if member.issparse() else (member.offset_data, member.size)
+        if member.islnk():  # How tar stores a file that it has seen before.
+            latest = "SELECT at, size FROM member WHERE name = ? ORDER BY position DESC"
+            place = index.execute(latest, (printable(member.linkname).removeprefix("./"),)).fetchone()
+        known = None
+        if place and (member.isreg() or member.islnk()):
+            known = identify(name, member.offset, lambda: _read(file, *place, SIGNATURE_BYTES) or b"")  # noqa: B023
+            kind = (known.stem, known.part.value, key_of(name)) if known else (None, None, None)
+            index.execute("INSERT INTO member VALUES (?, ?, ?, ?, ?, ?, ?)", (member.offset, name, *kind, *place))
+        if not (known or member.isdir()):
+            unread.add(name, f"{name} in {path}")
+    if cut is not None and not is_tar:
+        raise PairsiftError(f"{path} is not a tar file.")
+    return cut
+
+
+def _add_samples(index: sqlite3.Connection, path: Path, unread: Unread) -> None:
+    rows = index.execute("SELECT key, name, stem, part, position FROM member WHERE key NOT NULL ORDER BY key, position")
+    for _, of_key in itertools.groupby(rows, lambda row: row[0]):
+        for turn in turns([File(name, stem, Part(part), position) for _, name, stem, part, position in of_key]):
+            samples, extra = group(turn, in_tar=True)
+            for file in extra:
+                unread.add(file.name, f"{file.name} in {path}")
+            for stem, *files in samples:
+                lead = next(filter(None, files))
+                first = min(file.position for file in files if file and file.stem == lead.stem)
+                row = (stem != lead.stem, first, *(file and file.position for file in files), stem)
+                index.execute("INSERT INTO sample VALUES (?, ?, ?, ?, ?, ?)", row)

@@ -8,8 +8,7 @@ from schemas.limits import MIB
 
 HEADER_BYTES = 64 * 1024  # With its long name, extended attributes and map of holes.
 PADDING_BYTES = MIB + 1024  # More zeros are a hole, as in a download that was given its full size and then stopped.
-_MAGIC, _MAGIC_AT = b"ustar", 257
-_ZEROS = bytes(MIB)
+MAGIC, MAGIC_AT = b"ustar", 257
 
 
 class _HeaderFile:
@@ -26,69 +25,39 @@ class _HeaderFile:
         return self._file.read(size)
 
 
-class Members:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._length = file, file.seek(0, 2)
-        self.has_header = False
-        self.damaged_at: int | None = None  # The first place.
+def members(file: IO[bytes]) -> Iterator[tarfile.TarInfo | int]:
+    """Each whole member and, wherever there is damage, the offset at which it starts."""
+    at, length = 0, file.seek(0, 2)
+    while True:
+        file.seek(at)
+        if found := _member(file, at, length):
+            member, at = found
+            yield member
+            continue
+        # Past what tarfile has read, so that a chain of long names is not read again from each of its links.
+        file.seek(max(at + tarfile.BLOCKSIZE, (file.tell() // tarfile.BLOCKSIZE - 1) * tarfile.BLOCKSIZE))
+        while (block := file.read(tarfile.BLOCKSIZE)) and not block.startswith(MAGIC, MAGIC_AT):
+            pass
+        following = min(file.tell() - len(block), length)
+        file.seek(at)
+        gap = file.read(max(0, min(following - at, PADDING_BYTES + 1)))
+        if not tarfile.BLOCKSIZE <= len(gap) <= PADDING_BYTES or gap.strip(b"\0"):  # A whole tar ends in zeros.
+            yield at
+        if not block:
+            return
+        at = following
 
-    def __iter__(self) -> Iterator[tarfile.TarInfo]:
-        at = whole_to = 0
-        while at < self._length:
-            found = self._member(at)
-            last_read = self._file.tell() // tarfile.BLOCKSIZE * tarfile.BLOCKSIZE - tarfile.BLOCKSIZE
-            if found:
-                yield found[0]
-                at = whole_to = found[1]
-            elif (after := self._past_zeros(at)) > at:  # At the end, and between tars joined with cat.
-                if after - at > PADDING_BYTES:
-                    self._damaged(whole_to)
-                at = after
-            else:
-                self._damaged(whole_to)
-                at = self._next_header(max(at + tarfile.BLOCKSIZE, last_read))
-        if self._length - whole_to < tarfile.BLOCKSIZE:  # A whole tar ends in zeros.
-            self._damaged(whole_to)
 
-    def _damaged(self, at: int) -> None:
-        if self.damaged_at is None:
-            self.damaged_at = at
-
-    def _member(self, at: int) -> tuple[tarfile.TarInfo, int] | None:
-        """With the place of the next one."""
-        self._file.seek(at)
-        try:
-            tar = tarfile.TarFile(fileobj=cast(IO[bytes], _HeaderFile(self._file)))
-            member = tar.next()
-        except (tarfile.TarError, ValueError, IndexError):  # The last two from pax's numbers and maps of holes.
-            return None
-        if member is None:
-            return None
-        self.has_header = True
-        end = tar.offset if member.issparse() else member.offset_data + member.size
-        is_whole = member.size >= 0 and at < member.offset_data <= tar.offset and end <= self._length
-        # A pax header can give one size for the member, and leave another for the way to the next.
-        sizes_agree = tar.offset - end < tarfile.BLOCKSIZE and (end <= tar.offset or not member.isreg())
-        return (member, tar.offset) if is_whole and sizes_agree else None
-
-    def _past_zeros(self, start: int) -> int:
-        """The first block with anything else in it."""
-        for at, chunk in self._chunks(start):
-            if chunk != _ZEROS and (rest := chunk.lstrip(b"\0")):
-                return at + (len(chunk) - len(rest)) // tarfile.BLOCKSIZE * tarfile.BLOCKSIZE
-        return self._length
-
-    def _next_header(self, start: int) -> int:
-        for at, chunk in self._chunks(start):
-            block = -1
-            while (block := chunk[_MAGIC_AT :: tarfile.BLOCKSIZE].find(_MAGIC[0], block + 1)) >= 0:
-                if chunk.startswith(_MAGIC, block * tarfile.BLOCKSIZE + _MAGIC_AT):
-                    return at + block * tarfile.BLOCKSIZE
-        return self._length
-
-    def _chunks(self, at: int) -> Iterator[tuple[int, bytes]]:
-        size = tarfile.BLOCKSIZE  # Most searches end within a few blocks.
-        self._file.seek(at)
-        while chunk := self._file.read(size):
-            yield at, chunk
-            at, size = at + size, min(2 * size, MIB)
+def _member(file: IO[bytes], at: int, length: int) -> tuple[tarfile.TarInfo, int] | None:
+    """With the place of the next one."""
+    try:
+        tar = tarfile.TarFile(fileobj=cast(IO[bytes], _HeaderFile(file)))
+        member = tar.next()
+    except (tarfile.TarError, ValueError, IndexError):  # The last two from pax's numbers and maps of holes.
+        return None
+    if member is None or member.size < 0:
+        return None
+    end = tar.offset if member.issparse() else member.offset_data + member.size
+    # A pax header can give one size for the member, and leave another for the way to the next.
+    sizes_agree = tar.offset - end < tarfile.BLOCKSIZE and (end <= tar.offset or not member.isreg())
+    return (member, tar.offset) if sizes_agree and at < member.offset_data <= tar.offset and end <= length else None

@@ -82,7 +82,7 @@ def test_a_pipe_goes_on_after_a_line_of_any_length(tmp_path):
 
 @pytest.mark.parametrize("pieces", [1, 100])
 def test_the_lines_of_a_long_quoted_cell_are_not_taken_for_rows(tmp_path, pieces):
-    cell = (b"x" * (LINE_CHARS // pieces) + b"\n") * pieces + b"a.jpg,no row\n"
+    cell = (b"x " * (LINE_CHARS // pieces // 2) + b"\n") * pieces + b"a.jpg,no row\n"
     with pytest.raises(PairsiftError, match="line 3: the row is over the limit"):
         brief(save(tmp_path / "p.csv", cell.join(TABLES["p.csv"])))
 
@@ -90,8 +90,8 @@ def test_the_lines_of_a_long_quoted_cell_are_not_taken_for_rows(tmp_path, pieces
 def test_many_large_rows_are_not_held_at_once(tmp_path):
     line = b'{"image": "a.jpg", "text": "x", "html": "%s"}\n' % (b"x" * 2 * MIB)
     with (tmp_path / "p.jsonl").open("wb") as file:
-        file.writelines([line] * 36)
-    assert brief(tmp_path / "p.jsonl") == ["metadata_too_large"] * 36
+        file.writelines([*[line] * 36, b'{"image": "a.jpg", "text": "last"}'])
+    assert brief(tmp_path / "p.jsonl") == [*["metadata_too_large"] * 36, LAST]
 
 
 @pytest.mark.parametrize(
@@ -140,6 +140,29 @@ def test_a_gzip_bomb_does_not_fill_the_disk(tmp_path):
     bomb = gzip.compress(START + header("5.jpg", GIB)) + gzip.compress(bytes(4 * MIB)) * 256 + gzip.compress(END)
     with pytest.raises(PairsiftError, match="over 200 times its size"):
         brief(save(tmp_path / "s.tar.gz", bomb))
+
+
+def test_a_gzip_bomb_of_lines_is_refused(tmp_path):
+    bomb = gzip.compress(b"".join(TABLES["p.jsonl"])) + gzip.compress(b" " * MIB + b"\n") * 1024
+    with pytest.raises(PairsiftError, match="over 200 times its size"):
+        brief(save(tmp_path / "p.jsonl.gz", bomb))
+
+
+def test_an_endless_item_of_a_json_array_is_refused(tmp_path):
+    path = save(tmp_path / "p.json", b'[{"image": "a.jpg", "text": "first"},\n{"text": "' + b"x " * 6 * MIB + b'"}]')
+    with pytest.raises(PairsiftError, match=r"line 2 .*item is over the limit"):
+        brief(path)
+
+
+@pytest.mark.parametrize("pattern", ["{0..99999999999}.tar", "{a,b}" * 40, "{" + "{a,b}" * 40 + ",c}"])
+def test_a_pattern_of_countless_names_is_refused_unexpanded(tmp_path, pattern):
+    with pytest.raises(PairsiftError, match=r"more than 1,000,000 names|cannot be nested"):
+        brief(tmp_path / pattern)
+
+
+def test_a_row_of_countless_captions_is_one_dead_pair(tmp_path):
+    rows = [{"image": "a.jpg", "text": text} for text in ("first", ["x"] * 1001, "last")]
+    assert brief(save(tmp_path / "p.json", json.dumps(rows))) == [FIRST, "bad_row", LAST]
 
 
 def test_a_row_of_countless_fields_is_one_dead_pair(tmp_path):

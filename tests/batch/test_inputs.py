@@ -76,7 +76,7 @@ def test_a_table_as_users_save_it(folder, name, content):
     st.sampled_from(",;\t|"),
 )
 def test_any_caption_survives_a_csv(tmp_path_factory, texts, separator):
-    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path = save(tmp_path_factory.getbasetemp() / "a.jpg", "A").with_name("any.csv")
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("image", "text"), *(("a.jpg", text) for text in texts)])
     assert [pair.text for pair in read(path)] == texts
@@ -105,7 +105,12 @@ def test_other_columns_and_encodings_can_be_named(folder):
         ("p.csv", "image,text\na.jpg,Größe\n".encode("cp1252"), "line 2 .*--encoding"),
         pytest.param("p.csv", "image,text" + ",n" * 40_000, "a header may have", id="wide"),
         ("p.jsonl", '{"image": "a.jpg", "text": "x"}\n'.encode("utf-16"), "--encoding"),
-        ("p.json", '[\n{"image": "a.jpg", "text": "x"}\n]', "not JSON Lines"),
+        ("p.jsonl", "image,text\na.jpg,x\n", "not JSON Lines.*line 1"),
+        ("p.json", '[\n{"image": "a.jpg", "text": "x"},\n{"image": a.jpg}]', "line 3 cannot be read as JSON"),
+        ("p.json", '[{"image": "a.jpg", "text": "x"}, {"ima', "line 1 cannot be read as JSON"),
+        ("p.json", '{\n"a.jpg": "x"\n}', "has no rows"),
+        ("p.json", '{"images": [{"id": 1, "file_name": "a"}], "annotations": [{"image_id": 1}]}', "no text column"),
+        pytest.param("p.csv.gz", gzip.compress(b"image,text\na.jpg,x\n")[:-9], "cut short", id="cut gzip"),
         ("p.parquet", "PAR1", "not a whole parquet file"),
         ("p.tar", "hello" * 500, "not a tar"),
         ("p.jsonl", "", "no pairs"),
@@ -124,9 +129,9 @@ def test_a_bad_line_is_one_dead_pair(folder):
         b'{"image": "img/a.jpg", "text": NaN}': (b"A", ""),
         b'{"image": "img/a.jpg", "text": 42}': (b"A", "42"),
         b'{"image": "img/a.jpg", "text": "cut \\ud83d"}': (b"A", "cut \ufffd"),
-        b'{"image": "img/a.jpg", "text": ["x", "y"]}': "bad_row",
+        b'{"image": "img/a.jpg", "text": {"en": "x"}}': "bad_row",
         b'{"image": "img/a.jpg", "text": "%s"}' % (b"x" * 30_000): "text_too_long",
-        b'{"image": "img/a.jpg", "text": "%s"}' % (b"x" * 9_000_000): "bad_row",
+        b'{"image": "img/a.jpg", "text": "%s"}' % (b"x " * 4_500_000): "bad_row",
         b'{"image": "img/a.jpg", "te': "bad_row",
         b'{"image": "img/a.jpg", "text": "\xff"}': "bad_row",
         b"[" * 100_000: "bad_row",
@@ -226,12 +231,16 @@ def test_img2datasets_output_works_as_it_is(data, tmp_path):
         read(data / "img2dataset/url-list/test_1000.parquet")
 
 
-@pytest.mark.parametrize("kind", ["jsonl", "tar"])
+@pytest.mark.parametrize("kind", ["jsonl", "json", "tar"])
 def test_memory_does_not_grow_with_the_input(folder, kind):
     def peak(count):
         path = folder / f"{count}.{kind}"
         if kind == "tar":
             save(path, tar_bytes((f"{n}.jpg", b"A") for n in range(count)))
+        elif kind == "json":
+            images = [{"id": n, "file_name": "img/a.jpg"} for n in range(count)]
+            annotations = [{"image_id": n, "caption": "long " * 40} for n in range(count)]
+            save(path, json.dumps({"images": images, "annotations": annotations}, indent=1))
         else:
             write_jsonl(path, [{"image": "img/a.jpg", "text": f"caption {n}"} for n in range(count)])
         tracemalloc.start()
@@ -272,9 +281,10 @@ def test_captions_in_an_unexpected_place_are_not_taken_for_missing(folder, caplo
 def test_a_table_in_another_folder_owns_its_images_and_unread_files_are_named(folder, caplog):
     (folder / "meta").mkdir()
     write_jsonl(folder / "meta/p.jsonl", [{"image": "../img/b.jpg", "text": "NA"}])
-    save(folder / "meta/more.jsonl.gz", b"")
+    save(folder / "meta/more.jsonl.zst", b"")
     save(folder / "img/b.json", '{"width": 1}')
-    assert brief(folder) == EXPECTED[1:] and "more.jsonl.gz" in caplog.text
+    assert brief(folder) == EXPECTED[1:]
+    assert "more.jsonl.zst" in caplog.text and "a.jpg" in caplog.text and "b.jpg" not in caplog.text
 
 
 def test_a_text_named_for_one_image_is_not_its_namesakes(folder):
@@ -290,10 +300,21 @@ def test_a_text_named_for_one_image_is_not_its_namesakes(folder):
         ({"0.jpg": b"A", "0.en.txt": b"x", "0.de.txt": b"y"}, [(b"A", "x"), (b"A", "y")]),
         ({"0.left.jpg": b"A", "0.txt": b"x"}, [(b"A", "x")]),
         ({"v1.2.jpg": b"A", "v1.3.txt": b"x"}, [(b"A", ""), "missing_image"]),
+        ({"0.input.jpg": b"A", "0.outputs.txt": b"x"}, [(b"A", "x")]),
+        ({"0.input.jpg": b"A", "0.json": b'{"caption": "x"}'}, [(b"A", "x")]),
+        ({"0.jpg": b"A", "0.info.json": b'{"caption": "x"}'}, [(b"A", "x")]),
+        ({"0.jpg": b"A", "0.txt": b"x", "0.de.txt": b"y"}, [(b"A", "x"), (b"A", "y")]),
+        ({"0.jpg": b"A", "0.seg.png": b"B", "0.txt": b"x"}, [(b"A", "x")]),
+        ({"0.rgb.jpg": b"A", "0.mask.png": b"B", "0.txt": b"x"}, [(b"A", "x")]),
+        ({"cat.1.jpg": b"A", "cat.2.jpg": b"B", "cat.2.txt": b"x"}, [(b"A", ""), (b"B", "x")]),
     ],
 )
 def test_webdatasets_keys_end_at_the_first_dot(tmp_path, members, pairs):
     assert brief(save(tmp_path / "s.tar", tar_bytes(members.items()))) == pairs
+    (tmp_path / "s.tar").unlink()
+    for name, content in (members | {"z.jpg": b"Z", "z.txt": b"z"}).items():
+        save(tmp_path / name, content)
+    assert sorted(brief(tmp_path), key=str) == sorted([*pairs, (b"Z", "z")], key=str)
 
 
 @pytest.mark.parametrize("names", [("0.jpg", "0.en.txt"), ("0.left.jpg", "0.txt")])

@@ -1,12 +1,16 @@
 import contextlib
+import hashlib
+import io
+import re
 import struct
+import tracemalloc
 import zlib
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageFilter, ImageOps
+from PIL import Image, ImageFilter, ImageOps, PngImagePlugin
 from scipy.ndimage import laplace
 
 from models.images import decode
@@ -98,6 +102,37 @@ def giant_png(width, height):
 def test_a_bad_image_names_its_cause(value, reason, words):
     with pytest.raises(Unreadable, match=f"{reason}: .*{words}"):
         decode(value)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("restart_marker_rows", [0, 1])
+def test_a_jpeg_may_lack_its_end_marker_and_no_more(progressive, restart_marker_rows):
+    whole = encoded(CAT.resize((96, 64)), "JPEG", progressive=progressive, restart_marker_rows=restart_marker_rows)
+    for lacking in (1, 2):
+        assert distance(decode(whole[:-lacking])[0], decode(whole)[0]) == 0
+    markers = [place for marker in re.finditer(rb"\xff[\xc4\xd0-\xd7\xda]", whole) for place in marker.span()]
+    for cut in [*markers, *range(len(whole) - 8, 600, -29)]:
+        with pytest.raises(Unreadable, match="broken_image"):
+            decode(whole[:cut])
+
+
+@pytest.mark.parametrize("kind", [b"iCCP", b"zTXt", b"iTXt"])
+@pytest.mark.parametrize("place", [33, -12], ids=["before the pixels", "after them"])
+def test_a_pngs_large_metadata_is_skipped_without_being_unpacked(kind, place):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    plain = encoded(CAT.resize((24, 16)), exif=exif)
+    head = b"XML:com.adobe.xmp\0\1\0\0\0" if kind == b"iTXt" else b"name\0\0"
+    chunk = io.BytesIO()
+    PngImagePlugin.putchunk(chunk, kind, head + zlib.compress(bytes(32 << 20), 1))
+    tracemalloc.start()
+    try:
+        image, facts = decode(data := plain[:place] + chunk.getvalue() + plain[place:])
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+    finally:
+        tracemalloc.stop()
+    assert distance(image, decode(plain)[0]) == 0
+    assert (facts.width, facts.sha256) == (16, hashlib.sha256(data).hexdigest())
 
 
 @given(st.sampled_from(SMALL), st.integers(0, 300), st.binary(min_size=1, max_size=2))

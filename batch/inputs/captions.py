@@ -1,0 +1,78 @@
+"""Which caption goes with which image, where a row has lists, Data-Juicer's tokens or LLaVA's conversation."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+MAX_PAIRS = 1000  # Of one row. Each pair repeats the row's metadata.
+CAPTION_FIELDS = ("raw", "caption", "text")  # Of a caption that is an object, as in Karpathy's splits.
+
+_END_OF_CHUNK = "<|__dj__eoc|>"
+_IMAGE_TOKEN = re.compile(r"<__dj__image>|<image>")
+_TOKEN = re.compile(r"<__dj__(?:image|audio|video)>|<image>")
+
+
+class Unpairable(ValueError):
+    """A row's images and captions cannot be paired. The message says why."""
+
+
+def match_captions(images: list[Any], text: Any) -> tuple[list[tuple[Any, Any]], bool]:
+    """Each image with each of its captions, and whether `text` holds more than those captions."""
+    if has_tokens(text):
+        matches, has_more = _match_chunks(images, text)
+    else:
+        captions, has_more = list_captions(text)
+        if len(images) == 1 or len(captions) == 1:
+            matches = [(image, caption) for image in images for caption in captions]
+        elif len(images) == len(captions):
+            matches = list(zip(images, captions, strict=True))
+        else:
+            raise Unpairable(f"{len(images):,} images cannot be paired with {len(captions):,} captions")
+    if len(matches) > MAX_PAIRS:
+        raise Unpairable(f"the row has {len(matches):,} pairs, and the limit is {MAX_PAIRS:,}")
+    return matches, has_more
+
+
+def has_tokens(text: Any) -> bool:
+    return isinstance(text, str) and ("<__dj__image>" in text or _END_OF_CHUNK in text)
+
+
+def list_captions(text: Any) -> tuple[list[Any], bool]:
+    """At least one caption, and whether `text` holds more than the captions."""
+    if not isinstance(text, list):
+        return [text], False
+    if any(isinstance(turn, Mapping) and "from" in turn for turn in text):
+        answers = [turn.get("value") for turn in text if isinstance(turn, Mapping) and turn.get("from") == "gpt"]
+        if len(answers) != 1:
+            raise Unpairable(f"the conversation has {len(answers):,} answers, and only a single one is a caption")
+        return answers, True
+    return [_caption(item) for item in text] or [None], any(isinstance(item, Mapping) for item in text)
+
+
+def parse_list(cell: Any) -> Any:
+    """The list that a CSV's cell spells out. Any other value is returned as it is."""
+    if not isinstance(cell, str) or not re.match(r"""\[\s*["'\]]""", cell):
+        return cell
+    try:
+        values = json.loads(cell)
+        json.dumps(values, ensure_ascii=False).encode()  # Half an emoji fits in no record.
+    except (ValueError, RecursionError):
+        raise Unpairable("a list in a cell must be valid JSON, with double quotes") from None
+    return values
+
+
+def _caption(item: Any) -> Any:
+    return next((item[name] for name in CAPTION_FIELDS if name in item), item) if isinstance(item, Mapping) else item
+
+
+def _match_chunks(images: list[Any], text: str) -> tuple[list[tuple[Any, Any]], bool]:
+    """A chunk of Data-Juicer's text describes as many of the images, in turn, as it has image tokens."""
+    chunks = [(len(_IMAGE_TOKEN.findall(chunk)), _TOKEN.sub("", chunk).strip()) for chunk in text.split(_END_OF_CHUNK)]
+    captions = [caption for count, caption in chunks for _ in range(count)]
+    if not captions:
+        whole = " ".join(caption for _, caption in chunks if caption)
+        return [(image, whole) for image in images], False
+    if len(captions) != len(images):
+        raise Unpairable(f"the text has {len(captions):,} image tokens for {len(images):,} images")
+    return list(zip(images, captions, strict=True)), any(caption for count, caption in chunks if not count)

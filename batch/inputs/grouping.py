@@ -1,0 +1,168 @@
+"""Which files make a sample: an image, with the text file and the JSON file that are named for it.
+
+As in WebDataset, a file's key is its name up to the first dot, and only files of one key can belong together. But
+people also put dots in names (`v1.2.jpg`), so within a key, files that share their whole stem are matched first.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from batch.inputs.image_bytes import is_image
+
+MAX_FIELDS = 100  # More files with one key are no sample, but names that begin alike.
+
+_IMAGE = r"jpe?g|jpe|jfif|png|webp|gif|avif|bmp|tiff?|ppm|pgm|ico|mpo|apng|avifs|svg|hei[cf]|jxl"
+_NAME = re.compile(
+    # a.b.jpg goes with a.b.txt, a.b.jpg.txt and a.b.caption.txt.
+    rf"(?P<stem>.+?)(?:\.(?:{_IMAGE}|image|caption|text|meta|metadata))?"
+    rf"\.(?:(?P<image>{_IMAGE})|(?P<text>txt|text|caption)|(?P<json>json))",
+    re.IGNORECASE | re.DOTALL,
+)
+_FIELD = re.compile(r"\.[a-z][a-z_-]*\d{0,2}", re.IGNORECASE)  # `.input` or `.cam0`, and not the `.2` of v1.2.
+_MASK = re.compile(r"\.(?:\w+_)?(?:seg|segmentation|masks?|depth|normals?|labels?|alpha)\d*", re.IGNORECASE)
+
+
+class Part(StrEnum):
+    IMAGE = "image"
+    TEXT = "text"
+    JSON = "json"
+    UNNAMED_IMAGE = "unnamed image"  # Only its bytes show that it is one.
+
+
+class File(NamedTuple):
+    name: str
+    stem: str
+    part: Part
+    position: int  # In the tar, or in the sorted folder.
+
+
+class Sample(NamedTuple):
+    stem: str
+    image: File | None
+    text: File | None
+    sidecar: File | None
+
+
+def classify(name: str) -> tuple[str, Part] | None:
+    """The stem of a file's name, and what its suffix says that it is. None for hidden files and all other kinds."""
+    match = _NAME.fullmatch(name)
+    if match is None or is_hidden(name):
+        return None
+    return match["stem"], Part(str(match.lastgroup))
+
+
+def identify(name: str, position: int, read_start: Callable[[], bytes]) -> File | None:
+    """None for a file that can be no part of a sample. Its bytes are read only if its name does not tell."""
+    if found := classify(name):
+        return File(name, *found, position)
+    if is_hidden(name) or not is_image(read_start()):
+        return None
+    stem, dot, suffix = name.rpartition(".")
+    return File(name, stem if _FIELD.fullmatch(dot + suffix) else name, Part.UNNAMED_IMAGE, position)
+
+
+def is_hidden(name: str) -> bool:
+    return name.rpartition("/")[2].startswith(".")
+
+
+def key_of(name: str) -> str:
+    folder, slash, file = name.rpartition("/")
+    return folder + slash + file.partition(".")[0]
+
+
+def turns(files: Sequence[File]) -> Iterator[list[File]]:
+    """Splits one key's files wherever a name comes again, as it does in tars that were joined."""
+    turn: dict[str, File] = {}
+    since_image: list[File] = []
+    for file in files:
+        if (earlier := turn.get(file.name)) is not None:
+            # In 1.jpg 1.txt 1.png 1.txt, the new turn began with 1.png.
+            has_begun = since_image and file.part is not Part.IMAGE and since_image[0].position > earlier.position
+            moved = since_image if has_begun and next(iter(turn.values())).part is Part.IMAGE else []
+            yield list(turn.values())[: len(turn) - len(moved)]
+            turn, since_image = {file.name: file for file in moved}, []
+        turn[file.name] = file
+        if file.part is Part.IMAGE:
+            since_image = [file]
+        elif since_image:
+            since_image.append(file)
+    yield list(turn.values())
+
+
+def group(files: Sequence[File], *, in_tar: bool) -> tuple[list[Sample], list[File]]:
+    """The samples among the files of one key, and the files that are in none."""
+    key = key_of(files[0].name)
+    parts = {file.part: file for file in files if file.stem == key}
+    if len(parts) == len(files) and Part.IMAGE in parts and Part.UNNAMED_IMAGE not in parts:  # The usual case, quickly.
+        return [Sample(key, parts[Part.IMAGE], parts.get(Part.TEXT), parts.get(Part.JSON))], []
+    by_part: dict[Part, dict[str, list[File]]] = {part: {} for part in Part}
+    for file in files:
+        by_part[file.part].setdefault(file.stem, []).append(file)
+    images = by_part[Part.UNNAMED_IMAGE] | by_part[Part.IMAGE]
+    texts, sidecars = by_part[Part.TEXT], by_part[Part.JSON]
+
+    def is_field(stem: str) -> bool:
+        return bool(_FIELD.fullmatch(stem, len(key)))
+
+    def is_extra(stem: str) -> bool:
+        """A mask, or in a tar any further view, beside the sample's own picture."""
+        is_view = in_tar and key in images and is_field(stem) and stem not in sidecars
+        return stem not in texts and (is_view or bool(_MASK.fullmatch(stem, len(key))))
+
+    stems = [stem for stem in images if not is_extra(stem)] or list(images)
+    named = [
+        Sample(stem, image, _beside(image, images[stem], texts), _beside(image, images[stem], sidecars))
+        for stem in stems
+        for image in images[stem]
+    ]
+    by_stem: dict[str, list[Sample]] = {}
+    for sample in named:
+        by_stem.setdefault(sample.stem, []).append(sample)
+    textless = [sample for sample in named if not sample.text]
+    is_one_sample = len(textless) == len(named) and len(files) <= MAX_FIELDS
+    fields = [sample for sample in textless if is_field(sample.stem)] if is_one_sample else []
+
+    def owners(stem: str) -> list[Sample]:
+        """The images that a text or JSON file is for, if it is the first choice of none."""
+        if stem in by_stem:
+            return by_stem[stem]
+        if stem == key:
+            return textless
+        if key in by_stem:
+            return [sample for sample in by_stem[key] if is_field(stem) or not sample.text]
+        return fields if is_field(stem) and (len(fields) == 1 or len(texts) <= 1) else []
+
+    used = {file for sample in named for file in sample[1:]}
+    further: list[Sample] = []
+    for text in (file for file in files if file.part is Part.TEXT and file not in used):
+        own = _beside(text, [], sidecars)
+        shared = own or next(iter(sidecars.get(key, ())), None)
+        found = [
+            Sample(text.stem if owner.stem in (key, text.stem) else key, owner.image, text, owner.sidecar or shared)
+            for owner in owners(text.stem)
+        ]
+        further += found or [Sample(text.stem, None, text, own)]
+    used |= {file for sample in further for file in sample[1:]}
+    captioned = {sample.image for sample in further}
+    for sidecar in (file for file in files if file.part is Part.JSON and file not in used):
+        if not named or not (sidecar.stem in by_stem or sidecar.stem == key or is_field(sidecar.stem)):
+            further.append(Sample(sidecar.stem, None, None, sidecar))
+        for owner in owners(sidecar.stem):
+            if not (owner.text or owner.sidecar or owner.image in captioned):
+                further.append(owner._replace(sidecar=sidecar))
+                captioned.add(owner.image)
+    samples = [sample for sample in named if sample.text or sample.image not in captioned] + further
+    used = {file for sample in samples for file in sample[1:]}
+    return samples, [file for file in files if file not in used]
+
+
+def _beside(image: File, namesakes: list[File], by_stem: dict[str, list[File]]) -> File | None:
+    """a.jpg.txt is for a.jpg alone; a.txt is for a.jpg and a.png alike."""
+    candidates = by_stem.get(image.stem, [])
+    if candidates and len(namesakes) + len(candidates) > 2:
+        others = tuple(f"{other.name}." for other in namesakes if other.name != other.stem)
+        own = [file for file in candidates if file.name.startswith(f"{image.name}.")]
+        candidates = own or [file for file in candidates if not file.name.startswith(others)]
+    return min(candidates, key=lambda file: len(file.name), default=None)

@@ -1,0 +1,48 @@
+"""JSON Lines on stdin, kept in a temporary file so that they can be checked, counted and read like any other."""
+
+import io
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any, TextIO
+
+from batch.inputs.jsonl import open_jsonl
+from batch.inputs.lines import STDIN
+from batch.inputs.rows import ReadOptions
+from batch.inputs.source import Source
+from schemas.errors import PairsiftError
+
+
+def open_stdin(options: ReadOptions) -> Source:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise PairsiftError("The INPUT - stands for JSON Lines on stdin, but nothing is piped in.")
+    spool = tempfile.TemporaryFile()  # noqa: SIM115 (It has no name, so not even a killed process leaves it behind.)
+
+    def open_file() -> TextIO:
+        return io.TextIOWrapper(io.BufferedReader(_Reader(spool.fileno())), options.encoding, "surrogateescape")
+
+    weakref.finalize(open_file, spool.close)
+    try:
+        shutil.copyfileobj(sys.stdin.buffer, spool)
+        spool.flush()
+    except OSError as error:
+        raise PairsiftError(f"stdin cannot be kept in {tempfile.gettempdir()}: {error}. Set TMPDIR.") from error
+    return open_jsonl(Path(STDIN), options, open_file)
+
+
+class _Reader(io.RawIOBase):
+    """Has a position of its own, since decoys are drawn while the pairs are being read."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._at = descriptor, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = os.preadv(self._descriptor, [buffer], self._at)
+        self._at += size
+        return size
