@@ -75,17 +75,25 @@ def key_of(name: str) -> str:
 def turns(files: Sequence[File]) -> Iterator[list[File]]:
     """Splits one key's files wherever a name comes again, as it does in tars that were joined."""
     turn: dict[str, File] = {}
+    first_images: dict[str, File] = {}  # By stem.
     since_image: list[File] = []
     for file in files:
-        if (earlier := turn.get(file.name)) is not None:
+        if earlier := turn.get(file.name):
             # In 1.jpg 1.txt 1.png 1.txt, the new turn began with 1.png.
-            has_begun = since_image and file.part is not Part.IMAGE and since_image[0].position > earlier.position
-            moved = since_image if has_begun and next(iter(turn.values())).part is Part.IMAGE else []
+            has_begun = (
+                since_image
+                and file.part is not Part.IMAGE
+                and next(iter(first_images.values())).position < earlier.position < since_image[0].position
+                and since_image[0] != first_images.get(file.stem)
+            )
+            moved = since_image if has_begun else []
             yield list(turn.values())[: len(turn) - len(moved)]
-            turn, since_image = {file.name: file for file in moved}, []
+            turn, since_image = {file.name: file for file in moved}, moved
+            first_images = {image.stem: image for image in moved[:1]}
         turn[file.name] = file
         if file.part is Part.IMAGE:
             since_image = [file]
+            first_images.setdefault(file.stem, file)
         elif since_image:
             since_image.append(file)
     yield list(turn.values())

@@ -19,6 +19,7 @@ from schemas.records import Reason
 
 ROW_KEYS = ("annotations", "images", "data")  # Where an object may keep its rows, best first.
 
+_SHAPES = ("bbox", "segmentation", "segments_info")  # What COCO's other files have in place of captions.
 _ARRAY = re.compile(r"\[\s*(?:\{|\]?$)")
 _ROWS = re.compile("|".join(rf'"{key}"\s*:\s*\[\s*\{{' for key in ROW_KEYS))
 
@@ -40,8 +41,9 @@ def open_json(path: Path, options: ReadOptions) -> Source:
     if key is None:
         raise NoPairs(f"{path} has no rows. It must be an array of objects, or have one under {', '.join(ROW_KEYS)}.")
     annotation, image = first.get("annotations"), first.get("images")
-    if isinstance(annotation, dict) and isinstance(image, dict) and "image_id" in annotation:
-        require_columns(path, image | annotation, options)  # Files of boxes and masks look the same, and are large.
+    if image is not None and isinstance(annotation, dict) and not find_columns(tuple(annotation), options).image:
+        if isinstance(image, dict) and annotation.keys() & _SHAPES:  # Such files are large, so they are not read first.
+            require_columns(path, image | annotation, options)
         return Table(path, "item", lambda: _coco_rows(path, options), folders + _coco_folders(path), options).source()
     return Table(path, "item", lambda: _rows(path, key, options), folders, options).source()
 

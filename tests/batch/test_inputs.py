@@ -181,6 +181,7 @@ def test_parquet_with_paths_bytes_and_failed_downloads(folder):
     [
         ["1.jpg", "1.txt", "2.jpg", "2.txt"],
         ["1.jpg", "1.txt", "1.png", "1.txt"],
+        ["1.left.jpg", "1.txt", "1.right.jpg", "1.txt"],
         ["./x/v1.2.JPG", "./x/v1.2.txt", "../v1.3.jpg", "../v1.3.jpg.txt"],
     ],
 )

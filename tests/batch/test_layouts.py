@@ -136,10 +136,15 @@ def test_cocos_captions(tmp_path, caplog, images_in, order):
     captions = [{"id": 7, "image_id": n, "caption": text} for n, text in [(1, "y"), (0, "x"), (9, "z"), (1, "x")]]
     coco = dict([("info", {"year": 2017}), ("licenses", [{}]), ("images", images), ("annotations", captions)][::order])
     path = save(tmp_path / "annotations/captions_val2017.json", json.dumps(coco))
-    save(tmp_path / "annotations/instances_val2017.json", json.dumps(coco | {"annotations": [{"image_id": 0}]}))
+    save(tmp_path / "annotations/instances_val2017.json", json.dumps(coco | {"annotations": [{"bbox": []}]}))
     assert brief(path) == brief(tmp_path) == [BY, AX, "missing_image", BX, (b"C", "")]
     assert json.loads(read(path)[0].metadata) == {"id": 7, "image_id": 1, "license": 4}
     assert "instances_val2017.json" in caplog.text
+
+
+def test_cocos_first_annotation_may_be_a_bad_one(folder):
+    coco = {"images": [{"id": 1, "file_name": "a.jpg"}], "annotations": [{}, {"image_id": 1, "caption": "x"}]}
+    assert brief(save(folder / "p.json", json.dumps(coco))) == ["missing_image", AX]
 
 
 def test_karpathys_splits_and_llavas_folder(tmp_path):
