@@ -105,65 +105,82 @@ def group(files: Sequence[File], *, in_tar: bool) -> tuple[list[Sample], list[Fi
     parts = {file.part: file for file in files if file.stem == key}
     if len(parts) == len(files) and Part.IMAGE in parts and Part.UNNAMED_IMAGE not in parts:  # The usual case, quickly.
         return [Sample(key, parts[Part.IMAGE], parts.get(Part.TEXT), parts.get(Part.JSON))], []
-    by_part: dict[Part, dict[str, list[File]]] = {part: {} for part in Part}
-    for file in files:
-        by_part[file.part].setdefault(file.stem, []).append(file)
-    images = by_part[Part.UNNAMED_IMAGE] | by_part[Part.IMAGE]
-    texts, sidecars = by_part[Part.TEXT], by_part[Part.JSON]
-
-    def is_field(stem: str) -> bool:
-        return bool(_FIELD.fullmatch(stem, len(key)))
-
-    def is_extra(stem: str) -> bool:
-        """A mask, or in a tar any further view, beside the sample's own picture."""
-        is_view = in_tar and key in images and is_field(stem) and stem not in sidecars
-        return stem not in texts and (is_view or bool(_MASK.fullmatch(stem, len(key))))
-
-    stems = [stem for stem in images if not is_extra(stem)] or list(images)
-    named = [
-        Sample(stem, image, _beside(image, images[stem], texts), _beside(image, images[stem], sidecars))
-        for stem in stems
-        for image in images[stem]
-    ]
-    by_stem: dict[str, list[Sample]] = {}
-    for sample in named:
-        by_stem.setdefault(sample.stem, []).append(sample)
-    textless = [sample for sample in named if not sample.text]
-    is_one_sample = len(textless) == len(named) and len(files) <= MAX_FIELDS
-    fields = [sample for sample in textless if is_field(sample.stem)] if is_one_sample else []
-
-    def owners(stem: str) -> list[Sample]:
-        """The images that a text or JSON file is for, if it is the first choice of none."""
-        if stem in by_stem:
-            return by_stem[stem]
-        if stem == key:
-            return textless
-        if key in by_stem:
-            return [sample for sample in by_stem[key] if is_field(stem) or not sample.text]
-        return fields if is_field(stem) and (len(fields) == 1 or len(texts) <= 1) else []
-
-    used = {file for sample in named for file in sample[1:]}
-    further: list[Sample] = []
-    for text in (file for file in files if file.part is Part.TEXT and file not in used):
-        own = _beside(text, [], sidecars)
-        shared = own or next(iter(sidecars.get(key, ())), None)
-        found = [
-            Sample(text.stem if owner.stem in (key, text.stem) else key, owner.image, text, owner.sidecar or shared)
-            for owner in owners(text.stem)
-        ]
-        further += found or [Sample(text.stem, None, text, own)]
-    used |= {file for sample in further for file in sample[1:]}
-    captioned = {sample.image for sample in further}
-    for sidecar in (file for file in files if file.part is Part.JSON and file not in used):
-        if not named or not (sidecar.stem in by_stem or sidecar.stem == key or is_field(sidecar.stem)):
-            further.append(Sample(sidecar.stem, None, None, sidecar))
-        for owner in owners(sidecar.stem):
-            if not (owner.text or owner.sidecar or owner.image in captioned):
-                further.append(owner._replace(sidecar=sidecar))
-                captioned.add(owner.image)
-    samples = [sample for sample in named if sample.text or sample.image not in captioned] + further
-    used = {file for sample in samples for file in sample[1:]}
+    samples = _Key(key, files, in_tar=in_tar).samples()
+    used = _files_of(samples)
     return samples, [file for file in files if file not in used]
+
+
+class _Key:
+    """The files of one key. Each image first takes the text and JSON of its own stem, and the rest then find images."""
+
+    def __init__(self, key: str, files: Sequence[File], *, in_tar: bool) -> None:
+        self._key, self._files, self._in_tar = key, files, in_tar
+        by_part: dict[Part, dict[str, list[File]]] = {part: {} for part in Part}
+        for file in files:
+            by_part[file.part].setdefault(file.stem, []).append(file)
+        self._images = by_part[Part.UNNAMED_IMAGE] | by_part[Part.IMAGE]
+        self._texts, self._sidecars = by_part[Part.TEXT], by_part[Part.JSON]
+        stems = [stem for stem in self._images if not self._is_extra(stem)] or list(self._images)
+        self._by_stem = {stem: list(map(self._with_own_files, self._images[stem])) for stem in stems}
+        self._own = [sample for samples in self._by_stem.values() for sample in samples]
+        self._textless = [sample for sample in self._own if not sample.text]
+
+    def samples(self) -> list[Sample]:
+        further = [sample for text in self._unused(Part.TEXT, self._own) for sample in self._of_text(text)]
+        captioned = {sample.image for sample in further}
+        for sidecar in self._unused(Part.JSON, self._own + further):
+            stem = sidecar.stem
+            owners = self._owners(stem)
+            is_of_a_sample = self._own and (self._is_field(stem) or (stem == self._key and self._in_tar))
+            if not (owners or is_of_a_sample):
+                further.append(Sample(stem, None, None, sidecar))
+            for owner in owners:
+                if not (owner.text or owner.sidecar or owner.image in captioned):
+                    further.append(owner._replace(sidecar=sidecar))
+                    captioned.add(owner.image)
+        return [sample for sample in self._own if sample.text or sample.image not in captioned] + further
+
+    def _with_own_files(self, image: File) -> Sample:
+        namesakes = self._images[image.stem]
+        return Sample(image.stem, image, *(_beside(image, namesakes, files) for files in (self._texts, self._sidecars)))
+
+    def _of_text(self, text: File) -> list[Sample]:
+        own = _beside(text, [], self._sidecars)
+        shared = own or next(iter(self._sidecars.get(self._key, ())), None)
+        samples = []
+        for owner in self._owners(text.stem):
+            stem = text.stem if owner.stem in (self._key, text.stem) else self._key
+            samples.append(Sample(stem, owner.image, text, owner.sidecar or shared))
+        return samples or [Sample(text.stem, None, text, own)]
+
+    def _owners(self, stem: str) -> list[Sample]:
+        """The images that a text or JSON file is for, if it is the first choice of none."""
+        if stem in self._by_stem:
+            return self._by_stem[stem]
+        if stem == self._key:  # In a folder, train.json is more likely to list train.1.jpg than to be its caption.
+            return [sample for sample in self._textless if self._in_tar or self._is_field(sample.stem)]
+        if self._key in self._by_stem:
+            return [sample for sample in self._by_stem[self._key] if self._is_field(stem) or not sample.text]
+        if not self._is_field(stem) or len(self._files) > MAX_FIELDS or len(self._textless) < len(self._own):
+            return []
+        fields = [sample for sample in self._own if self._is_field(sample.stem)]
+        return fields if len(fields) == 1 or len(self._texts) <= 1 else []  # Else nothing shows which is for which.
+
+    def _unused(self, part: Part, samples: list[Sample]) -> list[File]:
+        used = _files_of(samples)
+        return [file for file in self._files if file.part is part and file not in used]
+
+    def _is_field(self, stem: str) -> bool:
+        return bool(_FIELD.fullmatch(stem, len(self._key)))
+
+    def _is_extra(self, stem: str) -> bool:
+        """A mask, or in a tar any further view, beside the sample's own picture."""
+        is_view = self._in_tar and self._key in self._images and self._is_field(stem) and stem not in self._sidecars
+        return stem not in self._texts and (is_view or bool(_MASK.fullmatch(stem, len(self._key))))
+
+
+def _files_of(samples: list[Sample]) -> set[File | None]:
+    return {file for sample in samples for file in sample[1:]}
 
 
 def _beside(image: File, namesakes: list[File], by_stem: dict[str, list[File]]) -> File | None:

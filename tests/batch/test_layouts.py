@@ -147,6 +147,12 @@ def test_cocos_first_annotation_may_be_a_bad_one(folder):
     assert brief(save(folder / "p.json", json.dumps(coco))) == ["missing_image", AX]
 
 
+def test_a_json_table_may_be_named_like_its_images(tmp_path):
+    save(tmp_path / "train.1.jpg", "A")
+    save(tmp_path / "train.json", json.dumps([{"image": "train.1.jpg", "text": "x"}]))
+    assert brief(tmp_path) == [AX]
+
+
 def test_karpathys_splits_and_llavas_folder(tmp_path):
     (tmp_path / "images").mkdir()
     save(tmp_path / "images/a.jpg", "A")
