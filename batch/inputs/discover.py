@@ -68,24 +68,20 @@ def open_inputs(paths: Sequence[Path], options: ReadOptions) -> Inputs:
     """
     sources: list[Source] = []
     unread = Unread()
-    for path in paths:
-        strays: list[NoPairs] = []
-        if path == Path("-"):
-            found = [open_stdin(options)]
-        else:
-            found = [source for named in expand(path) for source in _open(named, options, strays)]
-        if options.needs_text:
-            _check_texts(path, found, strays, options)
-        _warn([f"Left out: {stray}" for stray in strays])
-        for source in found:
-            unread.update(source.unread)
-        sources += [source for source in found if source.count]
+    try:
+        for path in paths:
+            for source in _open_input(path, options):
+                unread.update(source.unread)
+                sources += [source] if source.count else []
+    finally:  # Once for all INPUTs, which may be thousands of shards. It may also explain a refusal.
+        if str(unread):
+            log.warning(
+                "Not read, as part of no pair: %s. If that holds pairs, unpack it or name it as an INPUT.", unread
+            )
     if not sources:
-        kind, others = "pairs" if options.needs_text else "images", f" Not read: {unread}." if str(unread) else ""
-        raise PairsiftError(f"There are no {kind} in {', '.join(map(str, paths))}.{others}")
+        kind = "pairs" if options.needs_text else "images"
+        raise PairsiftError(f"There are no {kind} in {', '.join(map(str, paths))}.")
     _check_dead(sources)
-    if str(unread):
-        log.warning("Not read, as part of no pair: %s. If that holds pairs, unpack it or name it as an INPUT.", unread)
     if has_lines := [source.name for source in sources if source.has_lines]:
         log.warning(
             "Most text files in %s have several lines, and each file is read as one caption. "
@@ -93,6 +89,18 @@ def open_inputs(paths: Sequence[Path], options: ReadOptions) -> Inputs:
             has_lines[0],
         )
     return Inputs(sources)
+
+
+def _open_input(path: Path, options: ReadOptions) -> list[Source]:
+    strays: list[NoPairs] = []
+    if path == Path("-"):
+        sources = [open_stdin(options)]
+    else:
+        sources = [source for named in expand(path) for source in _open(named, options, strays)]
+    if options.needs_text:
+        _check_texts(path, sources, strays, options)
+    _warn([f"Left out: {stray}" for stray in strays])
+    return sources
 
 
 def _warn(messages: list[str]) -> None:
