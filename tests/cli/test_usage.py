@@ -11,6 +11,7 @@ from tests.support import pairsift, write_jsonl
 
 @pytest.fixture
 def pairs(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"A")
     return write_jsonl(tmp_path / "p.jsonl", [{"image": "a.jpg", "text": "x"}])
 
 
