@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +9,8 @@ import pyarrow.parquet as pq
 
 from batch.gallery import FetchImages, Gallery
 from batch.increment import POSITION, POSITION_KEY, EarlierExport, Position
-from batch.out_dir import ACCEPTED, REPORT, SUMMARY, VERDICTS, WITHDRAWN
+from batch.out_dir import REPORT, SUMMARY, VERDICTS, WITHDRAWN
+from batch.publishing import Draft
 from batch.report import render_report
 from batch.shards import ShardWriter
 from batch.tally import Tally
@@ -31,21 +31,23 @@ class Changes:
 class DatasetWriter:
     """After an earlier export, the shards and the report's samples hold only what is new. All else is whole."""
 
-    def __init__(self, folder: Path, policy: Policy | None, earlier: EarlierExport | None = None) -> None:
-        self._folder, self._policy, self._earlier = folder, policy, earlier
-        self._shards = ShardWriter(folder / ACCEPTED)
-        self._parquet = pq.ParquetWriter(folder / VERDICTS, SCHEMA, compression="zstd")
+    def __init__(
+        self, draft: Draft, policy: Policy | None, earlier: EarlierExport | None = None, waiting: int = 0
+    ) -> None:
+        """`waiting` counts the pairs that have been submitted and have no verdict yet."""
+        self._folder, self._policy, self._earlier = draft.top, policy, earlier
+        self._shards = ShardWriter(draft.shards)
+        self._parquet = pq.ParquetWriter(draft.top / VERDICTS, SCHEMA, compression="zstd")
         self._rows: list[dict[str, Any]] = []
         self._withdrawn: list[str] = []
-        self._met_again = 0
         self._gallery = Gallery(policy)
-        self.tally, self.changes = Tally(policy), Changes()
+        self.tally, self.changes, self.waiting = Tally(policy), Changes(), waiting
 
     def add_verdict(self, verdict: Verdict) -> None:
         self.tally.add(verdict)
-        revision = self._earlier and self._earlier.revision(verdict.id)
-        self._met_again += revision is not None
-        if revision != verdict.revision:
+        if self._earlier:
+            self._earlier.meet(verdict)
+        if not self._earlier or self._earlier.revision(verdict.id) != verdict.revision:
             self._gallery.add(verdict)
         if self._earlier and self._earlier.withdraws(verdict):
             self._withdrawn.append(verdict.id)
@@ -62,7 +64,7 @@ class DatasetWriter:
         self.changes.added += 1
 
     def finish(self, fetch_images: FetchImages, position: Position) -> None:
-        if self._earlier and self._met_again != self._earlier.pairs:
+        if self._earlier and self._earlier.unmet:
             raise PairsiftError(f"{self._earlier.path} has pairs that these topics never had. Were they made anew?")
         self._flush()
         self._parquet.add_key_value_metadata({POSITION_KEY: POSITION.dump_json(position)})
@@ -70,7 +72,7 @@ class DatasetWriter:
         self._shards.close()
         report = render_report(self.tally, self._gallery, self._gallery.thumbnails(fetch_images), self._policy)
         (self._folder / REPORT).write_text(report, encoding="utf-8")
-        summary = self.tally.summary() | (asdict(self.changes) if self._earlier else {})
+        summary = {"waiting": self.waiting} | self.tally.summary() | (asdict(self.changes) if self._earlier else {})
         (self._folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
 
     def _flush(self) -> None:

@@ -22,6 +22,7 @@ class Position:
     cluster: str
     topic_prefix: str
     offsets: Mapping[Route, Sequence[int]]
+    pipeline: str | None = None  # Its identity. Format version 1 has none.
 
 
 POSITION = TypeAdapter(Position)
@@ -32,20 +33,29 @@ class EarlierExport:
         """`path` is its folder, or its verdicts alone."""
         self.path = path / VERDICTS if path.is_dir() else path
         self._db = sqlite3.connect("")  # Spills to disk.
-        self._db.execute("CREATE TABLE held (id TEXT PRIMARY KEY, revision, accepted_text) WITHOUT ROWID")
+        self._db.execute("CREATE TABLE held (id TEXT PRIMARY KEY, revision, accepted_text, lasts) WITHOUT ROWID")
         try:
             with pq.ParquetFile(self.path) as file:
                 self.position = POSITION.validate_json((file.metadata.metadata or {})[POSITION_KEY])
-                self.pairs: int = file.metadata.num_rows
                 for batch in file.iter_batches(20_000, columns=["id", "revision", "route", "text"]):
-                    rows = ((r["id"], r["revision"], _mark(r["route"], r["text"])) for r in batch.to_pylist())
-                    self._db.executemany("INSERT INTO held VALUES (?, ?, ?)", rows)
+                    rows = (
+                        (row["id"], row["revision"], _mark(row["route"], row["text"]), row["route"] != Route.DEAD)
+                        for row in batch.to_pylist()
+                    )
+                    self._db.executemany("INSERT INTO held VALUES (?, ?, ?, ?)", rows)
         except (OSError, KeyError, ValueError, pa.ArrowException) as error:
             self.close()
             raise PairsiftError(f"{path} is not a finished export: it needs the {VERDICTS} that one wrote.") from error
+        # A dead record does not last: a retry may give it another id.
+        self.unmet: int = self._db.execute("SELECT count(*) FROM held WHERE lasts").fetchone()[0]
 
     def close(self) -> None:
         self._db.close()
+
+    def meet(self, verdict: Verdict) -> None:
+        """Takes each present verdict once. `unmet` is then the number of its pairs that the pipeline has forgotten."""
+        query = "SELECT count(*) FROM held WHERE id = ? AND lasts AND revision <= ?"
+        self.unmet -= self._db.execute(query, (verdict.id, verdict.revision)).fetchone()[0]
 
     def revision(self, id_: str) -> int | None:
         return self._held(id_)[0]

@@ -1,7 +1,8 @@
 """An output folder, which belongs to one run or to the exports of one pipeline."""
 
 import json
-import shutil
+import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
@@ -15,6 +16,9 @@ from schemas.policy_file import PolicyFile, load_policy
 WORK_DIR = ".pairsift"
 OUTPUTS = ("accepted", "verdicts.parquet", "withdrawn.txt", "report.html", "summary.json")
 ACCEPTED, VERDICTS, WITHDRAWN, REPORT, SUMMARY = OUTPUTS
+POLICY, BLOCKS, HOME = "policy.toml", "blocks.txt", "home.json"  # In the work folder.
+RUN = "run"  # The command that owns a run's folder, and the name of its workers.
+EMBEDDED = "embedded"  # The cluster of a run that keeps its topics in its folder.
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +33,20 @@ class Owner:
     input: int | None = None  # The number of pairs. That they are the same ones is checked against Kafka.
 
 
+@dataclass(frozen=True, slots=True)
+class Home:
+    """Where a folder was last used. It tells the original from a copy."""
+
+    host: str
+    path: str
+    inode: int
+
+
 class OutDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.work = path / WORK_DIR
-        self.policy_path = self.work / "policy.toml"
+        self.policy_path = self.work / POLICY
         self.kafka = self.work / "kafka"
         self._manifest = self.work / "owner.json"
 
@@ -45,7 +58,7 @@ class OutDir:
             for field in fields(Owner):
                 if getattr(stored, field.name) != getattr(owner, field.name):
                     raise self.refusal(field.name.replace("_", " "))
-        elif taken := [name for name in OUTPUTS if (self.path / name).exists()]:
+        elif taken := [name for name in OUTPUTS if self._is_taken(name)]:
             raise PairsiftError(
                 f"{self.path} already has {', '.join(taken)}, which would be lost. Choose another --out."
             )
@@ -69,6 +82,7 @@ class OutDir:
             raise PairsiftError(f"Another pairsift is writing to {self.path} now.") from error
         try:
             self.check(owner)
+            self._refuse_copy(owner)
             yield
         finally:
             lock.release()
@@ -83,30 +97,56 @@ class OutDir:
         """The one that the outputs were written under."""
         return load_policy(str(self.policy_path)) if self.policy_path.exists() else None
 
+    def stored(self, name: str) -> str | None:
+        """A small file of the work folder."""
+        path = self.work / name
+        return path.read_text(encoding="utf-8") if path.exists() else None
+
+    def store(self, name: str, value: str) -> None:
+        """Replaces a small file of the work folder in one step, which outlasts a power cut."""
+        with (draft := (self.work / name).with_suffix(".draft")).open("w", encoding="utf-8") as file:
+            file.write(value)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.work / name)
+
     def remember(self, name: str, value: str) -> str:
         """Stores the value unless one is stored already, and returns the one that is."""
-        path = self.work / name
-        if not path.exists():
-            draft = path.with_suffix(".draft")
-            draft.write_text(value, encoding="utf-8")
-            draft.replace(path)
-        return path.read_text(encoding="utf-8")
+        if (stored := self.stored(name)) is None:
+            self.store(name, value)
+        return value if stored is None else stored
 
-    @contextmanager
-    def publishing(self) -> Iterator[Path]:
-        """A folder to write the outputs in. They move into place together, and summary.json marks them whole."""
-        staging = self.work / "staging"
-        shutil.rmtree(staging, ignore_errors=True)
-        (staging / "old").mkdir(parents=True)
-        try:
-            yield staging
-        except BaseException:
-            shutil.rmtree(staging, ignore_errors=True)  # It may be what has filled the disk.
-            raise
-        for name in reversed(OUTPUTS):
-            if (self.path / name).exists():
-                (self.path / name).replace(staging / "old" / name)
-        for name in OUTPUTS:
-            if (staging / name).exists():
-                (staging / name).replace(self.path / name)
-        shutil.rmtree(staging)
+    def _is_taken(self, name: str) -> bool:
+        """A folder for the shards may have been made, linked or mounted beforehand."""
+        path = self.path / name
+        return any(path.glob("*.tar")) if name == ACCEPTED and path.is_dir() else os.path.lexists(path)
+
+    def _refuse_copy(self, owner: Owner) -> None:
+        """A copy of the folder is welcome, unless it shares with the original something that pairsift changes."""
+        here = Home(socket.gethostname(), str(self.path.resolve()), self.path.stat().st_ino)
+        home = Home(**json.loads(self.remember(HOME, json.dumps(asdict(here)))))
+        if home == here:
+            return
+        shared = [
+            f"the link {path}" for path in (self.work, self.kafka, self.path / ACCEPTED) if _leads_out(path, here)
+        ]
+        if owner.command == RUN and owner.cluster != EMBEDDED:
+            shared.append("its topics on the cluster")
+        # A rename keeps the inode. Some file systems give out new ones whenever they are mounted.
+        is_in_place = (home.host, home.path) == (here.host, here.path)
+        is_renamed = home.inode == here.inode and (home.path == here.path or not _is_other_output(home.path, self.path))
+        if shared and not (is_in_place or is_renamed):
+            raise PairsiftError(
+                f"{self.path} is a copy of {home.path} on {home.host}, and shares with it {' and '.join(shared)}. A "
+                "change to one would change the other, so nothing was done. Work on the original; `pairsift replay "
+                f"--dry-run` tries a policy there. If the original is gone, delete {self.work / HOME} and try again."
+            )
+        self.store(HOME, json.dumps(asdict(here)))
+
+
+def _leads_out(path: Path, home: Home) -> bool:
+    return path.is_symlink() and not path.resolve().is_relative_to(home.path)
+
+
+def _is_other_output(path: str, own: Path) -> bool:
+    return Path(path, WORK_DIR).is_dir() and not own.samefile(path)

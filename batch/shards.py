@@ -9,15 +9,20 @@ from typing import Any
 
 from batch.inputs.jsonl import parse_object
 from batch.verdict_rows import verdict_row
+from models.image_repair import loadable
 from schemas.records import Routed
 
 SHARD_PAIRS = 10_000
 SHARD_BYTES = 1 << 30
 
 
+def shard_name(number: int) -> str:
+    return f"{number:05d}.tar"
+
+
 class ShardWriter:
     def __init__(self, folder: Path) -> None:
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         self._folder = folder
         self._tar: tarfile.TarFile | None = None
         self._shards = self._pairs = 0
@@ -26,7 +31,7 @@ class ShardWriter:
         pair, verdict = routed.pair, routed.verdict
         assert pair.image and verdict.measurements
         if self._tar is None:
-            self._tar = tarfile.TarFile(self._folder / f"{self._shards:05d}.tar", "w")
+            self._tar = tarfile.TarFile(self._folder / shard_name(self._shards), "w")
         sidecar = verdict_row(verdict) | {
             "url": pair.url,
             "image_uri": pair.image_uri,
@@ -34,7 +39,7 @@ class ShardWriter:
             "metadata": _json(pair.metadata),
         }
         members = {
-            verdict.measurements.image.format: pair.image,
+            verdict.measurements.image.format: loadable(pair.image),
             "txt": verdict.text.encode(),
             "json": json.dumps(sidecar, ensure_ascii=False).encode(),
         }

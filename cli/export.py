@@ -4,12 +4,15 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+from batch.block_file import format_blocks
 from batch.dataset import DatasetWriter
 from batch.increment import EarlierExport, Position
-from batch.out_dir import SUMMARY, OutDir, Owner
-from cli.pipeline import Pipeline
+from batch.out_dir import BLOCKS, POLICY, SUMMARY, OutDir, Owner
+from batch.publishing import publishing
+from cli.pipeline import Pipeline, bind_folder
 from models.store import ImageStore
 from schemas.errors import PairsiftError
+from streams.backlog import backlog
 from streams.reading import Reader
 from streams.references import ReferenceFiller
 from streams.snapshot import Snapshot
@@ -30,10 +33,10 @@ def export_to(pipeline: Pipeline, path: Path, after: Path | None, store: ImageSt
     owner = Owner("export --after" if after else "export", layout.cluster_id, layout.cluster.prefix)
     with ExitStack() as stack:
         earlier = stack.enter_context(closing(EarlierExport(after))) if after else None
-        if earlier and (earlier.position.cluster, earlier.position.topic_prefix) != (owner.cluster, owner.topic_prefix):
+        if earlier and not _is_of(layout, earlier.position):
             raise PairsiftError(f"{after} is an export of another pipeline, so this one cannot go on from it.")
         stack.enter_context(out.claim(owner))
-        out.bind(owner)
+        bind_folder(out, owner, layout)
         return export(layout, out, earlier, store)
 
 
@@ -41,11 +44,12 @@ def export(
     layout: Layout, out: OutDir, earlier: EarlierExport | None = None, store: ImageStore | None = None
 ) -> DatasetWriter:
     """The caller has claimed the folder."""
-    with Reader(layout.cluster) as reader, out.publishing() as staging:
+    with Reader(layout.cluster) as reader, publishing(out) as draft:
+        waiting = backlog(layout.cluster, reader)
         snapshot = Snapshot(layout, reader, earlier.position.offsets if earlier else None)
-        position = Position(layout.cluster_id, layout.cluster.prefix, snapshot.offsets())
+        position = Position(layout.cluster_id, layout.cluster.prefix, snapshot.offsets(), layout.identity)
         live = snapshot.policy().file
-        writer = DatasetWriter(staging, live.policy if live else None, earlier)
+        writer = DatasetWriter(draft, live.policy if live else None, earlier, waiting)
         references = ReferenceFiller(store or ImageStore(), writer.add_accepted)
         snapshot.walk(writer.add_verdict, references.add, writer.wants)
         if gone := references.finish():
@@ -56,5 +60,11 @@ def export(
             )
         writer.finish(partial(snapshot.images, store=store), position)
         if live:
-            out.policy_path.write_text(live.toml, encoding="utf-8")
+            (draft.work / POLICY).write_text(live.toml, encoding="utf-8")
+        (draft.work / BLOCKS).write_text(format_blocks(snapshot.blocks()))  # They must outlive the topics.
         return writer
+
+
+def _is_of(layout: Layout, position: Position) -> bool:
+    has_same_names = (position.cluster, position.topic_prefix) == (layout.cluster_id, layout.cluster.prefix)
+    return has_same_names and position.pipeline in (None, layout.identity)

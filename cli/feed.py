@@ -6,20 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from batch.bands.calibrate import OPEN
 from batch.bands.observations import Observation, from_folder, from_proposals, from_verdicts, shard_images
 from batch.gold.frames import Frame, Frames, open_frames, picture_ids
 from batch.inputs.discover import open_inputs
 from batch.inputs.rows import ReadOptions
 from batch.out_dir import VERDICTS, OutDir
 from cli.display import progress_bar
+from cli.pipeline import open_run
 from cli.wiring import ModelChoice
 from models.presets import DEFAULT_MODEL
 from schemas.errors import PairsiftError
-from schemas.policy import Band, Policy
+from schemas.policy import Policy
 from schemas.policy_file import shipped_for
 from schemas.records import Route
-from streams.cluster import DEFAULT_PREFIX, Cluster
-from streams.embedded.broker import embedded_broker
+from streams.cluster import Cluster
 from streams.reading import Reader
 from streams.snapshot import Snapshot
 from streams.topics import ensure_topics
@@ -71,7 +72,7 @@ def open_feed(
     if choice.named_policy:
         choice.named_policy.require(fingerprint, model or "the model that scored these pairs")
     base = choice.named_policy or used or shipped_for(fingerprint)
-    rules = base.policy if base else Policy(fingerprint=fingerprint, model=model, default=Band(low=-1.0, high=1.0))
+    rules = base.policy if base else Policy(fingerprint=fingerprint, model=model, default=OPEN)
     return Feed(itertools.chain([first], observations), rules, images)
 
 
@@ -109,9 +110,7 @@ def _folder_images(folders: Sequence[Path], ids: Collection[str]) -> Images:
     """The shards have only accepted images. A run's own topics have them all."""
     for out in map(OutDir, folders):
         if out.kafka.exists() and (owner := out.owner()):
-            with embedded_broker(out.kafka) as broker:
-                cluster = Cluster(broker.address, owner.topic_prefix or DEFAULT_PREFIX)
-                with Reader(cluster) as reader:
-                    yield from _topic_images(Snapshot(ensure_topics(cluster, create=False), reader), ids)
+            with open_run(out, owner, None) as pipeline, Reader(pipeline.layout.cluster) as reader:
+                yield from _topic_images(Snapshot(pipeline.layout, reader), ids)
         else:
             yield from shard_images(out.path, ids)

@@ -8,12 +8,13 @@ from typing import Annotated
 
 import typer
 
+from batch.block_file import read_blocks
 from cli import options as o
 from cli import settings as s
 from cli.captioning import PATIENCE_S, CaptionChoice
 from cli.display import print_tally, progress_bar
 from cli.flags import Flags, with_settings
-from cli.wiring import cluster_of, model_choice, named_servers, read_options
+from cli.wiring import cluster_of_run, model_choice, read_options
 from schemas.errors import PairsiftError
 
 app = typer.Typer()
@@ -66,6 +67,7 @@ def run(
     reading: s.ReadSettings,
     store: s.StoreSettings,
     kafka: RunCluster,
+    blocks: o.BlockFile = None,
 ) -> None:
     """Sift files into a clean dataset. If it is interrupted, the same command goes on.
 
@@ -78,11 +80,12 @@ def run(
     choice = model_choice(scoring)
     source = open_inputs(inputs, read_options(reading, store))
     settings = pipeline.RunSettings(
-        cluster_of(kafka) if named_servers(kafka) else None,
+        cluster_of_run(kafka),
         kafka.topic_prefix if kafka.is_given("topic_prefix") else None,
         scoring.batch_size,
         steps.calibrate,
         None if steps.no_recaption else CaptionChoice(captions, scoring.device),
+        read_blocks(blocks) if blocks else frozenset(),
     )
     print_tally(pipeline.run(source, OutDir(output.out), choice, settings), output.out)
 

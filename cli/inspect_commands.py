@@ -34,6 +34,8 @@ def audit(*, run: o.Run = None, kafka: s.ClusterSettings) -> None:
     print(f"In raw: {found.raw_records:,} records of {found.raw_ids:,} pairs.")
     if found.raw_trimmed:
         print("Retention has removed the start of raw. Of those pairs, only the ones with a verdict were checked.")
+    if found.untraced:
+        print(f"Not checked, since retention has removed their ids from scored: {found.untraced:,} references.")
     print(f"Routed: {found.routes.total():,} ({', '.join(f'{route} {found.routes[route]:,}' for route in Route)}).")
     if found.expired:
         print(f"Of these, removed from dropped or dead by retention: {found.expired:,}.")
@@ -52,7 +54,7 @@ def audit(*, run: o.Run = None, kafka: s.ClusterSettings) -> None:
 @with_settings
 def explain(
     *,
-    name: Annotated[str, typer.Argument(metavar="ID", help="A pair's id, or the crawler's key.")],
+    name: Annotated[str, typer.Argument(metavar="ID", help="A pair's id, the crawler's key, or an image's URI.")],
     run: o.Run = None,
     kafka: s.ClusterSettings,
 ) -> None:

@@ -13,12 +13,17 @@ Inputs = Annotated[
     list[Path],
     typer.Argument(
         metavar="INPUT...",
-        help="JSON Lines, CSV, TSV or parquet with image and text; a WebDataset tar; a folder of these or of images.",
+        help="JSON Lines, JSON, CSV, TSV (also as .gz) or parquet with image and text; a WebDataset tar; a folder of "
+        "these or of images; a pattern such as 'a{0..9}.tar'; or - for JSON Lines on stdin.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Run = Annotated[
     Path | None, typer.Option("--run", help="Work on the --out of a run, and not on a cluster.", metavar="DIR")
+]
+BlockFile = Annotated[
+    Path | None,
+    typer.Option("--blocks", help="Block the ids and hashes in this file, from `block --list`.", metavar="FILE"),
 ]
 Encoding = Annotated[ReadSettings, Flags(only=["encoding"])]
 

@@ -2,28 +2,30 @@
 
 import logging
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from batch.out_dir import OutDir
+from batch.out_dir import BLOCKS, EMBEDDED, RUN, VERDICTS, OutDir, Owner
 from schemas.errors import PairsiftError
-from streams.cluster import DEFAULT_PREFIX, Cluster
+from streams.cluster import DEFAULT_PREFIX, Cluster, Topic
 from streams.embedded.broker import embedded_broker
 from streams.embedded.jars import cache_dir
+from streams.identity import TopicsLost
+from streams.reading import Reader
 from streams.topics import Layout, ensure_topics
 
 log = logging.getLogger(f"pairsift.{__name__}")
 
-EMBEDDED = "embedded"
-RUN = "run"  # The command that owns a run's folder, and the name of its workers.
+IDENTITY = "pipeline"  # The file of the work folder that says whose output it holds.
 
 
 @dataclass(frozen=True, slots=True)
 class Pipeline:
     layout: Layout
-    folder: OutDir | None = None  # Of a run. It is claimed, so the run has ended.
+    folder: OutDir | None = None  # Of a run. It is claimed, so no other command works on it.
+    watch: Callable[[], None] = lambda: None  # Raises if the folder's own broker has stopped.
 
     @property
     def worker_name(self) -> str | None:
@@ -45,22 +47,76 @@ def open_pipeline(
         raise PairsiftError(f"{run} is not the --out of a run, or has lost its {folder.work.name} folder.")
     if owner.command != RUN:
         raise PairsiftError(f"{run} is an export. Leave out --run, and name its cluster with --bootstrap-servers.")
+    if owner.cluster != EMBEDDED and cluster.describe().cluster_id != owner.cluster:
+        raise PairsiftError(f"{run} was not run on {cluster.bootstrap_servers}. Pass its --bootstrap-servers.")
+    with open_run(folder, owner, None if owner.cluster == EMBEDDED else cluster) as pipeline:
+        yield pipeline
+
+
+@contextmanager
+def open_run(folder: OutDir, owner: Owner, shared: Cluster | None) -> Iterator[Pipeline]:
+    """Claims a run's folder, and opens its topics: on a shared cluster, or else in the folder. Only a new folder gets
+    new topics, since empty ones would have forgotten the blocks and the policy."""
     with ExitStack() as stack:
         stack.enter_context(folder.claim(owner))
-        if owner.cluster == EMBEDDED:
-            if not folder.kafka.exists():
-                raise PairsiftError(f"The topics of this run, {folder.kafka}, have been deleted.")
+        is_new = folder.owner() is None
+        if shared:
+            cluster, broker = replace(shared, prefix=owner.topic_prefix or _own_prefix(folder)), None
+        elif is_new or (folder.kafka / "topics").exists():
             log.info("Starting Kafka")
-            cluster = Cluster(
-                stack.enter_context(embedded_broker(folder.kafka)).address, owner.topic_prefix or DEFAULT_PREFIX
-            )
+            broker = stack.enter_context(embedded_broker(folder.kafka, private=True))
+            cluster = broker.cluster(owner.topic_prefix or DEFAULT_PREFIX)
         else:
-            cluster = replace(cluster, prefix=owner.topic_prefix or own_prefix(folder))
-            if cluster.describe().cluster_id != owner.cluster:
-                raise PairsiftError(f"{run} was not run on {cluster.bootstrap_servers}. Pass its --bootstrap-servers.")
-        yield Pipeline(ensure_topics(cluster, create=False), folder)
+            raise _orphaned(folder, f"The topics of this run, {folder.kafka}, have been deleted.")
+        try:
+            layout = ensure_topics(cluster, 1, create=is_new, any_prefix=True)
+        except TopicsLost as error:
+            raise _orphaned(folder, f"This run's topics are not all there: {error.problem}") from error
+        if shared and is_new:
+            _require_unused(cluster)
+            log.info("This run's topics start with %s", cluster.prefix)
+        bind_folder(folder, owner, layout)
+        yield Pipeline(layout, folder, broker.check) if broker else Pipeline(layout, folder)
 
 
-def own_prefix(folder: OutDir) -> str:
+def bind_folder(folder: OutDir, owner: Owner, layout: Layout) -> None:
+    """Makes a claimed folder this pipeline's for good. Refuses one that an earlier namesake has written."""
+    is_bound = folder.stored(IDENTITY) is not None
+    if not (is_bound or _knows_all_in(folder, layout)) or folder.remember(IDENTITY, layout.identity) != layout.identity:
+        raise _orphaned(
+            folder,
+            f"The topics {layout.cluster.prefix}* have been deleted and made again since {folder.path} was written.",
+        )
+    folder.bind(owner)
+
+
+def _knows_all_in(folder: OutDir, layout: Layout) -> bool:
+    """A folder of format version 1 names no identity, so its verdicts have to show whether the topics are the same."""
+    if not (folder.path / VERDICTS).exists():
+        return True
+    from batch.increment import EarlierExport
+    from streams.snapshot import Snapshot
+
+    with closing(EarlierExport(folder.path)) as earlier, Reader(layout.cluster) as reader:
+        for verdict in Snapshot(layout, reader).verdicts():
+            earlier.meet(verdict)
+        return not earlier.unmet
+
+
+def _orphaned(folder: OutDir, problem: str) -> PairsiftError:
+    blocks = f" Its takedowns are in {folder.work / BLOCKS}: pass that to --blocks." if folder.stored(BLOCKS) else ""
+    return PairsiftError(
+        f"{problem} The folder's files stay as they are: writing them again could lose pairs, or bring blocked ones "
+        f"back. Choose another --out.{blocks}"
+    )
+
+
+def _own_prefix(folder: OutDir) -> str:
     """On a shared cluster a run gets topics of its own, so that it mixes with no other run and no crawler."""
     return f"{DEFAULT_PREFIX}run-{folder.remember('run', uuid.uuid4().hex[:8])}."
+
+
+def _require_unused(cluster: Cluster) -> None:
+    with Reader(cluster) as reader:
+        if any(any(reader.ends(topic)) for topic in Topic):
+            raise PairsiftError(f"The topics {cluster.prefix}* are in use. Give this run another --topic-prefix.")

@@ -1,6 +1,7 @@
 """The commands for the live policy: show, list and apply."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from schemas.policy_diff import differences
 from schemas.policy_file import load_policy
 from streams.cluster import Cluster
 from streams.live_policy import LivePolicy
+from streams.policy_check import why_nothing_passes
 from streams.reading import Reader
 
 app = typer.Typer(
@@ -30,13 +32,8 @@ LISTED_CHANGES = 3
 
 
 @contextmanager
-def _live(
-    run: Path | None, cluster: Cluster, create: bool = False, partitions: int | None = None
-) -> Iterator[LivePolicy]:
-    with (
-        open_pipeline(run, cluster, create=create, partitions=partitions) as pipeline,
-        Reader(pipeline.layout.cluster) as reader,
-    ):
+def _live(run: Path | None, cluster: Cluster) -> Iterator[LivePolicy]:
+    with open_pipeline(run, cluster) as pipeline, Reader(pipeline.layout.cluster) as reader:
         yield LivePolicy(pipeline.layout.cluster, reader)
 
 
@@ -93,6 +90,7 @@ def apply(
     change_model: Annotated[
         bool, typer.Option("--change-model", help="Allow a policy for another model. The score workers then stop.")
     ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even if the policy would pass nothing.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check it, and show the difference.")] = False,
     run: o.Run = None,
     kafka: s.TopicSettings,
@@ -104,7 +102,12 @@ def apply(
     if (file is None) == (version is None):
         raise typer.BadParameter("name a FILE, or else a --version.")
     named = None if file is None else load_policy(file)
-    with _live(run, cluster_of(kafka), bool(named) and not dry_run, kafka.partitions) as live:
+    may_create = bool(named) and not dry_run
+    with (
+        open_pipeline(run, cluster_of(kafka), create=may_create, partitions=kafka.partitions) as pipeline,
+        Reader(pipeline.layout.cluster) as reader,
+    ):
+        live = LivePolicy(pipeline.layout.cluster, reader)
         candidate, old = named or live.get(version).file, live.policy
         if candidate.policy == old:
             print(f"No difference: version {live.version} stays live.")
@@ -112,6 +115,8 @@ def apply(
         new_model = old is not None and old.fingerprint != candidate.policy.fingerprint
         if old:
             print(f"Difference from version {live.version}:", *differences(old, candidate.policy), sep="\n  ")
+        if doubt := why_nothing_passes(candidate.policy, pipeline.layout, reader):
+            print(f"{candidate.name} would pass nothing: {doubt}.", flush=True)
         if dry_run:
             print("Nothing was applied.")
             return
@@ -120,6 +125,8 @@ def apply(
                 f"{candidate.name} is for another model than the live policy, so the score workers would stop and the "
                 "stored scores no longer apply. If that is meant, pass --change-model."
             )
+        if doubt and not (yes or (sys.stdin.isatty() and typer.confirm("Apply it all the same?", err=True))):
+            raise PairsiftError("A policy that passes nothing was not applied. If it is meant, pass --yes.")
         number = live.version + 1
         live.apply(candidate)
     print(f"Version {number} is live.")

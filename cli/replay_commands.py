@@ -1,34 +1,31 @@
 """The commands that move stored pairs: replay and block."""
 
-import hashlib
 import re
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from batch.block_file import format_blocks, read_blocks
 from cli import options as o
 from cli import settings as s
 from cli.display import step_bars
 from cli.flags import with_settings
 from cli.pipeline import open_pipeline
 from cli.replay_display import print_replay, print_takedown
+from cli.takedown import image_hash, take_down
 from cli.wiring import cluster_of
-from schemas.errors import PairsiftError
 from schemas.policy_file import load_policy
 from schemas.words import UNDETERMINED, language_code
 from streams.blocks import BlockList
-from streams.history import ID, find
+from streams.history import ID
 from streams.reading import Reader
 from streams.replay import run as replaying
 from streams.replay.plan import Selection
-from streams.topics import Layout
 
 app = typer.Typer()
 
 UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-SHA256 = re.compile("[0-9a-f]{64}")
 
 
 def _milliseconds(text: str | None, flag: str) -> int | None:
@@ -105,6 +102,8 @@ def block(
         list[str] | None,
         typer.Option(help="Every pair with this image: a file, its SHA-256, or one pair's id. It can be repeated."),
     ] = None,
+    blocks: o.BlockFile = None,
+    only_list: Annotated[bool, typer.Option("--list", help="Only print the blocked ids and image hashes.")] = False,
     work: s.StateSettings,
     run: o.Run = None,
     kafka: s.ClusterSettings,
@@ -113,37 +112,27 @@ def block(
 
     Example: pairsift block --image complaint/photo.jpg
     """
-    digests = {id_.strip().lower() for id_ in ids or []}
     if wrong := [id_ for id_ in ids or [] if not ID.fullmatch(id_.strip().lower())]:
         raise typer.BadParameter(
             f"{wrong[0]!r} is not an id of 32 hex digits. `pairsift explain KEY` finds one; an image goes with --image."
         )
-    if not digests and not image:
-        raise typer.BadParameter("name an ID or an --image.")
+    if bool(ids or image or blocks) == only_list:
+        raise typer.BadParameter("name an ID, an --image or --blocks, or else pass --list alone.")
+    digests = {id_.strip().lower() for id_ in ids or []} | (read_blocks(blocks) if blocks else set())
+    if not (digests or image or only_list):
+        print(f"{blocks} is empty, so nothing was blocked.")
+        return
     with open_pipeline(run, cluster_of(kafka)) as pipeline:
         layout = pipeline.layout
-        with Reader(layout.cluster) as reader:
-            digests |= {_image_hash(layout, reader, name) for name in image or []}
-            BlockList(layout.cluster, reader).add(digests)
+        if only_list:
+            with Reader(layout.cluster) as reader:
+                print(format_blocks(BlockList(layout.cluster, reader).digests), end="")
+            return
+        digests |= {image_hash(layout, name) for name in image or []}
         with step_bars() as on_progress:
-            request = replaying.Request(Selection(digests=digests))
-            result = replaying.replay(
-                layout, request, pipeline.state_dir(work.state_dir), pipeline.worker_name, on_progress
-            )
+            takedown = take_down(pipeline, digests, pipeline.state_dir(work.state_dir), on_progress)
         if pipeline.folder:  # Its shards and its report hold the pairs too.
             from cli.export import export
 
             export(layout, pipeline.folder)
-    print_takedown(result, run)
-
-
-def _image_hash(layout: Layout, reader: Reader, name: str) -> str:
-    if Path(name).is_file():
-        with Path(name).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    if SHA256.fullmatch(digest := name.strip().lower()):
-        return digest
-    for history in find(layout, reader, digest) if ID.fullmatch(digest) else []:
-        if history.id == digest and history.latest and history.latest.measurements:
-            return history.latest.measurements.image.sha256
-    raise PairsiftError(f"--image {name} is not a file, a SHA-256 or the id of a scored pair. Nothing was blocked.")
+    print_takedown(takedown, pipeline)

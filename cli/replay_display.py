@@ -1,17 +1,24 @@
 """What replay and block print."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from cli.display import moment, percent, print_table
 from cli.options import run_flag
+from cli.pipeline import Pipeline
+from cli.takedown import Takedown
 from schemas.errors import PairsiftError
 from schemas.records import Route
+from schemas.words import unlike
+from streams.cluster import PLACES
 from streams.history import ID
 from streams.replay.plan import Case, Findings
 from streams.replay.run import Result
+from streams.topics import DAY_MS
 
 ALL = "all"
+LISTED_DIGESTS = 10
 NOTES = {
     Case.OTHER_MODEL: "Left alone, as their scores are another model's: {count:,}. Pass --rescore.",
     Case.RESCORED: "{sent} to the score workers, for the new model: {count:,}.",
@@ -58,7 +65,7 @@ def print_replay(result: Result, policy_name: str, run: Path | None) -> None:
 def _retention(findings: Findings) -> list[list[str]]:
     pairs, moving, before, after = (Counter[str]() for _ in range(4))
     for (lang, old, new), count in findings.steps().items():
-        for name in (lang, ALL):
+        for name in (unlike(lang, ALL), ALL):
             pairs[name] += count
             moving[name] += findings.moved[lang, old, new]
             before[name] += count * (old is Route.ACCEPT)
@@ -69,17 +76,35 @@ def _retention(findings: Findings) -> list[list[str]]:
     ]
 
 
-def print_takedown(result: Result, run: Path | None) -> None:
-    findings = result.findings
+def print_takedown(takedown: Takedown, pipeline: Pipeline) -> None:
+    findings, folder = takedown.findings, pipeline.folder
     accepted = sum(count for (_, old, _), count in findings.moved.items() if old is Route.ACCEPT)
     print(
         f"Taken down: {findings.moved.total():,}, of which accepted: {accepted:,}. "
         f"Blocked before: {findings.stayed.total():,}."
     )
-    for digest in sorted(result.plan.selection.digests - findings.named):
+    for digest in takedown.unmatched[:LISTED_DIGESTS]:
         kind, hint = ("id", " If that is a key, `explain` gives its id.") if ID.fullmatch(digest) else ("image", "")
         print(f"No stored pair has the {kind} {digest}. One that comes later will be dropped.{hint}")
-    if run:
-        print(f"The files in {run} have been written anew.")
-    elif accepted:
-        print("Earlier exports still hold them. Export again, or list them with `pairsift export --after`.")
+    if (more := len(takedown.unmatched) - LISTED_DIGESTS) > 0:
+        print(f"The same goes for {more:,} more.")
+    if folder:
+        print(f"The files in {folder.path} have been written anew.")
+    if findings.pairs:
+        print(
+            "A takedown erases nothing. Copies of the image bytes remain in:", *_copies(takedown, pipeline), sep="\n  "
+        )
+
+
+def _copies(takedown: Takedown, pipeline: Pipeline) -> Iterator[str]:
+    name = pipeline.layout.cluster.name
+    if pipeline.folder and pipeline.folder.kafka.exists():
+        yield f"the run's topics (raw, scored and the pairs' old places), until you delete {pipeline.folder.kafka}"
+    else:
+        for topic, kept_ms in takedown.retention_ms.items():
+            kept = "until you give it a retention.ms" if kept_ms < 0 else f"for {kept_ms / DAY_MS:.3g} days or more"
+            yield f"{name(topic)}, {kept}"
+        for place in sorted({PLACES[old] for _, old, _ in takedown.findings.moved}):
+            yield f"{name(place)}, behind a tombstone, until Kafka compacts that topic"
+    yield "earlier exports and their reports, until you export again or apply the withdrawn.txt of `export --after`"
+    yield "the input files, or the store that a reference leads to"

@@ -3,31 +3,29 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Set
+from dataclasses import dataclass
 
 from batch.inputs.discover import Inputs
-from batch.out_dir import OutDir, Owner
+from batch.out_dir import EMBEDDED, RUN, OutDir, Owner
 from batch.tally import Tally
 from cli.captioning import CaptionChoice
-from cli.display import progress_bar
+from cli.display import progress_bar, step_bars
 from cli.export import export
-from cli.pipeline import EMBEDDED, RUN, Pipeline, own_prefix
+from cli.pipeline import Pipeline, open_run
 from cli.recalibrate import recalibrate
 from cli.run_recaption import recaption
+from cli.takedown import take_down
 from cli.wiring import ModelChoice, stop_on_signal
 from schemas.errors import PairsiftError
 from schemas.policy import Policy
-from streams.cluster import DEFAULT_PREFIX, Cluster, Topic
-from streams.embedded.broker import embedded_broker
+from streams.cluster import Cluster
 from streams.loop import LoopSettings
 from streams.reading import Reader
 from streams.router import RouteStage
 from streams.router_policy import PolicyWish
 from streams.snapshot import Snapshot
 from streams.submit import ResumableSubmit
-from streams.topics import Layout, ensure_topics
 from streams.workers import run_stages
 
 log = logging.getLogger(f"pairsift.{__name__}")
@@ -40,6 +38,7 @@ class RunSettings:
     batch_size: int | None = None
     calibrate: bool = False
     captioning: CaptionChoice | None = None
+    blocks: Set[str] = frozenset()
 
 
 def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings) -> Tally:
@@ -51,23 +50,17 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
     if settings.captioning:
         settings.captioning.check(policy)
     choice.measurer()
-    with ExitStack() as stack:
-        stack.enter_context(out.claim(owner))
-        watch: Callable[[], None]
-        if shared:
-            layout, watch = _own_topics(shared, prefix, out), lambda: None
-        else:
-            log.info("Starting Kafka")
-            broker = stack.enter_context(embedded_broker(out.kafka))
-            layout, watch = ensure_topics(Cluster(broker.address, prefix or DEFAULT_PREFIX), 1), broker.check
-        out.bind(owner)
-        pipeline = Pipeline(layout, out)
-        _process(source, out, choice, PolicyWish(policy), pipeline, settings.batch_size, watch)
+    with open_run(out, owner, shared) as pipeline:
+        layout, watch = pipeline.layout, pipeline.watch
+        if settings.blocks:
+            with step_bars() as on_progress:
+                take_down(pipeline, settings.blocks, pipeline.state_dir(), on_progress)
+        _process(source, out, choice, PolicyWish(policy), pipeline, settings.batch_size)
         if settings.calibrate:
             recalibrate(pipeline)
         try:
             if settings.captioning:
-                recaption(pipeline, choice, settings.captioning, watch)
+                recaption(pipeline, choice, settings.captioning)
         except PairsiftError as error:
             watch()
             export(layout, out)
@@ -77,17 +70,6 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
         return export(layout, out).tally
 
 
-def _own_topics(shared: Cluster, prefix: str | None, out: OutDir) -> Layout:
-    cluster = replace(shared, prefix=prefix or own_prefix(out))
-    layout = ensure_topics(cluster, 1)
-    if not out.owner():
-        with Reader(cluster) as reader:
-            if any(reader.end(topic, partition) for topic in Topic for partition in reader.partitions(topic)):
-                raise PairsiftError(f"The topics {cluster.prefix}* are in use. Give this run another --topic-prefix.")
-    log.info("This run's topics start with %s", cluster.prefix)
-    return layout
-
-
 def _process(
     source: Inputs,
     out: OutDir,
@@ -95,7 +77,6 @@ def _process(
     wish: PolicyWish,
     pipeline: Pipeline,
     batch_size: int | None,
-    watch: Callable[[], None],
 ) -> None:
     from streams.scoring import ScoreStage
 
@@ -119,7 +100,7 @@ def _process(
         bar.advance(task, 0)
         router = RouteStage(layout, wish, pipeline.state_dir(), lambda n: bar.advance(task, n))
         stages = [ScoreStage(layout, choice.measurer(), batch_size), router]
-        run_stages(layout, stages, LoopSettings(RUN, stop=stop), True, lambda: submit.send_rest(stop), watch)
+        run_stages(layout, stages, LoopSettings(RUN, stop=stop), True, lambda: submit.send_rest(stop), pipeline.watch)
     if stop.is_set():
         raise PairsiftError("Interrupted. The same command goes on from here.")
 

@@ -1,7 +1,6 @@
 """The last stage of `run`: new captions for the pairs that wait for one."""
 
 import threading
-from collections.abc import Callable
 
 from cli.captioning import CaptionChoice
 from cli.display import progress_bar
@@ -18,7 +17,7 @@ from streams.snapshot import Snapshot
 from streams.workers import run_stages
 
 
-def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice, watch: Callable[[], None]) -> None:
+def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice) -> None:
     from streams.recaptioning import RecaptionStage
 
     layout, name, stop = pipeline.layout, pipeline.worker_name, threading.Event()
@@ -41,10 +40,10 @@ def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice
                 RecaptionStage(layout, captioner, choice.measurer(), lambda count: bar.advance(task, count)),
                 RouteStage(layout, PolicyWish(), pipeline.state_dir()),
             ]
-            run_stages(layout, stages, LoopSettings(name, stop=stop), True, watch=watch)
+            run_stages(layout, stages, LoopSettings(name, stop=stop), True, watch=pipeline.watch)
     finally:
         if stop.is_set():  # The router may have ended before the last captions reached it.
-            watch()
+            pipeline.watch()
             with Reader(layout.cluster) as reader, Routers(layout, reader, pipeline.state_dir(), name) as routers:
                 routers.wait(lambda *_: None)
     if stop.is_set():

@@ -231,7 +231,9 @@ class CalibrationSettings(Settings):
     mismatch_rate: Annotated[Share, Help("Let this share of decoys pass.", "R")] = None
     max_noise: Annotated[Share, Help("Allow this much noise among accepted pairs.", "R")] = None
     keep: Annotated[Share, Help("Keep this top share of each language.", "F")] = None
-    precision: Annotated[Share, Help("With a match or grades column: aim at this.", "P", default="0.9")] = None
+    precision: Annotated[Share, Help("Aim at this, by --labels or a match or grades column.", "P", default="0.9")] = (
+        None
+    )
     unreadable: Annotated[
         str, AfterValidator(_languages), Help("Languages to mark unreadable whatever the data says.", "LANG,...")
     ] = ""

@@ -75,5 +75,5 @@ def _outcome(verdict: Verdict, live: LivePolicy) -> str:
 
 def _policy_of(verdict: Verdict, live: LivePolicy) -> Policy | None:
     """The one that decided, if it holds for the verdict's scores."""
-    policy = live.get(verdict.policy_version).file.policy if verdict.policy_version else None
+    policy = live.get(verdict.policy_version).file.policy if 0 < verdict.policy_version <= live.version else None
     return policy if policy and verdict.measurements and policy.holds_for(verdict.measurements) else None

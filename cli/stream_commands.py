@@ -17,6 +17,8 @@ from cli.flags import with_settings
 from cli.pipeline import open_pipeline
 from cli.setting_sources import Source
 from cli.wiring import cluster_of, image_store, read_options, stop_on_signal
+from streams.live_policy import LivePolicy
+from streams.reading import Reader
 from streams.topics import ensure_topics
 
 log = logging.getLogger(f"pairsift.{__name__}")
@@ -74,6 +76,9 @@ def submit(
         sent, faults = send(layout.cluster, bar.track(pairs, total, description="Submitting"))
     dead = ", ".join(f"{count:,} {reason}" for reason, count in faults.most_common())
     print(f"Submitted {sent:,} pairs." + (f" Of these, some will be dead: {dead}." if dead else ""))
+    with Reader(layout.cluster) as reader:
+        if LivePolicy(layout.cluster, reader).file is None:
+            log.warning("No router has run on %s* yet. Start workers, or check --topic-prefix.", layout.cluster.prefix)
 
 
 @app.command()
@@ -102,6 +107,8 @@ def export(
     with open_pipeline(run, cluster_of(kafka)) as pipeline:
         written = export_to(pipeline, out, after, image_store(store))
     print_tally(written.tally, out)
+    if written.waiting:
+        print(f"Not in this export: {written.waiting:,} pairs that still wait for a score worker or a router.")
     if after:
         changes = written.changes
         print(f"Since {after}: {changes.added:,} pairs added, and {changes.withdrawn:,} withdrawn (withdrawn.txt).")

@@ -95,6 +95,13 @@ def cluster_of(settings: ClusterSettings) -> Cluster:
         return Cluster(servers or settings.bootstrap_servers, settings.topic_prefix, connection)
 
 
+def cluster_of_run(settings: ClusterSettings) -> Cluster | None:
+    """None for the run's own broker. Client settings that stand ready for other commands send no run to a cluster."""
+    is_typed = settings.source("kafka") is Source.FLAG and servers_in(_kafka_items(settings), {})
+    is_meant = is_typed or settings.is_given("bootstrap_servers")
+    return cluster_of(settings) if is_meant and named_servers(settings) else None
+
+
 def _kafka_items(settings: ClusterSettings) -> list[str]:
     return [item.get_secret_value() for item in settings.kafka]
 

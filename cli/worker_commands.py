@@ -8,15 +8,17 @@ from typing import Annotated
 
 import typer
 
+from batch.block_file import read_blocks
 from cli import options as o
 from cli import settings as s
 from cli.captioning import CaptionChoice
 from cli.flags import Flags, with_settings
 from cli.logs import choose_format
-from cli.pipeline import open_pipeline
+from cli.pipeline import Pipeline, open_pipeline
 from cli.setting_sources import SettingError
+from cli.takedown import record_blocks
 from cli.wiring import cluster_of, model_choice, stop_on_signal
-from streams.cluster import Role
+from streams.cluster import Role, Topic
 from streams.monitoring.health import STALLED_AFTER_S, Grace, Health, Pulse
 from streams.topics import ensure_topics
 
@@ -33,6 +35,11 @@ def init(
     scoring: Annotated[s.ModelSettings, Flags(only=["model", "policy"], help=FIRST_POLICY)],
     logs: s.LogSettings,
     kafka: s.TopicSettings,
+    blocks: o.BlockFile = None,
+    recreate: Annotated[
+        list[Topic] | None,
+        typer.Option(help="Accept that this topic was lost, and go on with a new one.", metavar="TOPIC"),
+    ] = None,
 ) -> None:
     """Create the topics that are missing, and the first policy. It never replaces a live policy.
 
@@ -44,7 +51,10 @@ def init(
 
     choose_format(logs.log_format)
     choice = model_choice(scoring)
-    layout = ensure_topics(cluster_of(kafka), kafka.partitions)
+    digests = read_blocks(blocks) if blocks else set()
+    layout = ensure_topics(cluster_of(kafka), kafka.partitions, any_prefix=True, recreate=recreate or ())
+    if digests:  # Before the policy records the new topics, which lets workers start.
+        record_blocks(Pipeline(layout), digests)
     with Reader(layout.cluster) as reader:
         is_new = LivePolicy(layout.cluster, reader).file is None
         live = adopt(layout, reader, PolicyWish(choice.policy() if is_new else None, choice.fingerprint, choice.name))

@@ -1,6 +1,7 @@
 """Two kinds of image file that a browser shows whole and Pillow refuses."""
 
 import hashlib
+import io
 import re
 from collections.abc import Callable
 
@@ -19,6 +20,23 @@ _COEFFICIENTS = 64
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 # Arbitrary image data, with no marker in it. One kind alone may happen to say "nothing more in this block".
 _NOISES = (bytes(1024), bytes(range(0xFE, 0, -1)) * 4)
+
+
+def loadable(data: bytes) -> bytes:
+    """The file of an image that has been scored, repaired only if a trainer's Pillow would refuse it.
+
+    A sound file is hardly ever decoded to find that out.
+    """
+    is_png = data.startswith(b"\x89PNG")
+    if not (is_png or (data.startswith(b"\xff\xd8") and data.rfind(_END_MARKER) < data.rfind(bytes([0xFF, _SCAN])))):
+        return data
+    try:
+        with Image.open(io.BytesIO(data)) as image:  # This reads a PNG's metadata up to its pixels.
+            if not is_png or max(data.rfind(b"iTXt"), data.rfind(b"zTXt")) > data.find(b"IDAT"):
+                image.load()
+    except (OSError, ValueError):
+        return png_without_metadata(data) if is_png else data.removesuffix(b"\xff") + _END_MARKER
+    return data
 
 
 def png_without_metadata(data: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -26,6 +27,7 @@ from schemas.records import (
     Resent,
     Routed,
     Verdict,
+    cause_of_death,
     pair_id,
     record_id,
 )
@@ -56,8 +58,9 @@ def _layouts(schema: Any) -> dict[str, list[tuple[str, str | None, bool]]]:
 
 
 class Codec(Generic[T]):
-    def __init__(self, record: type[T]) -> None:
-        self._name = f"pairsift.{record.__name__}"
+    def __init__(self, record: type[T], translate: Callable[[Any], Any] = lambda fields: fields) -> None:
+        """`translate` gets the fields as they were sent, before they are checked."""
+        self._name, self._translate = f"pairsift.{record.__name__}", translate
         self._schema = load_schema(str(AVRO_DIR / f"{self._name}.avsc"))
         self._header = _header(self._schema)
         earlier = [
@@ -112,7 +115,7 @@ class Codec(Generic[T]):
         stream.seek(len(self._header))
         try:
             # A field that an earlier schema lacks gets the dataclass's default.
-            record = self._adapter.validate_python(fastavro.schemaless_reader(stream, writer, None))
+            record = self._adapter.validate_python(self._translate(fastavro.schemaless_reader(stream, writer, None)))
         except ValidationError as error:
             problem = error.errors()[0]
             # A newer release can add a reason or a flag without changing the schema.
@@ -132,7 +135,13 @@ def salvage(data: bytes | None, fault: Fault) -> Pair:
     return Pair(fault=replace(fault, data=data[:RAW_BYTES]))
 
 
-PAIR = Codec(Pair)
+def _with_own_cause(pair: dict[str, Any]) -> dict[str, Any]:
+    if fault := pair.get("fault"):
+        fault["reason"], fault["detail"] = cause_of_death(fault["reason"], fault["detail"])
+    return pair
+
+
+PAIR = Codec(Pair, _with_own_cause)
 PROPOSAL = Codec(Proposal)
 VERDICT = Codec(Verdict)
 ROUTED = Codec(Routed)
@@ -180,3 +189,13 @@ def is_from_newer_release(key: bytes | None, value: bytes | None, error: Unreada
 
 def id_of(pair: Pair) -> str:
     return pair_id(pair.image, pair.text) if pair.image else record_id(PAIR.encode(pair))
+
+
+def raw_ids_of(pair: Pair) -> set[str]:
+    """For a pair that came without an image: what `id_of` makes of its record in `raw` today.
+
+    That need not be the pair's id. A reference gets its id from the image in the store, and a dead record has the id
+    that the release which met it gave it.
+    """
+    records = [] if pair.image else [PAIR.encode(pair), pair.fault.data if pair.fault else None]
+    return {id_of(raw_pair(record)) for record in records if record}

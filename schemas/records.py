@@ -1,10 +1,13 @@
 """The records that flow through pairsift. `avro/` has their wire form, with a note on every field."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
 from schemas.words import UNDETERMINED
+
+DIGEST = re.compile("(?:[0-9a-f]{32}){1,2}")  # What can be blocked: a pair's id, or an image's SHA-256.
 
 
 class Route(StrEnum):
@@ -24,7 +27,8 @@ class Reason(StrEnum):
     SMALL_IMAGE = "small_image"
     CAPTION_REJECTED = "caption_rejected"
     BLOCKED = "blocked"
-    # The causes of a dead record.
+    SUPERSEDED = "superseded"  # In a proposal only: this dead record has been read after all, under another id.
+    # The causes of a dead record. They stand last, since DEAD_CAUSES takes all from here on.
     NOT_AVRO = "not_avro"
     UNKNOWN_SCHEMA = "unknown_schema"
     BROKEN_RECORD = "broken_record"
@@ -41,6 +45,9 @@ class Reason(StrEnum):
     DECODER_HUNG = "decoder_hung"
     TEXT_TOO_LONG = "text_too_long"
     METADATA_TOO_LARGE = "metadata_too_large"
+
+
+DEAD_CAUSES = tuple(Reason)[tuple(Reason).index(Reason.NOT_AVRO) :]
 
 
 class TextFlag(StrEnum):
@@ -178,6 +185,11 @@ class Verdict:
         return self.original_text is not None
 
     @property
+    def is_blocked(self) -> bool:
+        """Whether it has been taken down. A stored dead record may have the same reason, from its crawler."""
+        return self.route is Route.DROP and self.reason is Reason.BLOCKED
+
+    @property
     def crawled_text(self) -> str:
         return self.text if self.original_text is None else self.original_text
 
@@ -213,6 +225,11 @@ class AppliedPolicy:
 @dataclass(frozen=True, slots=True)
 class Block:
     digest: str
+
+
+def cause_of_death(reason: str, detail: str) -> tuple[Reason, str]:
+    """A crawler words its failures as it likes. Whatever is no cause of a dead record counts as a failed download."""
+    return (Reason(reason), detail) if reason in DEAD_CAUSES else (Reason.DOWNLOAD_FAILED, f"{reason}: {detail}")
 
 
 def pair_id(image: bytes, text: str) -> str:

@@ -4,12 +4,19 @@ import hashlib
 from collections.abc import Set
 from dataclasses import dataclass, replace
 
-from schemas.decide import Decision, decide_with_caption, verdict_from
+from schemas.codec import id_of
+from schemas.decide import Decision, decide, decide_with_caption, verdict_from
 from schemas.policy import Policy
-from schemas.records import Caption, Fault, Measurements, Proposal, Reason, Resent, Route, Verdict
+from schemas.records import Caption, Fault, Measurements, Proposal, Reason, Resent, Route, Verdict, cause_of_death
+from schemas.words import subject
 
 # Retention may remove the pairs in other places, and then only a new crawl can bring one back.
 NEVER_EXPIRING = (Route.ACCEPT, Route.RECAPTION)
+
+
+@dataclass(frozen=True, slots=True)
+class Superseded:
+    """The id is to be forgotten: its dead record has become a pair with another id."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +30,7 @@ class Rules:
 
     def review(self, verdict: Verdict) -> Decision | None:
         """What a stored pair deserves now. None when its scores are another model's."""
-        if verdict.reason is Reason.BLOCKED:
+        if verdict.is_blocked:
             return Decision.of(verdict)
         takedown = self.takedown(verdict.id, verdict.image_sha256)
         return takedown or self._decide(verdict.measurements, verdict.caption, _fault_of(verdict))
@@ -33,8 +40,10 @@ class Rules:
             return Decision(Route.DROP, Reason.BLOCKED, "by id")
         return Decision(Route.DROP, Reason.BLOCKED, "by image") if image_sha256 in self.blocks else None
 
-    def respond(self, proposal: Proposal, known: Verdict | None) -> Verdict | Resent | None:
+    def respond(self, proposal: Proposal, known: Verdict | None) -> Verdict | Resent | Superseded | None:
         """The id's next state, or a request for fresh scores, or None when there is nothing to do."""
+        if proposal.fault and proposal.fault.reason is Reason.SUPERSEDED:
+            return Superseded() if known and known.route is Route.DEAD and not known.measurements else None
         if proposal.revision is not None and (known is None or proposal.revision != known.revision):
             return None
         arrival = proposal.revision is None and not proposal.counted
@@ -43,9 +52,7 @@ class Rules:
             return unmoved
 
         facts = self._merge(proposal, known) if known else proposal
-        decision = self.takedown(facts.id, _image_hash(facts)) or self._decide(
-            facts.measurements, facts.caption, facts.fault
-        )
+        decision = self._takedown_of(facts) or self._decide(facts.measurements, facts.caption, facts.fault)
         if decision is None:
             return Resent(not arrival, facts.arrived_at, facts.caption)
         verdict = verdict_from(facts, decision, self.version)
@@ -55,20 +62,43 @@ class Rules:
             return unmoved
         return replace(verdict, revision=known.revision + 1, duplicates=known.duplicates + arrival)
 
+    def _takedown_of(self, proposal: Proposal) -> Decision | None:
+        if not self.blocks:
+            return None
+        # A reference may have been blocked while it was dead, and so by the id of its record.
+        as_reference = self.takedown(id_of(proposal.pair), None) if proposal.pair.image_uri else None
+        return self.takedown(proposal.id, _image_hash(proposal)) or as_reference
+
     def _stays(self, known: Verdict, proposal: Proposal, arrival: bool) -> bool:
-        if known.reason is Reason.BLOCKED:
+        if known.is_blocked:
             return True
         if self.takedown(known.id, known.image_sha256):
             return False
         if known.measurements and proposal.fault:  # It has been read before, and dies only if it cannot be judged.
             return arrival or self.review(known) is not None
-        return arrival and known.route in NEVER_EXPIRING
+        return arrival and known.route in NEVER_EXPIRING and not self._corrected(proposal, known)
+
+    def _corrected(self, proposal: Proposal, known: Verdict) -> Measurements | None:
+        """The new measurements of a pair that was turned away, and has come again with another language or subject."""
+        old, new = known.measurements, proposal.measurements
+        if not (self.policy and old and new and self.can_judge(old) and self.can_judge(new)):
+            return None
+        if old.text_flag and new.text_flag:  # One logo comes from pages in every language, and is junk in all.
+            return None
+        before, after = (
+            (m.lang, subject(m.domain), m.text_flag, self.policy.band_for(m.lang, m.domain)) for m in (old, new)
+        )
+        new = replace(new, score=old.score)
+        if known.route is Route.ACCEPT:  # A later crawl never takes a pair out of the set, but may restore its text.
+            restores = known.recaptioned and decide(new, self.policy).route is Route.ACCEPT
+            return new if before != after and restores else None
+        return new if before != after else None
 
     def _decide(
         self, measurements: Measurements | None, caption: Caption | None, fault: Fault | None
     ) -> Decision | None:
         if fault:
-            return Decision(Route.DEAD, fault.reason, fault.detail)
+            return Decision(Route.DEAD, *cause_of_death(fault.reason, fault.detail))
         assert measurements
         if self.policy and self.can_judge(measurements) and (not caption or self.can_judge(caption.measurements)):
             return decide_with_caption(measurements, caption, self.policy)
@@ -81,6 +111,11 @@ class Rules:
         merged = replace(proposal, caption=new if rescored else old or new, arrived_at=known.arrived_at)
         stored = known.measurements
         blocked = self.takedown(known.id, known.image_sha256)
+        if not blocked and (corrected := self._corrected(proposal, known)):
+            caption = merged.caption and replace(
+                merged.caption, measurements=replace(merged.caption.measurements, domain=corrected.domain)
+            )
+            return replace(merged, measurements=corrected, caption=caption)
         if proposal.revision is not None or blocked or (stored and self.can_judge(stored) and not proposal.fault):
             return replace(merged, measurements=stored, fault=_fault_of(known))
         return merged

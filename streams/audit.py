@@ -9,12 +9,13 @@ from enum import StrEnum
 
 from confluent_kafka import Message
 
-from schemas.codec import id_of, raw_pair
+from schemas.codec import id_of, raw_ids_of, raw_pair
 from schemas.records import Route
 from streams.cluster import PLACES, Role, Topic
 from streams.groups import Group
 from streams.places import decode_placed, has_expired
 from streams.reading import Reader, key_of, offset_of
+from streams.references import renamings
 from streams.state import decode_state
 from streams.topics import Layout
 
@@ -25,11 +26,12 @@ REPORT_EVERY = 1000
 OnProgress = Callable[[int, int], None]
 
 _TABLES = """
-    CREATE TABLE arrived (id TEXT PRIMARY KEY, waiting) WITHOUT ROWID;
+    CREATE TABLE arrived (id TEXT PRIMARY KEY, waiting, in_raw, has_image) WITHOUT ROWID;
     CREATE TABLE state (id TEXT, part, route, revision, PRIMARY KEY (id, part)) WITHOUT ROWID;
     CREATE TABLE placed (id TEXT, part, route, revision, PRIMARY KEY (id, part, route)) WITHOUT ROWID;
     CREATE TABLE trimmed (part, route);
-    CREATE TABLE arrivals (id TEXT, waiting);
+    CREATE TABLE arrivals (id TEXT, waiting, in_raw, has_image);
+    CREATE TABLE renamed (raw_id TEXT, id TEXT, PRIMARY KEY (raw_id, id)) WITHOUT ROWID;
     CREATE TABLE new_state AS SELECT * FROM state;
     CREATE TABLE new_placed AS SELECT * FROM placed;
 """
@@ -37,10 +39,19 @@ _TABLES = """
 _MERGE = """
     REPLACE INTO state SELECT * FROM new_state ORDER BY id, rowid;
     REPLACE INTO placed SELECT * FROM new_placed ORDER BY id, rowid;
+    DELETE FROM state WHERE revision IS NULL;
     DELETE FROM placed WHERE revision IS NULL;
     DELETE FROM new_state;
     DELETE FROM new_placed;
 """
+_ARRIVE = """
+    INSERT INTO arrived SELECT ifnull(renamed.id, arrivals.id) AS own, max(waiting), max(in_raw),
+        max(has_image OR renamed.id IS NOT NULL)
+    FROM arrivals LEFT JOIN renamed ON in_raw AND raw_id = arrivals.id AND raw_id NOT IN (SELECT id FROM state)
+    GROUP BY own
+"""
+_RENAME = "INSERT OR IGNORE INTO renamed VALUES (?, ?)"
+_UNTRACED = "NOT (waiting OR has_image) AND id NOT IN (SELECT id FROM state)"
 _UNPLACED = "FROM state WHERE NOT EXISTS (SELECT 1 FROM placed WHERE placed.id = state.id)"
 _TRIMMED = "(part, route) IN trimmed"
 
@@ -70,6 +81,7 @@ class Audit:
     raw_records: int = 0
     raw_ids: int = 0
     raw_trimmed: bool = False
+    untraced: int = 0  # References whose ids retention has removed from `scored`.
     waiting: int = 0  # Ids with no verdict yet.
     backlog: int = 0  # Records that workers have yet to handle, of known ids too.
     routes: Counter[Route] = field(default_factory=Counter)
@@ -94,6 +106,8 @@ class _Auditor:
 
     def run(self) -> Audit:
         self._read_arrivals()
+        self._read_places()
+        self._identify_arrivals()
         # A move that is caught halfway has ended by the next look. Only what looks the same twice is an anomaly.
         self._look(0)
         self._db.execute("CREATE TABLE real (kind, id)")
@@ -101,6 +115,7 @@ class _Auditor:
             before, now = f"look{number - 1}", f"look{number}"
             if not self._count(f"FROM {before}"):
                 break
+            self._read_places()
             self._look(number)
             self._db.executescript(
                 f"""
@@ -114,37 +129,51 @@ class _Auditor:
     def _read_arrivals(self) -> None:
         """In the pairs' own order, so that one which moves on meanwhile is met further down."""
         scored, routed = (Group(self._layout.cluster, role).positions() for role in (Role.SCORE, Role.ROUTE))
-        note = "INSERT INTO arrivals VALUES (?, ?)"
+        note = "INSERT INTO arrivals VALUES (?, ?, ?, ?)"
         for partition in self._reader.partitions(Topic.RAW):
             self._result.raw_trimmed |= self._reader.bounds(Topic.RAW, partition)[0] > 0
             for record in self._read_on(Topic.RAW, partition):
-                waiting = offset_of(record) >= scored.get(partition, 0)
-                self._db.execute(note, (id_of(raw_pair(record.value())), waiting))
+                pair, waiting = raw_pair(record.value()), offset_of(record) >= scored.get(partition, 0)
+                self._db.execute(note, (id_of(pair), waiting, True, bool(pair.image)))
                 self._result.raw_records += 1
                 self._result.backlog += waiting
-        self._result.raw_ids = self._count("FROM (SELECT id FROM arrivals GROUP BY id)")
         for partition in range(self._layout.partitions):
             self._next[Topic.SCORED, partition] = routed.get(partition, 0)
             for record in self._read_on(Topic.SCORED, partition):
-                self._db.execute(note, (key_of(record), True))
+                self._db.execute(note, (key_of(record), True, False, False))
                 self._result.backlog += 1
-        self._db.execute("INSERT INTO arrived SELECT id, max(waiting) FROM arrivals GROUP BY id")
 
-    def _look(self, number: int) -> None:
+    def _identify_arrivals(self) -> None:
+        """A reference gets its id from its image. Its place tells which, and for a duplicate only `scored` does."""
+        db, partitions = self._db, range(self._layout.partitions)
+        if self._count(f"FROM arrivals WHERE {_UNTRACED} AND id NOT IN (SELECT raw_id FROM renamed)"):
+            for partition in partitions:
+                db.executemany(_RENAME, renamings(self._reader, partition, self._next[Topic.SCORED, partition]))
+        db.execute(_ARRIVE)
+        self._result.raw_ids = self._count("FROM arrived WHERE in_raw")
+        if any(self._reader.bounds(Topic.SCORED, partition)[0] > 0 for partition in partitions):
+            self._result.untraced = db.execute(f"DELETE FROM arrived WHERE {_UNTRACED}").rowcount
+
+    def _read_places(self) -> None:
         db = self._db
         for part in range(self._layout.partitions):
             for record in self._read_on(Topic.STATE, part):
-                verdict = decode_state(record.value(), part)
-                db.execute(
-                    "INSERT INTO new_state VALUES (?, ?, ?, ?)", (verdict.id, part, verdict.route, verdict.revision)
-                )
+                verdict = None if record.value() is None else decode_state(record.value(), part)
+                state = (verdict.route, verdict.revision) if verdict else (None, None)
+                db.execute("INSERT INTO new_state VALUES (?, ?, ?, ?)", (key_of(record), part, *state))
             for route, topic in PLACES.items():
                 for record in self._read_on(topic, part):
-                    revision = None if record.value() is None else decode_placed(record).verdict.revision
-                    db.execute("INSERT INTO new_placed VALUES (?, ?, ?, ?)", (key_of(record), part, route, revision))
+                    id_, routed = key_of(record), None if record.value() is None else decode_placed(record)
+                    revision = routed and routed.verdict.revision
+                    db.execute("INSERT INTO new_placed VALUES (?, ?, ?, ?)", (id_, part, route, revision))
+                    if routed and not routed.pair.image:
+                        db.executemany(_RENAME, ((raw_id, id_) for raw_id in raw_ids_of(routed.pair) - {id_}))
                 if has_expired(self._reader, route, part):
                     db.execute("INSERT INTO trimmed VALUES (?, ?)", (part, route))
         db.executescript(_MERGE)
+
+    def _look(self, number: int) -> None:
+        db = self._db
         db.execute(f"CREATE TABLE look{number} (kind, id, seen)")
         for kind, query in _QUERIES.items():
             db.execute(f"INSERT INTO look{number} SELECT ?, * FROM ({query})", (kind,))

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 
+from confluent_kafka import Message
+
 from schemas.codec import BLOCK
-from schemas.records import Block
+from schemas.errors import Unreadable
+from schemas.records import DIGEST, Block, Reason
 from streams.cluster import Cluster, Topic
 from streams.ledger import Ledger
 from streams.reading import Reader
@@ -16,8 +19,14 @@ class BlockList:
         self.refresh()
 
     def refresh(self) -> None:
-        self.digests.update(block.digest for block, _ in self._ledger.news())
+        self._ledger.follow(self._take)
 
     def add(self, digests: Iterable[str]) -> None:
-        self._ledger.append(map(Block, sorted(set(digests) - self.digests)))
-        self.refresh()
+        if new := sorted(set(digests) - self.digests):
+            self._ledger.append(map(Block, new))
+            self.refresh()
+
+    def _take(self, block: Block, _: Message) -> None:
+        if not DIGEST.fullmatch(block.digest):
+            raise Unreadable(Reason.BROKEN_RECORD, "the digest is neither an id nor a SHA-256")
+        self.digests.add(block.digest)

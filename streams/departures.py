@@ -36,8 +36,8 @@ class Departures:
         with self._db as db:
             db.execute("DELETE FROM moves WHERE part = ? AND at < ?", (partition, since))
             for record in self._reader.read(Topic.STATE, partition, offset):
-                verdict, offset = decode_state(record.value(), partition), offset_of(record) + 1
-                if verdict.revision > 1:
+                offset = offset_of(record) + 1
+                if record.value() is not None and (verdict := decode_state(record.value(), partition)).revision > 1:
                     move = (verdict.id, verdict.revision, partition, time_of(record))
                     db.execute("REPLACE INTO moves VALUES (?, ?, ?, ?)", move)
         self._followed[partition] = (since, offset)

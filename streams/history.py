@@ -9,6 +9,7 @@ from schemas.codec import id_of, raw_pair
 from schemas.records import Verdict
 from streams.cluster import Topic
 from streams.reading import Reader, key_of, time_of
+from streams.references import renamings
 from streams.state import decode_state
 from streams.topics import Layout
 
@@ -39,7 +40,9 @@ def _ids_by_key(layout: Layout, reader: Reader, key: str) -> list[str]:
     needle, ids = _bytes(key), dict[str, None]()
     for partition in range(layout.partitions):
         for record in reader.read(Topic.STATE, partition):
-            if needle in (record.value() or b"") and decode_state(record.value(), partition).key == key:
+            if record.value() is None:
+                ids.pop(key_of(record), None)
+            elif needle in (record.value() or b"") and decode_state(record.value(), partition).key == key:
                 ids[key_of(record)] = None
                 if len(ids) > MAX_PAIRS:
                     return list(ids)
@@ -54,9 +57,16 @@ def _ids_in_raw(reader: Reader, key: str, id_: str | None) -> list[str]:
         for record in reader.read(Topic.RAW, partition):
             if id_ or needle in (record.value() or b""):
                 pair = raw_pair(record.value())
-                if pair.key == key or id_of(pair) == id_:
-                    return [id_of(pair)]
+                if key in (pair.key, pair.image_uri) or id_of(pair) == id_:
+                    return [id_of(pair)] if pair.image else _proposed_as(reader, id_of(pair))
     return []
+
+
+def _proposed_as(reader: Reader, raw_id: str) -> list[str]:
+    """A reference gets its id only from a score worker."""
+    partitions = reader.partitions(Topic.SCORED)
+    found = {id_ for partition in partitions for own, id_ in renamings(reader, partition) if own == raw_id}
+    return sorted(found) or [raw_id]
 
 
 def _histories(layout: Layout, reader: Reader, ids: Iterable[str]) -> list[History]:
@@ -64,7 +74,7 @@ def _histories(layout: Layout, reader: Reader, ids: Iterable[str]) -> list[Histo
     for partition in {layout.partition_for(id_) for id_ in found}:
         for record in reader.read(Topic.STATE, partition):
             if history := found.get(key_of(record)):
-                history.latest = decode_state(record.value(), partition)
+                history.latest = None if record.value() is None else decode_state(record.value(), partition)
         for record in reader.read(Topic.VERDICTS, partition):
             if (history := found.get(key_of(record))) and history.latest:
                 verdict = decode_state(record.value(), partition)

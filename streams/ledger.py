@@ -1,6 +1,7 @@
 """A topic of one partition that is kept for ever, and followed from its start."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, TypeVar
 
 from confluent_kafka import Message
@@ -9,8 +10,13 @@ from schemas.codec import Codec
 from schemas.errors import PairsiftError, Unreadable
 from streams.cluster import Cluster, Topic
 from streams.loop import Output
-from streams.reading import Reader, offset_of
+from streams.reading import Reader, header_of, offset_of
 from streams.sending import send
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+# Names the topic that pairsift wrote a record for. It tells a newer release's record from a stray one.
+WRITTEN_FOR = "pairsift.written-for"
 
 T = TypeVar("T")
 
@@ -21,19 +27,28 @@ class Ledger(Generic[T]):
         self._cluster, self._reader, self._topic, self._codec = cluster, reader, topic, codec
         self._next_offset = 0
 
-    def news(self) -> Iterator[tuple[T, Message]]:
-        """All that has been appended since the last call. With nothing new, it costs one request."""
+    def follow(self, take: Callable[[T, Message], None]) -> None:
+        """Hands over all that has been appended since the last call. With nothing new, it costs one request.
+
+        A stray record, which cannot be decoded or which `take` refuses, is skipped: it can never be removed.
+        """
         if self._reader.end(self._topic, 0) <= self._next_offset:
             return
+        strays, first = 0, ""
         for message in self._reader.read(self._topic, 0, self._next_offset):
             try:
-                record = self._codec.decode(message.value())
-            except Unreadable as error:
-                where = f"Offset {message.offset()} of {self.name}"
-                raise PairsiftError(f"{where} was not written by pairsift: {error}") from error
-            yield record, message
+                take(self._codec.decode(message.value()), message)
+            except (Unreadable, PairsiftError) as error:
+                if header_of(message, WRITTEN_FOR) == self._topic.encode():  # To skip it might undo a takedown.
+                    where = f"Offset {message.offset()} of {self.name}"
+                    raise PairsiftError(f"{where} is from a newer pairsift. Upgrade this one. ({error})") from error
+                strays, first = strays + 1, first or f"offset {message.offset()}: {error}"
             self._next_offset = offset_of(message) + 1
+        if strays:
+            log.warning(
+                "Skipping records of %s that pairsift did not write: %d, the first at %s", self.name, strays, first
+            )
 
-    def append(self, records: Iterable[T]) -> int:
-        """Returns the offset of the last."""
-        return send(self._cluster, (Output(self._topic, 0, None, self._codec.encode(r)) for r in records))[1]
+    def append(self, records: Iterable[T], headers: Mapping[str, bytes] | None = None) -> None:
+        headers = {WRITTEN_FOR: self._topic.encode(), **(headers or {})}
+        send(self._cluster, (Output(self._topic, 0, None, self._codec.encode(r), headers) for r in records))

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 
+from confluent_kafka import Message
+
 from schemas.codec import APPLIED_POLICY
 from schemas.errors import PairsiftError
 from schemas.policy import Policy
 from schemas.policy_file import PolicyFile, parse_policy
 from schemas.records import AppliedPolicy
 from streams.cluster import Cluster, Topic
+from streams.identity import IRREPLACEABLE, recorded_ids, seal
 from streams.ledger import Ledger
-from streams.reading import Reader, offset_of, time_of
+from streams.reading import Reader, time_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,12 +20,11 @@ class Version:
     number: int
     file: PolicyFile
     applied_at: int
-    offset: int
 
 
 class LivePolicy:
     def __init__(self, cluster: Cluster, reader: Reader) -> None:
-        self._ledger = Ledger(cluster, reader, Topic.POLICY, APPLIED_POLICY)
+        self._reader, self._ledger = reader, Ledger(cluster, reader, Topic.POLICY, APPLIED_POLICY)
         self.versions: list[Version] = []
         self.refresh()
 
@@ -47,10 +49,12 @@ class LivePolicy:
         return self.versions[(number or self.version) - 1]
 
     def refresh(self) -> None:
-        for applied, message in self._ledger.news():
-            if applied.version == self.version + 1:  # Of two that claim a version, the first has it.
-                file = parse_policy(applied.toml, f"{self._ledger.name} version {applied.version}")
-                self.versions.append(Version(applied.version, file, time_of(message), offset_of(message)))
+        self._ledger.follow(self._take)
+
+    def seal(self) -> None:
+        """Records which topics the pipeline has, unless that is recorded already, by repeating the live version."""
+        if self.file and recorded_ids(self._reader) != self._reader.topic_ids(IRREPLACEABLE):
+            self._append(self.version, self.file)
 
     def require(self, fingerprint: str, model: str) -> None:
         """Stops a worker whose model is not, or no longer, the live policy's."""
@@ -74,6 +78,14 @@ class LivePolicy:
 
     def _claim(self, candidate: PolicyFile) -> bool:
         number = self.version + 1
-        offset = self._ledger.append([AppliedPolicy(number, candidate.toml)])
+        self._append(number, candidate)
         self.refresh()
-        return self.get(number).offset == offset
+        return self.get(number).file.toml == candidate.toml
+
+    def _append(self, number: int, file: PolicyFile) -> None:
+        self._ledger.append([AppliedPolicy(number, file.toml)], seal(self._reader.topic_ids(IRREPLACEABLE)))
+
+    def _take(self, applied: AppliedPolicy, message: Message) -> None:
+        if applied.version == self.version + 1:  # Of two that claim a version, the first has it.
+            file = parse_policy(applied.toml, f"{self._ledger.name} version {applied.version}")
+            self.versions.append(Version(applied.version, file, time_of(message)))

@@ -1,15 +1,15 @@
 """Bounded reads of a partition, outside any consumer group."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Self
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from schemas.errors import PairsiftError
-from streams.admin import Admin
+from streams.admin import ATTEMPT_S, Admin
 from streams.cluster import TIMEOUT_S, Cluster, Topic
 
 STALL_S = 120
@@ -36,6 +36,11 @@ def time_of(message: Message) -> int:
     return message.timestamp()[1]
 
 
+def header_of(message: Message, name: str) -> bytes | None:
+    value = dict(message.headers() or []).get(name)
+    return value if isinstance(value, bytes) else None
+
+
 class Reader:
     """Reads one partition at a time: finish or drop a read before starting the next."""
 
@@ -57,6 +62,16 @@ class Reader:
 
     def partitions(self, topic: Topic) -> range:
         return self._admin.partitions(topic)
+
+    def topic_ids(self, topics: Sequence[Topic]) -> dict[Topic, str]:
+        """Kafka gives each topic a random id, and another when it is deleted and made again."""
+        names = {topic: self._cluster.name(topic) for topic in topics}
+
+        def request(client: AdminClient) -> dict[Topic, str]:
+            answers = client.describe_topics(TopicCollection(list(names.values())), request_timeout=ATTEMPT_S)
+            return {topic: str(answers[name].result().topic_id) for topic, name in names.items()}
+
+        return self._admin.ask(request)
 
     def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
         """The first offset and the end. The end counts open transactions, so a read up to it waits them out."""

@@ -1,11 +1,17 @@
 """Stored pairs whose images are in a store. The object there may have changed, or gone, since it was scored."""
 
 import hashlib
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 
 from models.store import ImageStore
-from schemas.errors import PairsiftError
+from schemas.codec import PROPOSAL, raw_ids_of
+from schemas.errors import PairsiftError, Unreadable
 from schemas.records import Pair, Reason, Routed
+from streams.cluster import Topic
+from streams.reading import Reader, offset_of
 
 TOGETHER = 256
 
@@ -17,6 +23,19 @@ def with_images(store: ImageStore, placed: Sequence[Routed]) -> Iterator[Pair | 
             raise PairsiftError(f"The image of {routed.verdict.id} is in a store: {pair.fault.detail}.")
         is_same = routed.pair.image or hashlib.sha256(pair.image or b"").hexdigest() == routed.verdict.image_sha256
         yield pair if is_same else None
+
+
+def renamings(reader: Reader, partition: int, end: float = math.inf) -> Iterator[tuple[str, str]]:
+    """For each record of `raw` that was proposed under another id than its own: its own, and that one.
+
+    Only this partition of `scored` knows them all, since a duplicate reaches no other topic.
+    """
+    with closing(reader.read(Topic.SCORED, partition)) as records:
+        for record in itertools.takewhile(lambda record: offset_of(record) < end, records):
+            with suppress(Unreadable):
+                proposal = PROPOSAL.decode(record.value())
+                if proposal.pair.image_uri or proposal.pair.fault:
+                    yield from ((raw_id, proposal.id) for raw_id in raw_ids_of(proposal.pair) - {proposal.id})
 
 
 class ReferenceFiller:

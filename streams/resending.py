@@ -10,7 +10,7 @@ from schemas.limits import MIB
 from schemas.records import Pair, Resent
 from streams.cluster import Topic
 from streams.loop import ANY_PARTITION, Output
-from streams.reading import time_of
+from streams.reading import header_of, time_of
 
 HEADER = "pairsift.resent"
 HEADER_BYTES = MIB // 2
@@ -22,8 +22,7 @@ def resend(id_: str, pair: Pair, note: Resent, partition: int = ANY_PARTITION) -
 
 def note_on(record: Message) -> Resent:
     """A crawler's record has none, and counts as arriving now."""
-    header = dict(record.headers() or []).get(HEADER)
-    if isinstance(header, bytes) and len(header) <= HEADER_BYTES:
+    if (header := header_of(record, HEADER)) and len(header) <= HEADER_BYTES:
         with suppress(Unreadable):
             return RESENT.decode(header)
     return Resent(counted=False, arrived_at=time_of(record))

@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,9 +13,10 @@ from schemas.codec import PROPOSAL, ROUTED, VERDICT, is_from_newer_release, salv
 from schemas.errors import PairsiftError, Unreadable
 from schemas.policy_file import default_policy
 from schemas.records import Pair, Proposal, Reason, Resent, Routed, Verdict, record_id
-from schemas.rules import Rules
+from schemas.rules import Rules, Superseded
 from streams.blocks import BlockList
 from streams.cluster import PLACES, Role, Topic
+from streams.identity import require_same_topics
 from streams.loop import NotReady, Outcome, Output, Stage
 from streams.monitoring import metrics
 from streams.reading import Reader, partition_of
@@ -27,6 +29,7 @@ from streams.topics import Layout
 log = logging.getLogger(f"pairsift.{__name__}")
 
 RESTORE_SLICE_S = 10  # Between slices the loop polls, so a long restore does not cost the router its partitions.
+TOPICS_CHECK_S = 1
 
 
 class RouteStage(Stage):
@@ -41,7 +44,7 @@ class RouteStage(Stage):
         state_dir: Path,
         on_routed: Callable[[int], None] = lambda count: None,
     ) -> None:
-        self._on_routed = on_routed
+        self._layout, self._on_routed, self._checked_at = layout, on_routed, time.monotonic()
         self._reader = Reader(layout.cluster)
         self._live = adopt(layout, self._reader, wish)
         self._blocks = BlockList(layout.cluster, self._reader)
@@ -88,12 +91,18 @@ class RouteStage(Stage):
                     outputs += _publish(partition, proposal.pair, known, verdict)
                 case Resent() as note:
                     outputs.append(resend(proposal.id, proposal.pair, note))
+                case Superseded():
+                    del latest[partition][proposal.id]
+                    outputs += (Output(topic, partition, proposal.id, None) for topic in (Topic.STATE, Topic.DEAD))
         return Outcome(outputs, lambda offsets: self._committed(outputs, offsets, moves, len(records)))
 
     def _rules(self, proposals: list[Proposal]) -> Rules:
         """Read anew for every batch, after its records. A replay relies on that: see `Routers.wait`."""
         self._live.refresh()
         self._blocks.refresh()
+        if time.monotonic() > self._checked_at + TOPICS_CHECK_S:  # What it remembers holds only for those topics.
+            require_same_topics(self._layout.cluster, self._layout.topic_ids, self._reader)
+            self._checked_at = time.monotonic()
         if self._live.file is None and (measured := next((p.measurements for p in proposals if p.measurements), None)):
             self._live.establish(default_policy(measured.fingerprint, SCORED_BY))
         metrics.POLICY_VERSION.labels(self.role).set(self._live.version)
@@ -161,7 +170,7 @@ def _proposal(record: Message) -> Proposal:
 
 
 def _publish(partition: int, pair: Pair, known: Verdict | None, verdict: Verdict) -> list[Output]:
-    if verdict.reason is Reason.BLOCKED:  # No image, and nothing that leads to it.
+    if verdict.is_blocked:  # No image, and nothing that leads to it.
         pair = Pair(text=verdict.text, key=verdict.key, source=verdict.source)
     encoded = VERDICT.encode(verdict)
     values: dict[Topic, bytes | None] = {Topic.STATE: encoded}

@@ -31,6 +31,7 @@ def adopt(layout: Layout, reader: Reader, wish: PolicyWish) -> LivePolicy:
         if waiting := _waiting_fingerprint(layout, reader):
             candidate.require(waiting, SCORED_BY)
         live.establish(candidate)
+    live.seal()
     if wish.fingerprint:
         live.require(wish.fingerprint, wish.model)
     if live.file and wish.file and live.file.policy != wish.file.policy:

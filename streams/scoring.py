@@ -54,8 +54,15 @@ class ScoreStage(Stage):
                 proposal = _identified(proposal, pair, key_of(record) if note.counted else "")
             (caption,) = remeasure(self._measurer, [proposal.pair], [note.caption]) if note.caption else [None]
             whole = replace(proposal, pair=pair, caption=caption, counted=note.counted, arrived_at=note.arrived_at)
-            outputs.append(Output(Topic.SCORED, self._layout.partition_for(whole.id), whole.id, PROPOSAL.encode(whole)))
+            if note.counted and (dead_id := key_of(record)) != whole.id:
+                # A retry has read a dead record. It arrives under its true id, and its old id goes.
+                outputs.append(self._propose(Proposal(dead_id, Pair(), fault=Fault(Reason.SUPERSEDED, whole.id))))
+                whole = replace(whole, counted=False)
+            outputs.append(self._propose(whole))
         return Outcome(outputs)
+
+    def _propose(self, proposal: Proposal) -> Output:
+        return Output(Topic.SCORED, self._layout.partition_for(proposal.id), proposal.id, PROPOSAL.encode(proposal))
 
     def close(self) -> None:
         for job in self._started:

@@ -6,21 +6,21 @@ from confluent_kafka import KafkaError, Message
 
 from schemas.errors import PairsiftError
 from streams.cluster import Cluster
-from streams.loop import UNKNOWN_OFFSET, Output, delivered_offset
+from streams.loop import Output
 
 
-def send(cluster: Cluster, outputs: Iterable[Output]) -> tuple[int, int]:
+def send(cluster: Cluster, outputs: Iterable[Output]) -> int:
     """Sends each as it comes, so a slow source is not held up. Once the brokers have them all, returns how many
-    there were, and the offset of the last, which may be UNKNOWN_OFFSET."""
+    there were."""
     producer = cluster.plain_producer()
-    delivered, offset, failures = 0, UNKNOWN_OFFSET, list[KafkaError]()
+    delivered, failures = 0, list[KafkaError]()
 
-    def on_delivery(error: KafkaError | None, message: Message) -> None:
-        nonlocal delivered, offset
+    def on_delivery(error: KafkaError | None, _: Message) -> None:
+        nonlocal delivered
         if error:
             failures.append(error)
         else:
-            delivered, offset = delivered + 1, delivered_offset(message)
+            delivered += 1
 
     try:
         for output in outputs:
@@ -47,4 +47,4 @@ def send(cluster: Cluster, outputs: Iterable[Output]) -> tuple[int, int]:
             f"Kafka took {delivered:,} records, and then failed: {failures[0].str()}. "
             "Run the same command again; what arrives twice is published once."
         )
-    return delivered, offset
+    return delivered

@@ -43,7 +43,7 @@ class Snapshot:
         is_wanted: Callable[[Verdict], bool] = lambda _: True,
     ) -> None:
         """Every id's latest verdict, and every accepted pair that is wanted, once."""
-        rules = Rules(None, 0, BlockList(self._layout.cluster, self._reader).digests)
+        rules = Rules(None, 0, self.blocks())
 
         def unless_blocked(verdict: Verdict) -> Verdict:
             """A takedown holds from the moment that it is recorded, even if its command was killed."""
@@ -88,6 +88,9 @@ class Snapshot:
 
     def policy(self) -> LivePolicy:
         return LivePolicy(self._layout.cluster, self._reader)
+
+    def blocks(self) -> set[str]:
+        return BlockList(self._layout.cluster, self._reader).digests
 
     def _caches(self) -> Iterator[tuple[int, StateCache]]:
         for partition in range(self._layout.partitions):

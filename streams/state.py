@@ -22,7 +22,7 @@ SAVE_S = 60  # Compaction may remove the last record that an old save knows, and
 # Ids are random, so each write changes another page of their index. That is cheap if it is in memory, and seldom saved.
 OWN_CACHE_KIB, ROUTERS_CACHE_KIB = 48_000, 8_000  # A router has many partitions open at once.
 
-Entry = tuple[str, bytes | None]  # The key and the value of a record of `state`.
+Entry = tuple[str, bytes | None]  # The key and the value of a record of `state`. An id that is forgotten has none.
 
 
 class StateCache:
@@ -53,10 +53,11 @@ class StateCache:
     def get_many(self, ids: Sequence[str]) -> dict[str, Verdict]:
         """Of those that are known."""
         rows = self._db.execute(f"SELECT id, verdict FROM state WHERE id IN ({','.join('?' * len(ids))})", ids)
-        return {id_: self._decode(value) for id_, value in rows}
+        return {id_: self._decode(value) for id_, value in rows if value is not None}
 
     def __iter__(self) -> Iterator[Verdict]:
-        return itertools.starmap(self._decode, self._db.execute("SELECT verdict FROM state ORDER BY rowid"))
+        rows = self._db.execute("SELECT verdict FROM state WHERE verdict IS NOT NULL ORDER BY rowid")
+        return itertools.starmap(self._decode, rows)
 
     def apply(self, entries: Sequence[Entry], last_offset: int) -> None:
         """`last_offset` is negative if Kafka did not tell it. `catch_up` then reads these entries again."""

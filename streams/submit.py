@@ -30,7 +30,7 @@ def submit(cluster: Cluster, pairs: Iterable[Pair]) -> tuple[int, Counter[Reason
         faults.update([pair.fault.reason] if pair.fault else [])
         return Output(Topic.RAW, ANY_PARTITION, None, PAIR.encode(pair))
 
-    return send(cluster, map(output, pairs))[0], faults
+    return send(cluster, map(output, pairs)), faults
 
 
 class ResumableSubmit:

@@ -1,6 +1,8 @@
 """Topics: created with the right settings when missing, and checked when present."""
 
+import logging
 import time
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaError, KafkaException, murmur2
@@ -11,8 +13,11 @@ from schemas.errors import PairsiftError
 from schemas.limits import MESSAGE_BYTES, RAW_BYTES
 from schemas.rules import NEVER_EXPIRING
 from streams.admin import ATTEMPT_S, Admin
-from streams.cluster import PLACES, TIMEOUT_S, Cluster, Topic
-from streams.reading import Reader
+from streams.cluster import DEFAULT_PREFIX, PLACES, TIMEOUT_S, Cluster, Topic
+from streams.identity import IRREPLACEABLE, TopicIds, TopicsLost, find_replaced, refuse_loss
+from streams.reading import Reader, header_of
+
+log = logging.getLogger(f"pairsift.{__name__}")
 
 DEFAULT_PARTITIONS = 12
 PARTITIONS_HEADER = "partitions"  # On every keyed record: the count that its partition was chosen from.
@@ -22,6 +27,7 @@ KEYED = (Topic.SCORED, *COMPACTED, Topic.VERDICTS)
 LEDGERS = (Topic.POLICY, Topic.BLOCKS)  # One partition, kept for ever, and read whole by every router.
 MAY_EXPIRE = tuple(topic for route, topic in PLACES.items() if route not in NEVER_EXPIRING)
 DAY_MS = 86_400_000
+SEPARATORS = ".-_"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,31 +37,72 @@ class Layout:
     cluster: Cluster
     cluster_id: str
     partitions: int  # Of every keyed topic.
+    topic_ids: TopicIds
+
+    @property
+    def identity(self) -> str:
+        """Tells this pipeline from any other, and from an earlier one whose topics had the same names."""
+        return self.topic_ids[Topic.STATE]
 
     def partition_for(self, id_: str) -> int:
         return murmur2(id_.encode(), self.partitions)
 
 
-def ensure_topics(cluster: Cluster, partitions: int | None = None, *, create: bool = True) -> Layout:
-    """`partitions` counts only for a new pipeline."""
+def ensure_topics(
+    cluster: Cluster,
+    partitions: int | None = None,
+    *,
+    create: bool = True,
+    any_prefix: bool = False,
+    recreate: Collection[Topic] = (),
+) -> Layout:
+    """`partitions` counts only for a new pipeline, and `any_prefix` lets it have a prefix that looks like a slip.
+    `recreate` names the topics whose loss the operator has accepted."""
     admin, metadata = cluster.connect()
     present = _partition_counts(cluster, metadata)
-    if missing := [topic for topic in Topic if topic not in present]:
-        if not create:
-            raise PairsiftError(
-                f"{cluster.bootstrap_servers} has no topic {cluster.name(missing[0])}. "
-                "Check --bootstrap-servers and --topic-prefix, and on a secured cluster the ACLs."
-            )
-        count = next((present[topic] for topic in KEYED if topic in present), partitions or DEFAULT_PARTITIONS)
-        _create(admin, cluster, missing, count, replicas=min(3, len(metadata.brokers)))
-        deadline = time.monotonic() + TIMEOUT_S
-        while len(present := _partition_counts(cluster, cluster.describe())) < len(Topic):
-            if time.monotonic() > deadline:
-                raise PairsiftError(f"The new topics did not appear within {TIMEOUT_S} s.")
-            time.sleep(0.05)
-    _check_settings(Admin(cluster, client=admin), cluster)
-    _check_partitions(cluster, present)
-    return Layout(cluster, metadata.cluster_id or "", present[Topic.STATE])
+    with Reader(cluster) as reader:
+        if len(present) < len(Topic) and any(any(reader.ends(topic)) for topic in present.keys() - {Topic.RAW}):
+            present = _partition_counts(cluster, cluster.describe())  # Another process may have just made them all.
+            refuse_loss(cluster, [topic for topic in IRREPLACEABLE if topic not in {*present, *recreate}])
+            for topic in (topic for topic in Topic if create and topic not in present):
+                log.warning("%s has been deleted, with all that it held. It starts again empty.", cluster.name(topic))
+        if missing := [topic for topic in Topic if topic not in present]:
+            if not create:
+                raise TopicsLost(
+                    f"{cluster.bootstrap_servers} has no topic {cluster.name(missing[0])}.",
+                    "Check --bootstrap-servers and --topic-prefix, and on a secured cluster the ACLs.",
+                )
+            if not (present or any_prefix):
+                _check_new_prefix(cluster, metadata)
+            count = next((present[topic] for topic in KEYED if topic in present), partitions or DEFAULT_PARTITIONS)
+            _create(admin, cluster, missing, count, replicas=min(3, len(metadata.brokers)))
+            present = _await_topics(cluster)
+        _check_settings(Admin(cluster, client=admin), cluster)
+        _check_partitions(cluster, present, reader)
+        ids = reader.topic_ids(IRREPLACEABLE)
+        refuse_loss(cluster, [topic for topic in find_replaced(ids, reader) if topic not in recreate])
+    return Layout(cluster, metadata.cluster_id or "", present[Topic.STATE], ids)
+
+
+def _check_new_prefix(cluster: Cluster, metadata: ClusterMetadata) -> None:
+    """Refuses a prefix that differs from a pipeline's, or from the default, only by letter case or its separator."""
+    others = {name.removesuffix(Topic.SCORED) for name in metadata.topics if name.endswith(Topic.SCORED)}
+    stem = cluster.prefix.lower().rstrip(SEPARATORS)
+    meant = [other for other in (DEFAULT_PREFIX, *sorted(others)) if other.lower().rstrip(SEPARATORS) == stem]
+    if meant and cluster.prefix != meant[0]:
+        raise PairsiftError(
+            f"No pipeline has the topic prefix {cluster.prefix!r}, so this would start one with topics such as "
+            f"{cluster.name(Topic.RAW)}. Did you mean {meant[0]!r}? If not, create it with `pairsift init` first."
+        )
+
+
+def _await_topics(cluster: Cluster) -> dict[Topic, int]:
+    deadline = time.monotonic() + TIMEOUT_S
+    while len(present := _partition_counts(cluster, cluster.describe())) < len(Topic):
+        if time.monotonic() > deadline:
+            raise PairsiftError(f"The new topics did not appear within {TIMEOUT_S} s.")
+        time.sleep(0.05)
+    return present
 
 
 def _settings(topic: Topic) -> dict[str, str]:
@@ -67,6 +114,8 @@ def _settings(topic: Topic) -> dict[str, str]:
         "message.timestamp.type": "LogAppendTime",  # A crawler's wrong clock must not age a record.
         # An export that has read `state` must still find the record of a pair that moves meanwhile.
         **({"min.compaction.lag.ms": str(DAY_MS)} if topic is Topic.ACCEPTED else {}),
+        # A router's cache that has long been unused must still learn of the ids that were forgotten meanwhile.
+        **({"delete.retention.ms": str(365 * DAY_MS)} if topic is Topic.STATE else {}),
     }
 
 
@@ -91,8 +140,15 @@ def _create(admin: AdminClient, cluster: Cluster, topics: list[Topic], partition
                 raise PairsiftError(f"Could not create the topic {name}: {error.args[0].str()}") from error
 
 
-def _check_settings(admin: Admin, cluster: Cluster) -> None:
-    resources = {topic: ConfigResource(ResourceType.TOPIC, cluster.name(topic)) for topic in Topic}
+def retention_ms(cluster: Cluster, topics: Iterable[Topic]) -> dict[Topic, int]:
+    """How long each topic keeps a record. -1 is for ever."""
+    return {
+        topic: int(found["retention.ms"]) for topic, found in _read_settings(Admin(cluster), cluster, topics).items()
+    }
+
+
+def _read_settings(admin: Admin, cluster: Cluster, topics: Iterable[Topic]) -> dict[Topic, dict[str, str]]:
+    resources = {topic: ConfigResource(ResourceType.TOPIC, cluster.name(topic)) for topic in topics}
 
     def request(client: AdminClient) -> dict[Topic, dict[str, str]]:
         """The broker that answers may not have heard of a new topic yet."""
@@ -102,8 +158,12 @@ def _check_settings(admin: Admin, cluster: Cluster) -> None:
             for topic, resource in resources.items()
         }
 
+    return admin.ask(request)
+
+
+def _check_settings(admin: Admin, cluster: Cluster) -> None:
     problems = []
-    for topic, actual in admin.ask(request).items():
+    for topic, actual in _read_settings(admin, cluster, Topic).items():
         wanted = _settings(topic)
         # Other topics may have a retention of the operator's choice: a worker notices what expires unseen.
         exact = ["cleanup.policy", *(["retention.ms", "retention.bytes"] if topic in LEDGERS else [])]
@@ -119,7 +179,7 @@ def _check_settings(admin: Admin, cluster: Cluster) -> None:
         )
 
 
-def _check_partitions(cluster: Cluster, counts: dict[Topic, int]) -> None:
+def _check_partitions(cluster: Cluster, counts: dict[Topic, int], reader: Reader) -> None:
     for topic in LEDGERS:
         if counts[topic] != 1:
             raise PairsiftError(f"{cluster.name(topic)} must have one partition, to keep its records in order.")
@@ -127,11 +187,10 @@ def _check_partitions(cluster: Cluster, counts: dict[Topic, int]) -> None:
     if len({counts[topic] for topic in KEYED}) > 1:
         listing = ", ".join(f"{cluster.name(topic)} has {counts[topic]}" for topic in KEYED)
         raise PairsiftError(f"The keyed topics need one partition count, but {listing}. {remedy}")
-    with Reader(cluster) as reader:
-        for topic in (Topic.STATE, Topic.SCORED):
-            records = (reader.first(topic, partition) for partition in range(counts[topic]))
-            headers = next((dict(record.headers() or []) for record in records if record is not None), {})
-            if (before := int(headers.get(PARTITIONS_HEADER) or counts[topic])) != counts[topic]:
-                raise PairsiftError(
-                    f"{cluster.name(topic)} was written with {before} partitions, and now has {counts[topic]}. {remedy}"
-                )
+    for topic in (Topic.STATE, Topic.SCORED):
+        records = (reader.first(topic, partition) for partition in range(counts[topic]))
+        header = next((header_of(record, PARTITIONS_HEADER) for record in records if record is not None), None)
+        if (before := int(header or counts[topic])) != counts[topic]:
+            raise PairsiftError(
+                f"{cluster.name(topic)} was written with {before} partitions, and now has {counts[topic]}. {remedy}"
+            )

@@ -95,6 +95,13 @@ def expire(cluster, topic):
     eventually(deleted)
 
 
+def delete_topics(cluster, topics):
+    admin, names = cluster.admin(), [cluster.name(topic) for topic in topics]
+    for answer in admin.delete_topics(names).values():
+        answer.result()
+    eventually(lambda: not cluster.describe().topics.keys() & names)
+
+
 def produce(cluster, topic, records):
     """`records` are (partition, key, value)."""
     producer, errors = cluster.plain_producer(), []

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
-from schemas.records import Reason, Route, Verdict
+from schemas.records import DEAD_CAUSES, Reason, Route, Verdict
 
 disable_created_metrics()
 
@@ -48,8 +48,7 @@ POLICY_VERSION = _gauge("policy_version", "The policy that this router goes by."
 
 def start_router() -> None:
     """A series that first appears above 0 is missed by rate(), and so by the alert on dead letters."""
-    dead = set(Reason) - {*DROP_REASONS, Reason.IN_BAND, Reason.CAPTION_REJECTED}
-    for route, reasons in (*LIVE_REASONS.items(), (Route.DROP, DROP_REASONS), (Route.DEAD, sorted(dead))):
+    for route, reasons in (*LIVE_REASONS.items(), (Route.DROP, DROP_REASONS), (Route.DEAD, DEAD_CAUSES)):
         REPLAYED.labels(route)
         for reason in reasons:
             PAIRS.labels(route, reason)

@@ -3,12 +3,14 @@ from dataclasses import replace
 
 import pytest
 import webdataset
+from PIL.PngImagePlugin import PngInfo
 
 from batch import shards
 from batch.bands.observations import from_folder
 from batch.dataset import DatasetWriter
 from batch.increment import Position
 from batch.out_dir import OutDir, Owner
+from batch.publishing import Draft
 from batch.verdict_rows import verdict_line
 from schemas.decide import verdict_on
 from schemas.errors import PairsiftError
@@ -20,7 +22,7 @@ HOSTILE = '<script>alert(1)</script>"><img src=x> \x1b[2J\x9b\u2028{{ 7*7 }}'
 
 
 def write(folder, proposals):
-    writer = DatasetWriter(folder, B32.policy)
+    writer = DatasetWriter(Draft(folder / "accepted", folder, folder), B32.policy)
     for proposed in proposals:
         verdict = verdict_on(proposed, B32.policy, 1)
         writer.add_verdict(verdict)
@@ -41,6 +43,19 @@ def test_shards_open_with_webdataset_and_have_unique_keys(tmp_path, monkeypatch)
         (p.id, JPEG, p.pair.text) for p in proposals
     ]
     assert json.loads(samples[0]["json"]).items() >= {"key": "../same.key", "metadata": {"n": [1]}}.items()
+
+
+def test_a_trainer_can_load_the_files_that_only_a_browser_would_show(tmp_path):
+    def png(text):
+        (info := PngInfo()).add_itxt("XML:com.adobe.xmp", text, zip=True)
+        return encoded(photo(), pnginfo=info)
+
+    sound = {"jpeg": JPEG, "with a trailer": JPEG + b"\xff\xda more", "png": png("x" * 1000)}
+    files = sound | {"no end marker": JPEG[:-2], "large metadata": png("x" * (2 << 20))}
+    write(tmp_path, [proposal(name, image=file) for name, file in files.items()])
+    samples = webdataset.WebDataset([str(tmp_path / "accepted/00000.tar")], shardshuffle=False)
+    written = {sample["txt"].decode(): sample["jpg"] for sample in samples}
+    assert written == sound | {"no end marker": JPEG, "large metadata": encoded(photo(), icc_profile=None)}
 
 
 def test_the_summary_counts_by_language(tmp_path):

@@ -9,6 +9,7 @@ from PIL import Image
 
 from batch.demo import build_demo
 from streams.cluster import Cluster, Topic
+from streams.connection import read_connection, servers_in
 from streams.reading import Reader
 from tests.support import B32, PAIRSIFT, eventually, jsonl, on, pairsift, photo, read_all, write_jsonl
 
@@ -70,8 +71,8 @@ def test_a_killed_run_goes_on_and_never_mixes_with_another(tmp_path):
     with subprocess.Popen([*PAIRSIFT, *command], stderr=subprocess.DEVNULL) as first:
         try:
             eventually(lambda: list(out.rglob("0.sqlite")), 240)
-            port = re.search(r"PLAINTEXT://(\S+?),", (out / ".pairsift/kafka/server.properties").read_text())[1]
-            with Reader(Cluster(port)) as reader:
+            login = [str(out / ".pairsift/kafka/client.properties")]
+            with Reader(Cluster(servers_in(login, {}), connection=read_connection(login, {}))) as reader:
                 eventually(lambda: len(read_all(reader, Topic.VERDICTS)) >= 8)
                 first.kill()
         finally:

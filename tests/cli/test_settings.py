@@ -240,7 +240,7 @@ def test_empty_servers_lead_to_no_other_cluster(flags, parse):
         cluster_of(arguments["kafka"])
 
 
-def test_run_uses_a_cluster_however_it_is_named_and_else_its_own_broker(configure, monkeypatch, tmp_path):
+def test_run_uses_a_cluster_that_is_named_for_it_and_else_its_own_broker(configure, monkeypatch, tmp_path):
     def started_with(flags, variables, file):
         configure(variables, file)
         COMMANDS["run"].main([str(pairs), "--out", "out", "--no-recaption", *flags], standalone_mode=False)
@@ -250,9 +250,10 @@ def test_run_uses_a_cluster_however_it_is_named_and_else_its_own_broker(configur
     Path("score").touch()
     monkeypatch.setattr("cli.run.run", lambda *arguments: setattr(started, "settings", arguments[3]))
     monkeypatch.setattr("cli.file_commands.print_tally", lambda *_: None)
-    for way in ways_to_name_servers():
-        settings = started_with(*way(LOCAL))
-        assert (settings.cluster.bootstrap_servers, settings.topic_prefix) == (LOCAL, None)
+    runs = [started_with(*way(LOCAL)) for way in ways_to_name_servers()]
+    used = [settings.cluster and settings.cluster.bootstrap_servers for settings in runs]
+    assert used == [LOCAL, LOCAL, LOCAL, LOCAL, None, None, LOCAL, None]
+    assert {settings.topic_prefix for settings in runs} == {None}
     assert started_with(["-X", "debug=broker"], {}, {}).cluster is None
     assert started_with(["--bootstrap-servers", ""], {"PAIRSIFT_BOOTSTRAP_SERVERS": LOCAL}, {}).cluster is None
     assert started_with(["--topic-prefix", "pairsift."], {}, {}).topic_prefix == "pairsift."

@@ -12,7 +12,7 @@ from schemas import limits
 from schemas.codec import AVRO_DIR, PAIR, PROPOSAL, RESENT, ROUTED, VERDICT, id_of, raw_pair, salvage
 from schemas.decide import verdict_on
 from schemas.errors import Unreadable
-from schemas.records import Decoys, Fault, Pair, Proposal, Reason, Resent, Routed, pair_id
+from schemas.records import DEAD_CAUSES, Decoys, Fault, Pair, Proposal, Reason, Resent, Routed, pair_id
 from tests.support import B32, caption, proposal
 
 labels = st.none() | st.text()
@@ -108,6 +108,16 @@ def test_a_pair_from_a_newer_schema_is_not_dead(kind, value):
 )
 def test_no_other_record_passes_for_a_newer_pair(value):
     assert raw_pair(value).fault.data == value
+
+
+@given(st.sampled_from(list(Reason)) | st.text())
+def test_a_crawlers_failure_is_a_dead_record_whatever_it_calls_it(reason):
+    fault = {"reason": reason, "detail": "after 30 s"}
+    pair = raw_pair(written_with(lambda _: None, key="7", source="site", fault=fault))
+    assert (pair.key, pair.source) == ("7", "site")
+    own = Fault(reason, "after 30 s") if reason in DEAD_CAUSES else Fault("download_failed", f"{reason}: after 30 s")
+    assert pair.fault == own
+    assert not {"blocked", "in_band", "junk_text", "superseded"} & set(DEAD_CAUSES)
 
 
 def test_the_id_tells_image_from_text():

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from schemas.codec import id_of
 from schemas.decide import Decision
 from schemas.policy_diff import differences
-from schemas.records import Fault, Proposal, Reason, Resent, Verdict
-from schemas.rules import Rules
+from schemas.records import Fault, Pair, Proposal, Reason, Resent, TextFlag, Verdict
+from schemas.rules import Rules, Superseded
 from tests.support import PHOTO, caption, policy, proposal
 
 STRICT, WIDE, STRICTEST = (Rules(policy(low).policy, 1) for low in (0.3, 0.1, 0.5))
@@ -57,6 +58,58 @@ def test_a_dropped_pair_that_comes_again_is_judged_by_its_stored_score():
     assert dropping.respond(proposal("crawled", 0.31), known) == replace(known, duplicates=1)
     back = WIDE.respond(proposal("crawled", 0.21), known)
     assert (back.route, back.measurements.score, back.duplicates, back.revision) == ("accept", 0.2, 1, 2)
+
+
+LABELLED = Rules(policy(0.1, more='unreadable = ["zh"]\ndomains.art = {low = 0.3, high = 1.0}').policy, 1)
+
+
+@pytest.mark.parametrize("wrong", [{"lang": "zh"}, {"domain": "art"}, {"text_flag": TextFlag.FILE_NAME}])
+@pytest.mark.parametrize("generated", [None, 0.0, 0.4], ids=["waiting", "dropped", "re-captioned"])
+def test_a_corrected_crawl_is_judged_as_a_first_one_would_be(wrong, generated):
+    mislabelled = proposal("crawled", 0.2, **wrong)
+    known = LABELLED.respond(mislabelled, None)
+    if generated is not None:
+        known = LABELLED.respond(nudge(known, caption=caption("generated", generated)), known)
+    assert LABELLED.respond(mislabelled, known) == replace(known, duplicates=1)
+    mended = LABELLED.respond(PAIR, known)
+    assert (mended.route, mended.text, mended.measurements) == ("accept", "crawled", PAIR.measurements)
+    assert (mended.revision, mended.duplicates, mended.caption) == (known.revision + 1, 1, known.caption)
+    assert LABELLED.respond(mislabelled, mended) == replace(mended, duplicates=2)
+
+
+def test_a_corrected_subject_is_kept_for_a_later_policy():
+    known = STRICT.respond(proposal("crawled", 0.2, domain="art"), STRICT.respond(PAIR, None))
+    assert (known.route, LABELLED.review(known).route, WIDE.review(known).route) == ("recaption", "recaption", "accept")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"domain": "a.example.com"}, {"domain": "b.example.com"}),
+        ({"text_flag": TextFlag.PLACEHOLDER}, {"text_flag": TextFlag.PLACEHOLDER, "lang": "de"}),
+    ],
+)
+def test_a_pair_that_comes_from_many_sites_keeps_its_turn_for_a_caption(first, second):
+    known = STRICT.respond(proposal("crawled", 0.2, **first), None)
+    assert STRICT.respond(proposal("crawled", 0.2, **second), known) == replace(known, duplicates=1)
+
+
+def test_a_stored_dead_record_whose_crawler_said_blocked_is_no_takedown():
+    stored = replace(WIDE.respond(BROKEN, None), reason=Reason.BLOCKED)
+    assert WIDE.review(stored) == Decision("dead", "download_failed", "blocked: cut")
+    assert WIDE.respond(PAIR, stored).route == "accept"
+
+
+def test_only_a_dead_record_is_superseded():
+    notice = Proposal(PAIR.id, Pair(), fault=Fault(Reason.SUPERSEDED, "another id"))
+    assert WIDE.respond(notice, WIDE.respond(BROKEN, None)) == Superseded()
+    for known in (None, WIDE.respond(PAIR, None), replace(WIDE, blocks={PAIR.id}).respond(BROKEN, None)):
+        assert WIDE.respond(notice, known) is None
+
+
+def test_a_reference_that_was_blocked_while_dead_stays_out_once_it_can_be_read():
+    reference = Pair(text="crawled", image_uri="s3://crawl/a.jpg")
+    assert replace(WIDE, blocks={id_of(reference)}).respond(replace(PAIR, pair=reference), None).is_blocked
 
 
 def test_a_new_model_must_score_both_texts():

@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from schemas.codec import PAIR, ROUTED
+from schemas.codec import PAIR, ROUTED, id_of, salvage
+from schemas.records import Fault, Pair, Proposal, Reason
 from streams.audit import Anomaly, audit
 from streams.cluster import Topic
 from streams.loop import Outcome, Stage
@@ -47,6 +48,15 @@ def test_each_kind_of_damage_is_found_and_a_waiting_pair_is_not_damage(broker, t
     expire(cluster, Topic.RAW)
     result = pairsift("audit", *on(cluster), status=1)
     assert "Retention has removed the start of raw" in result.stdout and twice.id in result.stdout
+
+
+def test_a_lost_reference_is_found_and_a_record_that_an_older_worker_could_not_read_is_not_lost(broker, tmp_path):
+    lost, readable_now = Pair(text="lost", image_uri="s3://crawl/a.jpg"), PAIR.encode(Pair(b"picture", "a cat"))
+    dead = salvage(readable_now, Fault(Reason.UNKNOWN_SCHEMA, "too new then"))
+    layout = sifted(broker, policy(0.1), [Proposal(id_of(dead), dead, fault=dead.fault)], tmp_path)
+    produce(layout.cluster, Topic.RAW, [(0, None, PAIR.encode(lost)), (0, None, readable_now)])
+    drain(layout, Forgetful())
+    assert audit(layout).examples == {Anomaly.LOST: [id_of(lost)]}
 
 
 def test_moves_that_an_audit_catches_halfway_are_no_anomaly(broker, tmp_path):

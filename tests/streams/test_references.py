@@ -20,22 +20,28 @@ from models.captioning.captioner import Captioner
 from models.captioning.prompting import Prompts
 from models.store import ImageStore
 from models.vlm.served import ServedVlm
-from schemas.codec import ROUTED
+from schemas.codec import ROUTED, id_of
 from schemas.errors import PairsiftError
 from schemas.limits import IMAGE_BYTES
-from schemas.records import pair_id
+from schemas.records import Pair, pair_id
+from streams.audit import audit
 from streams.cluster import Topic
+from streams.history import find
+from streams.reading import Reader
 from streams.recaptioning import RecaptionStage
+from streams.replay.plan import Case
 from streams.router import RouteStage
 from streams.router_policy import PolicyWish
 from streams.scoring import ScoreStage
 from streams.submit import submit
+from tests.pipelines import replayed
 from tests.support import (
     B32,
     compacted,
     drain,
     encoded,
     eventually,
+    expire,
     free_ports,
     photo,
     program,
@@ -177,6 +183,51 @@ def test_no_link_leads_out_of_a_folder_and_an_unmounted_one_is_down(tmp_path):
     outside = ("file", "folder/secret.jpg", "../secret.jpg", "%2E%2E%2Fsecret.jpg", f"{tmp_path}/secret.jpg", "a%00")
     assert {store.read(f"{prefix}/{name}").reason for name in outside} == {"uri_not_allowed"}
     assert {store.read(f"{prefix}/{name}").reason for name in ("none", "pipe", "loop", "own/x")} == {"missing_image"}
+
+
+def test_audit_explain_and_a_retry_follow_a_reference_to_its_true_id(layout, measurer, tmp_path):
+    (folder := tmp_path / "store").mkdir()
+    for name in ("cat", "copy"):
+        (folder / name).write_bytes(CAT)
+    store, cluster = ImageStore([folder.as_uri()]), layout.cluster
+    cat_id, late_id = pair_id(CAT, SCENE), pair_id(CAT, f"{SCENE}!")
+
+    def reference(name, text=SCENE):
+        return Pair(text=text, key=name, image_uri=(folder / name).as_uri())
+
+    def work():
+        drain(layout, ScoreStage(layout, measurer, store=store), RouteStage(layout, PolicyWish(B32), tmp_path))
+
+    def explained(name):
+        with Reader(cluster) as reader:
+            return [(history.id, history.latest.route) for history in find(layout, reader, name)]
+
+    def audited():
+        found = audit(layout)
+        assert not found.anomalies
+        return found.raw_ids, found.waiting, found.untraced, dict(found.routes)
+
+    submit(cluster, [reference("cat"), reference("copy"), late := reference("late", f"{SCENE}!")])
+    assert audited() == (3, 3, 0, {})
+    drain(layout, ScoreStage(layout, measurer, store=store))
+    assert audited() == (2, 2, 0, {})
+    work()
+    assert audited() == (2, 0, 0, {"accept": 1, "dead": 1})
+    assert explained("cat") == explained("copy") == explained((folder / "copy").as_uri()) == [(cat_id, "accept")]
+    export_to(Pipeline(layout), tmp_path / "before", None, store)
+
+    (folder / "late").write_bytes(CAT)
+    assert replayed(layout, tmp_path, retry_dead=True).cases == {Case.RETRIED: 1}
+    work()
+    assert audited() == (2, 0, 0, {"accept": 2})
+    assert compacted(cluster, Topic.STATE).keys() == {cat_id, late_id} and not compacted(cluster, Topic.DEAD, ROUTED)
+    assert explained("late") == explained(id_of(late)) == [(late_id, "accept")]
+    total = export_to(Pipeline(layout), tmp_path / "after", tmp_path / "before", store).tally.total
+    assert (total.pairs, total.duplicates) == (2, 1)
+    assert not replayed(layout, tmp_path, retry_dead=True).cases
+
+    expire(cluster, Topic.SCORED)  # Only there did the duplicate have its id.
+    assert audited()[2] == 1
 
 
 def test_references_go_through_the_pipeline_and_outlast_an_outage(

@@ -243,5 +243,6 @@ def test_rescoring_covers_both_texts_and_the_dead_and_counts_no_duplicate(layout
     assert {id_ for id_, v in state.items() if v.route == "accept"} == {plain.id, rescued.id, revived.id, id_of(newer)}
     assert state[rescued.id].text == true_text and state[rescued.id].arrived_at == 7
     assert state[rescued.id].judged.score == pytest.approx(state[plain.id].judged.score, abs=0.005)
+    assert {id_ for id_, v in state.items() if v.route == "dead"} == {id_of(hopeless)}
     assert not any(verdict.duplicates for verdict in state.values())
     assert not replayed(layout, tmp_path, rescore=True).cases and not audit(layout).anomalies

@@ -31,7 +31,7 @@ def no_offsets():
 
 def test_records_that_were_sent_are_counted_without_their_offsets(layout):
     with no_offsets():
-        assert send(layout.cluster, [Output(Topic.RAW, 0, None, b"x")] * 3)[0] == 3
+        assert send(layout.cluster, [Output(Topic.RAW, 0, None, b"x")] * 3) == 3
     assert len(records(layout.cluster, Topic.RAW)) == 3
 
 

@@ -1,0 +1,28 @@
+"""Takedowns in a text file, one id or image hash a line, in which they go from one pipeline to another."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from schemas.errors import PairsiftError
+from schemas.records import DIGEST
+
+LINE_CHARS = 10_000
+
+
+def format_blocks(digests: Iterable[str]) -> str:
+    return "".join(f"{digest}\n" for digest in sorted(digests))
+
+
+def read_blocks(path: Path) -> set[str]:
+    """A block cannot be undone, so one doubtful line refuses the file."""
+    digests = set()
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(iter(lambda: file.readline(LINE_CHARS), ""), start=1):
+            digest = line.partition("#")[0].strip().lower()
+            if (digest and not DIGEST.fullmatch(digest)) or len(line) == LINE_CHARS:
+                raise PairsiftError(
+                    f"{path}, line {number} is neither an id (32 hex digits) nor a SHA-256 (64), in UTF-8: "
+                    f"{line.strip()[:80]!r}. Nothing was blocked."
+                )
+            digests.add(digest)
+    return digests - {""}

@@ -1,0 +1,110 @@
+"""Replaces the files of an export all together or not at all, and touches no other file.
+
+Each file is drafted in the folder that it is for, since `accepted/` may be a link or a mount point, and a rename cannot
+cross file systems. A journal lists the renames until the last is done, so that they can be undone.
+"""
+
+import json
+import logging
+import os
+import re
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+
+from batch.out_dir import ACCEPTED, OUTPUTS, SUMMARY, VERDICTS, WITHDRAWN, WORK_DIR, OutDir
+from batch.shards import shard_name
+from schemas.errors import PairsiftError
+
+log = logging.getLogger(f"pairsift.{__name__}")
+
+FOLDERS = (Path(ACCEPTED), Path(WORK_DIR), Path())
+NEW, OLD = Path(".pairsift-draft"), Path(".pairsift-replaced")
+FILE_LIST, JOURNAL = "files.json", "renames.json"
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """Where to write the files for `accepted/`, for the work folder, and for the output folder itself."""
+
+    shards: Path
+    work: Path
+    top: Path
+
+
+@contextmanager
+def publishing(out: OutDir) -> Iterator[Draft]:
+    """The caller has claimed the folder. summary.json leaves first and comes last, so it marks the others whole."""
+    root = out.path
+    if (accepted := root / ACCEPTED).is_symlink() and not accepted.exists():
+        raise PairsiftError(f"{accepted} is a link to {accepted.readlink()}, which is not there. Is it mounted?")
+    _undo(out)  # Of an export that was killed.
+    old = _own_files(out)
+    if links := [name for name in old if (root / name).is_symlink()]:
+        raise PairsiftError(
+            f"{root / links[0]} has been replaced by a link, and what it leads to would keep the old pairs. "
+            f"Put the file back, or delete the link. To keep the shards elsewhere, link the whole of {ACCEPTED}/."
+        )
+    try:
+        for folder in FOLDERS:
+            (root / folder / NEW).mkdir(parents=True)
+            (root / folder / OLD).mkdir()
+        draft = Draft(*(root / folder / NEW for folder in FOLDERS))
+        yield draft
+        (draft.work / FILE_LIST).touch()
+        new = [folder / path.name for folder in FOLDERS for path in sorted((root / folder / NEW).iterdir())]
+        (draft.work / FILE_LIST).write_text(json.dumps([name.as_posix() for name in new]))
+        _replace(out, old, new)
+    finally:
+        _undo(out)  # The draft may be what has filled the disk.
+    if others := sorted({path.name for path in accepted.glob("*.tar")} - {name.name for name in new}):
+        log.warning("%s also has shards that are no part of this export, such as %s", accepted, others[0])
+
+
+def _replace(out: OutDir, old: list[Path], new: list[Path]) -> None:
+    root, own = out.path, set(old)
+    for name in new:
+        if name.parent != Path(WORK_DIR) and name not in own and os.path.lexists(root / name):
+            raise PairsiftError(f"{root / name} was not written by this export, and would be lost. Move it away.")
+        with (root / name.parent / NEW / name.name).open("rb+") as file:
+            os.fsync(file.fileno())  # Or a power cut could leave empty files in place of the last export.
+    leaving = sorted({*old, *new}, key=lambda name: (name != Path(SUMMARY), name))
+    renames = [(name, name.parent / OLD / name.name) for name in leaving if (root / name).exists()]
+    renames += [(name.parent / NEW / name.name, name) for name in sorted(new, key=lambda name: name == Path(SUMMARY))]
+    out.store(JOURNAL, json.dumps([[source.as_posix(), target.as_posix()] for source, target in renames]))
+    for source, target in renames:
+        (root / source).replace(root / target)
+    (out.work / JOURNAL).unlink()
+
+
+def _undo(out: OutDir) -> None:
+    """Takes back the renames of an unfinished journal, and removes the drafts and the replaced files."""
+    root = out.path
+    for source, target in reversed(json.loads(out.stored(JOURNAL) or "[]")):
+        if (root / target).exists() and not (root / source).exists():
+            (root / target).replace(root / source)
+    (out.work / JOURNAL).unlink(missing_ok=True)
+    for folder in FOLDERS:
+        for scratch in (NEW, OLD):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(root / folder / scratch)
+
+
+def _own_files(out: OutDir) -> list[Path]:
+    if listed := out.stored(FILE_LIST):
+        return list(map(Path, json.loads(listed)))
+    if not (out.path / VERDICTS).exists():
+        return []
+    # Format version 1 kept no list. Its shards are numbered without a gap, and their members are named by id.
+    shards = takewhile(lambda name: _starts_with_id(out.path / name), (Path(ACCEPTED, shard_name(n)) for n in count()))
+    return [*shards, *(Path(name) for name in OUTPUTS if name not in (ACCEPTED, WITHDRAWN))]
+
+
+def _starts_with_id(shard: Path) -> bool:
+    with suppress(FileNotFoundError, tarfile.TarError), tarfile.open(shard) as tar:
+        return bool((member := tar.next()) and re.match(r"[0-9a-f]{32}\.", member.name))
+    return False

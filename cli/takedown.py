@@ -1,0 +1,70 @@
+"""A takedown, from naming an image to the last pair leaving its place."""
+
+import hashlib
+from collections.abc import Set
+from dataclasses import dataclass
+from pathlib import Path
+
+from batch.block_file import format_blocks
+from batch.out_dir import BLOCKS
+from cli.pipeline import Pipeline
+from schemas.errors import PairsiftError
+from schemas.records import DIGEST
+from streams.blocks import BlockList
+from streams.cluster import Topic
+from streams.dead_images import dead_image, dead_with_images
+from streams.history import ID, find
+from streams.live_policy import LivePolicy
+from streams.reading import Reader
+from streams.replay.plan import Findings, Selection
+from streams.replay.run import OnProgress, Request, replay
+from streams.topics import Layout, retention_ms
+
+
+@dataclass(frozen=True, slots=True)
+class Takedown:
+    findings: Findings
+    unmatched: list[str]  # The digests that no stored pair has.
+    retention_ms: dict[Topic, int]  # Of the topics that keep a copy of every image. -1 is for ever.
+
+
+def image_hash(layout: Layout, name: str) -> str:
+    """`name` is the image's file, its SHA-256, or the id of a pair that has it."""
+    if Path(name).is_file():
+        with Path(name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = name.strip().lower()
+    if ID.fullmatch(digest):
+        with Reader(layout.cluster) as reader:
+            verdict = next((history.latest for history in find(layout, reader, digest) if history.id == digest), None)
+            if verdict and (found := verdict.image_sha256 or dead_image(layout, reader, digest)):
+                return found
+    elif DIGEST.fullmatch(digest):
+        return digest
+    raise PairsiftError(f"--image {name} is not a file, a SHA-256 or the id of a pair with one. Nothing was blocked.")
+
+
+def record_blocks(pipeline: Pipeline, digests: Set[str]) -> None:
+    """From here on no router accepts these, and no export has them."""
+    with Reader(pipeline.layout.cluster) as reader:
+        blocks = BlockList(pipeline.layout.cluster, reader)
+        blocks.add(digests)
+        LivePolicy(pipeline.layout.cluster, reader).seal()
+    if pipeline.folder:
+        pipeline.folder.store(BLOCKS, format_blocks(blocks.digests))
+
+
+def take_down(pipeline: Pipeline, digests: Set[str], state_dir: Path, on_progress: OnProgress) -> Takedown:
+    layout = pipeline.layout
+
+    def block(named: Set[str]) -> Findings:
+        record_blocks(pipeline, named)
+        return replay(layout, Request(Selection(digests=named)), state_dir, pipeline.worker_name, on_progress).findings
+
+    findings = block(digests)
+    with Reader(layout.cluster) as reader:  # Only now, when every router knows the images, can no more turn up.
+        dead = dead_with_images(layout, reader, {digest for digest in digests if not ID.fullmatch(digest)})
+    if dead:
+        findings.add(block(set(dead)))
+    unmatched = sorted(digests - findings.named - set(dead.values()))
+    return Takedown(findings, unmatched, retention_ms(layout.cluster, (Topic.RAW, Topic.SCORED)))

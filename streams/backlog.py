@@ -1,0 +1,22 @@
+"""How many pairs have been submitted, and have no verdict yet."""
+
+from streams.cluster import SOURCES, Cluster, Role
+from streams.groups import Group
+from streams.reading import Reader
+
+# A longer backlog is not read, since it holds images. Its offsets are counted, some of which are commit markers.
+COUNTED_OFFSETS = 2_000
+
+
+def backlog(cluster: Cluster, reader: Reader) -> int:
+    """What the score workers and the routers have yet to handle. A pair that moves on meanwhile may count twice."""
+    records = 0
+    for role in (Role.SCORE, Role.ROUTE):
+        topic, positions = SOURCES[role], Group(cluster, role).positions()
+        bounds = {partition: reader.bounds(topic, partition) for partition in reader.partitions(topic)}
+        spans = {number: range(max(first, positions.get(number, 0)), end) for number, (first, end) in bounds.items()}
+        if (offsets := sum(map(len, spans.values()))) > COUNTED_OFFSETS:
+            records += offsets
+        else:
+            records += sum(1 for number, span in spans.items() if span for _ in reader.read(topic, number, span.start))
+    return records

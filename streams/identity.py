@@ -1,0 +1,79 @@
+"""Notices that a pipeline has lost a topic, even when an empty one of the same name stands in its place.
+
+Each record of `policy` has a header, the seal, with the ids that Kafka gave the irreplaceable topics.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from pydantic import TypeAdapter, ValidationError
+
+from schemas.errors import PairsiftError
+from streams.cluster import Cluster, Topic
+from streams.reading import Reader, header_of
+
+SEAL_HEADER = "pairsift.topic-ids"
+# What would follow if each began again empty.
+IF_LOST = {
+    Topic.STATE: "exports would lack every pair so far",
+    Topic.BLOCKS: "blocked pairs would come back",
+    Topic.POLICY: "pairs would be routed by another policy",
+    Topic.ACCEPTED: "the accepted pairs would stay missing",
+    Topic.RECAPTION: "the waiting pairs would never get a caption",
+}
+IRREPLACEABLE = tuple(IF_LOST)
+
+TopicIds = Mapping[Topic, str]
+
+_SEAL = TypeAdapter(dict[Topic, str])
+
+
+class TopicsLost(PairsiftError):
+    """Topics are missing, or have been replaced. The remedy is for a pipeline on a cluster: a run has another."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(f"{problem} {remedy}")
+        self.problem = problem
+
+
+def seal(ids: TopicIds) -> dict[str, bytes]:
+    """The header that records these ids."""
+    return {SEAL_HEADER: _SEAL.dump_json(dict(ids))}
+
+
+def recorded_ids(reader: Reader) -> TopicIds:
+    """Those of the latest seal. Empty if there is none."""
+    ids: TopicIds = {}
+    for record in reader.read(Topic.POLICY, 0):
+        if header := header_of(record, SEAL_HEADER):
+            with suppress(ValidationError):
+                ids = _SEAL.validate_json(header)
+    return ids
+
+
+def find_replaced(ids: TopicIds, reader: Reader) -> list[Topic]:
+    """The topics that are not those which the pipeline has used so far. `ids` are the present ones."""
+    recorded = recorded_ids(reader)
+    # A seal that names another `policy` topic was copied with its record, as when a pipeline moves to a new cluster.
+    if recorded.get(Topic.POLICY) == ids[Topic.POLICY]:
+        return [topic for topic in IRREPLACEABLE if recorded.get(topic) != ids[topic]]
+    # No pair gets to these two without a policy, which is why they are looked at first.
+    has_routed = not recorded and any(any(reader.ends(topic)) for topic in (Topic.ACCEPTED, Topic.RECAPTION))
+    return [Topic.POLICY] if has_routed and not reader.end(Topic.POLICY, 0) else []
+
+
+def require_same_topics(cluster: Cluster, ids: TopicIds, reader: Reader) -> None:
+    """Stops a process that has outlived the topics that it started on."""
+    now = reader.topic_ids(IRREPLACEABLE)
+    if changed := [cluster.name(topic) for topic in IRREPLACEABLE if now[topic] != ids[topic]]:
+        raise PairsiftError(f"These topics were deleted and made again while this worker ran: {', '.join(changed)}.")
+
+
+def refuse_loss(cluster: Cluster, lost: Sequence[Topic]) -> None:
+    if lost:
+        flags = "".join(f" --recreate {topic}" for topic in lost) + " --blocks FILE" * (Topic.BLOCKS in lost)
+        raise TopicsLost(
+            f"This pipeline has lost {' and '.join(map(cluster.name, lost))} (deleted, or deleted and made again).",
+            f"If it went on, {', and '.join(IF_LOST[topic] for topic in lost)}. Start a new pipeline under another "
+            f"--topic-prefix, or accept the loss with `pairsift init{flags}`.",
+        )

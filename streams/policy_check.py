@@ -1,0 +1,49 @@
+"""Whether a policy would pass no pair at all, which is more often a slip than a wish."""
+
+from collections.abc import Iterator
+
+from schemas.policy import Band, Policy
+from schemas.policy_file import shipped_for
+from schemas.records import Route, Verdict
+from schemas.rules import Rules
+from streams.cluster import Topic
+from streams.reading import Reader
+from streams.state import decode_state
+from streams.topics import Layout
+
+SAMPLE_OFFSETS = 5_000
+ENOUGH_PAIRS = 20  # Fewer may all be junk.
+# How far up a shipped band hardly any pair scores. Its `high` stands 4.5 deviations over the good pairs' median.
+OUT_OF_REACH = 0.75
+
+
+def why_nothing_passes(policy: Policy, layout: Layout, reader: Reader) -> str | None:
+    """Goes by the latest stored pairs, and where they are too few, by the model's shipped policy."""
+    rules = Rules(policy, 0)
+    sample = [v for v in _latest(layout, reader) if v.measurements and policy.holds_for(v.measurements)]
+    if any(decision.route is Route.ACCEPT for decision in filter(None, map(rules.review, sample))):
+        return None
+    if len(sample) >= ENOUGH_PAIRS or any(verdict.route is Route.ACCEPT for verdict in sample):
+        scores = [verdict.measurements.score for verdict in sample if verdict.measurements]
+        return (
+            f"it accepts none of the {len(sample):,} latest pairs, which score {min(scores):.3f} to {max(scores):.3f}"
+        )
+    shipped = shipped_for(policy.fingerprint)
+    usual = shipped.policy.default if shipped else None
+    top = usual.low + OUT_OF_REACH * (usual.high - usual.low) if usual else 1
+    if all(band.low == band.high or band.low > top or band.high < 0 for band in _bands(policy)):
+        hint = f", whose shipped band is {usual.low:g} to {usual.high:g}" if usual else ""
+        return f"none of its bands covers the scores that pairs get from this model{hint}"
+    return None
+
+
+def _latest(layout: Layout, reader: Reader) -> Iterator[Verdict]:
+    for partition, end in enumerate(reader.ends(Topic.STATE)):
+        records = reader.read(Topic.STATE, partition, end - SAMPLE_OFFSETS // layout.partitions)
+        values = {record.key(): record.value() for record in records}.values()
+        yield from (decode_state(value, partition) for value in values if value is not None)
+
+
+def _bands(policy: Policy) -> list[Band]:
+    nested = [band for language in policy.languages.values() for band in language.domains.values()]
+    return [policy.default, *policy.languages.values(), *policy.domains.values(), *nested]
