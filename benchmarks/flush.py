@@ -3,8 +3,10 @@
 python -m benchmarks.flush [FOLDER]     # on the disk to be measured; by default the temporary one
 """
 
+import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -12,7 +14,7 @@ import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.cheap import CheapScorer
+from benchmarks.cheap import NAME, CheapScorer, band
 from benchmarks.live import pipeline
 from benchmarks.overhead import real_pairs
 from models.measure import Measurer
@@ -58,8 +60,25 @@ def awaiting_each(broker: Broker, pairs: list[Pair]) -> float:
 
 
 def sifting(broker: Broker, pairs: list[Pair]) -> float:
+    """A score worker and a router on 12 partitions."""
     with pipeline(broker.address, Measurer(CheapScorer())) as sift:
         return SIFTED / sift(pairs[:SIFTED])
+
+
+def running(broker: Broker, pairs: list[Pair]) -> float:
+    """The whole of `run`, with its start and its export. Its topics have one partition each."""
+    with tempfile.TemporaryDirectory() as name:
+        for pair in pairs[:SIFTED]:
+            Path(name, f"{pair.key}.jpg").write_bytes(pair.image)
+        rows = (json.dumps({"image": f"{pair.key}.jpg", "text": pair.text}) for pair in pairs[:SIFTED])
+        Path(name, "pairs.jsonl").write_text("\n".join(rows))
+        Path(name, "policy.toml").write_text(band(0.2).toml)
+        os.sync()
+        command = [sys.executable, "-m", "benchmarks.cheap", "run", f"{name}/pairs.jsonl", "--out", f"{name}/out"]
+        options = ["--model", NAME, "--policy", f"{name}/policy.toml", "--no-recaption"]
+        start = time.perf_counter()
+        subprocess.run([*command, *options, "--bootstrap-servers", broker.address], check=True, capture_output=True)
+        return SIFTED / (time.perf_counter() - start)
 
 
 def main() -> None:
@@ -69,7 +88,7 @@ def main() -> None:
         print(f"One fsync takes {fsync_ms(folder):.2f} ms.")
         flushing = stack.enter_context(embedded_broker(folder / "flushing"))
         caching = stack.enter_context(embedded_broker(folder / "caching", settings=NO_FLUSH))
-        for part in (submitting, awaiting_each, sifting):
+        for part in (submitting, awaiting_each, sifting, running):
             rounds = []
             for _ in range(ROUNDS):
                 flushed = part(flushing, pairs)
