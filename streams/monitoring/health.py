@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 STUCK_AFTER_S = 600  # Kafka, too, gives a batch this long.
 BROKER_SILENT_S = 60
 STALLED_AFTER_S = 30  # With a backlog and no progress. A dead broker's partitions get a new leader well within that.
-BUSY_CORES = 0.2  # A worker that only waits uses a few hundredths of a core.
+BUSY_CORES = 0.2  # Far above what a worker uses while it only waits.
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient
 
 from schemas.errors import PairsiftError
 from streams.cluster import Cluster, Topic
-from streams.connection import SERVERS, Connection, read_connection
+from streams.connection import SERVERS, Connection, read_connection, servers_in
 from streams.embedded.broker import embedded_broker
 from streams.embedded.login import CLIENT_FILE, new_login
 from streams.monitoring.health import Pulse
@@ -42,8 +42,8 @@ def processes(broker):
 
 
 def test_the_owner_finds_the_login_in_the_folder_and_reads_the_earlier_topics(private):
-    connection = read_connection([str(private.log.with_name(CLIENT_FILE))], {})
-    cluster = Cluster(connection.settings[SERVERS], connection=connection)
+    given = [str(private.log.with_name(CLIENT_FILE))]
+    cluster = Cluster(servers_in(given, {}), connection=read_connection(given, {}))
     assert [record.value() for record in records(cluster, Topic.RAW)] == [b"kept"]
 
 
