@@ -1,8 +1,8 @@
 """Which caption goes with which image, where a row has lists, Data-Juicer's tokens or LLaVA's conversation."""
 
+import ast
 import json
 import re
-from collections.abc import Mapping
 from typing import Any
 
 MAX_PAIRS = 1000  # Of one row. Each pair repeats the row's metadata.
@@ -11,6 +11,9 @@ CAPTION_FIELDS = ("raw", "caption", "text")  # Of a caption that is an object, a
 _END_OF_CHUNK = "<|__dj__eoc|>"
 _IMAGE_TOKEN = re.compile(r"<__dj__image>|<image>")
 _TOKEN = re.compile(r"<__dj__(?:image|audio|video)>|<image>")
+_STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+# With commas, since Python would join the strings of NumPy's ['x' 'y'] into one.
+_PYTHON_LIST = re.compile(rf"\[{_STRING}(?:, ?{_STRING}){{,{MAX_PAIRS - 1}}}\]")
 
 
 class Unpairable(ValueError):
@@ -19,10 +22,10 @@ class Unpairable(ValueError):
 
 def match_captions(images: list[Any], text: Any) -> tuple[list[tuple[Any, Any]], bool]:
     """Each image with each of its captions, and whether `text` holds more than those captions."""
-    if has_tokens(text):
+    if isinstance(text, str) and ("<__dj__image>" in text or _END_OF_CHUNK in text):
         matches, has_more = _match_chunks(images, text)
     else:
-        captions, has_more = list_captions(text)
+        captions, has_more = _list_captions(text if isinstance(text, list) else [text])
         if len(images) == 1 or len(captions) == 1:
             matches = [(image, caption) for image in images for caption in captions]
         elif len(images) == len(captions):
@@ -34,36 +37,36 @@ def match_captions(images: list[Any], text: Any) -> tuple[list[tuple[Any, Any]],
     return matches, has_more
 
 
-def has_tokens(text: Any) -> bool:
-    return isinstance(text, str) and ("<__dj__image>" in text or _END_OF_CHUNK in text)
-
-
-def list_captions(text: Any) -> tuple[list[Any], bool]:
-    """At least one caption, and whether `text` holds more than the captions."""
-    if not isinstance(text, list):
-        return [text], False
-    if any(isinstance(turn, Mapping) and "from" in turn for turn in text):
-        answers = [turn.get("value") for turn in text if isinstance(turn, Mapping) and turn.get("from") == "gpt"]
-        if len(answers) != 1:
-            raise Unpairable(f"the conversation has {len(answers):,} answers, and only a single one is a caption")
-        return answers, True
-    return [_caption(item) for item in text] or [None], any(isinstance(item, Mapping) for item in text)
-
-
 def parse_list(cell: Any) -> Any:
-    """The list that a CSV's cell spells out. Any other value is returned as it is."""
+    """The list that a CSV's cell spells out, as JSON or as pandas does. Any other value is returned as it is."""
     if not isinstance(cell, str) or not re.match(r"""\[\s*["'\]]""", cell):
         return cell
     try:
-        values = json.loads(cell)
+        try:
+            values = json.loads(cell)
+        except ValueError:
+            if not _PYTHON_LIST.fullmatch(cell):
+                raise
+            values = ast.literal_eval(cell)
         json.dumps(values, ensure_ascii=False).encode()  # Half an emoji fits in no record.
-    except (ValueError, RecursionError):
-        raise Unpairable("a list in a cell must be valid JSON, with double quotes") from None
+    except (ValueError, SyntaxError, RecursionError):
+        raise Unpairable("a list in a cell must be valid JSON, or a Python list of strings") from None
     return values
 
 
+def _list_captions(items: list[Any]) -> tuple[list[Any], bool]:
+    """At least one caption, and whether `items` hold more than the captions."""
+    if turns := [item for item in items if isinstance(item, dict) and "from" in item]:
+        answers = [turn.get("value") for turn in turns if turn["from"] == "gpt"]
+        if len(answers) != 1:
+            raise Unpairable(f"the conversation has {len(answers):,} answers, and only a single one is a caption")
+        return answers, True
+    captions = list(map(_caption, items))
+    return captions or [None], captions != items
+
+
 def _caption(item: Any) -> Any:
-    return next((item[name] for name in CAPTION_FIELDS if name in item), item) if isinstance(item, Mapping) else item
+    return next((item[name] for name in CAPTION_FIELDS if name in item), item) if isinstance(item, dict) else item
 
 
 def _match_chunks(images: list[Any], text: str) -> tuple[list[tuple[Any, Any]], bool]:

@@ -40,7 +40,8 @@ class _Layout:
             for line in itertools.islice(_lines(self.path, self.encoding), self.header_line, None):
                 if not line.text.isascii() and lines.SURROGATE.search(line.text):
                     raise lines.wrong_encoding(f"{self.path}, line {line.number}", self.encoding)
-                counted, length = counted + lines.counted_chars(line.text), length + len(line.text)
+                counted += lines.counted_chars(line.text) + (line.number > start)  # With the breaks inside it.
+                length += len(line.text)
                 if line.excess and line.number == start and (self.quoting == csv.QUOTE_NONE or line.quotes % 2 == 0):
                     too_long = BadRow(line.excess, line.text.encode())
                 elif excess := line.excess or lines.over_limit(counted, length):
@@ -68,8 +69,8 @@ class _Layout:
 
 def open_delimited(path: Path, options: ReadOptions) -> Source:
     layout = _find_header(path, options)
-    require_columns(path, filter(None, layout.header), options)
-    return Table(path, "line", _checked(layout).rows, [path.parent], options).source()
+    require_columns(path, dict.fromkeys(filter(None, layout.header)), options)
+    return Table(path, "line", [path.parent], options).source(_checked(layout).rows)
 
 
 def delimited_rows(path: Path, options: ReadOptions) -> Rows:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from batch.inputs.delimited import open_delimited
 from batch.inputs.folder import Folder, Listed
-from batch.inputs.json_file import open_json
+from batch.inputs.json_file import is_json, open_json
 from batch.inputs.parquet import column_names, open_parquet
 from batch.inputs.patterns import expand
 from batch.inputs.rows import ReadOptions, find_columns, printable
@@ -165,39 +165,42 @@ def _open(path: Path, options: ReadOptions, strays: list[NoPairs]) -> Iterator[S
 
 def _open_folder(root: Path, options: ReadOptions, strays: list[NoPairs]) -> Iterator[Source]:
     """Its tables and tars, and then its images. `strays` gets the tables that are about something else."""
-    folders, tables, json_tables = [], [], set()
+    folders: list[Folder] = []
+    tables: dict[Path, Source] = {}
     for path, files in _walk(root):
-        folders.append(folder := Folder(path, root, lambda name: name.lower().endswith(tuple(READ))))
-        for file in sorted(path / name for name in files if not name.startswith(".") and _opener(name, READ)):
+        folders.append(folder := Folder(path, root, tuple(READ)))
+        by_stem: dict[str, Path] = {}
+        named = sorted(path / name for name in files if not name.startswith(".") and _opener(name, READ))
+        for file in named + (folder.lone_json() if options.needs_text else []):
             # Where only images are wanted, they are found anyway, and a list beside them may be about anything.
             if _describes_shard(file, options) or (not options.needs_text and _opener(file, LISTS)):
                 continue
-            try:
-                for source in _open(file, options, strays):
-                    yield source
-                    tables += [] if _opener(file, TARS) else [source]
-            except NoPairs as stray:
-                strays.append(stray)
-        for file in folder.lone_json() if options.needs_text else ():
-            if table := _open_lone_json(file, options, strays):
+            stem = Path(file.name.removesuffix(".gz")).stem
+            if _opener(file, TARS):
+                yield from _open(file, options, strays)
+            elif stem in by_stem and tables[by_stem[stem]].count and file.suffix.lower() in (".gz", ".json"):
+                strays.append(NoPairs(f"{file} is taken for a copy of {by_stem[stem].name}. If not, rename it."))
+            elif table := _open_table(file, options, strays):
+                by_stem[stem], tables[file] = file, table
                 yield table
-                tables.append(table)
-                json_tables.add(file)
-    listed = Listed(tables) if tables and options.needs_text else None
+    listed = Listed(list(tables.values())) if tables and options.needs_text else None
     for folder in folders:
-        yield folder.source(json_tables, listed, options)
+        yield folder.source(tables, listed, options)
 
 
-def _open_lone_json(file: Path, options: ReadOptions, strays: list[NoPairs]) -> Source | None:
-    """None if it is no table. It is then a sample that lacks its image, or is named as unread."""
+def _open_table(file: Path, options: ReadOptions, strays: list[NoPairs]) -> Source | None:
+    """None for a file in a folder that turns out to be no table of pairs."""
+    is_lone = file.suffix.lower() == ".json"  # If it is no table, Folder reads it as a sample or names it as unread.
     try:
-        source = open_json(file, options) if file.is_file() else None
-    except NoPairs:
+        table = next(_open(file, options, strays))
+    except PairsiftError as error:
+        if not (isinstance(error, NoPairs) or is_json(file)):  # Any program's settings may be JSON.
+            raise
+        if not (is_lone and isinstance(error, NoPairs)):
+            strays.append(NoPairs(str(error)))
         return None
-    except PairsiftError as error:  # Any program's settings may end in .json.
-        strays.append(NoPairs(str(error)))
-        return None
-    return source if source and source.count > bool(source.common_fault) else None
+    # A sample's JSON whose image is gone looks like a small table whose pairs are all dead.
+    return None if is_lone and table.count < (REFUSED_PAIRS if table.common_fault else 1) else table
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:

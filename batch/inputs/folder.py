@@ -1,7 +1,7 @@
 """The images of one directory, with the texts beside them."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from batch.inputs.grouping import File, Sample, group, identify, key_of
+from batch.inputs.grouping import File, Part, Sample, group, identify, key_of
 from batch.inputs.image_bytes import SIGNATURE_BYTES
-from batch.inputs.rows import ReadOptions, printable
-from batch.inputs.samples import PART_BYTES, Findings, read_captions
-from batch.inputs.source import LazyPair, Source, is_paperwork, survey
+from batch.inputs.rows import Draft, ReadOptions, printable
+from batch.inputs.samples import PART_BYTES, Findings, has_caption, open_samples, read_captions
+from batch.inputs.source import LazyPair, Source, is_paperwork
 
 
 class Listed:
@@ -30,7 +30,8 @@ class Listed:
 
     @cached_property
     def _hashes(self) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
-        rows = ((self._real(image), text) for table in self._tables for image, text in table.listed())
+        drafts = (row for table in self._tables for row in table.rows() if isinstance(row, Draft))
+        rows = ((self._real(image), text) for image, text in filter(None, map(Draft.listed, drafts)))
         hashes = np.fromiter((hash((image, part)) for image, text in rows for part in (None, text.strip())), np.int64)
         hashes.sort()
         return hashes
@@ -44,7 +45,7 @@ class Listed:
 class Folder:
     path: Path
     root: Path  # The INPUT that it lies in.
-    has_reader: Callable[[str], bool]  # Whether a file of this name is a table or a tar.
+    other_suffixes: tuple[str, ...]  # Of the tables and tars, which have readers of their own.
 
     def lone_json(self) -> list[Path]:
         """The JSON files that are for no image, and so may be tables."""
@@ -56,55 +57,51 @@ class Folder:
 
     def source(self, tables: Collection[Path], listed: Listed | None, options: ReadOptions) -> Source:
         """`tables` are the JSON files that were read as such."""
-        found = Findings()
-        count, fault = survey(self._rows(tables, listed, options, found))
-        return found.source(self.path, count, fault, lambda: self._rows(tables, listed, options, Findings()))
+        return open_samples(self.path, partial(self._rows, tables, listed, options))
 
     def _rows(
         self, tables: Collection[Path], listed: Listed | None, options: ReadOptions, found: Findings
     ) -> Iterator[LazyPair]:
-        samples, extra = self._samples()
+        samples, unused = self._samples()
         # Where no image has a file of its kind beside it, a lone text or JSON file is no caption.
         has_texts = any(sample.image and sample.text for sample in samples)
         has_sidecars = any(sample.image and sample.sidecar for sample in samples)
         prefix = "" if self.path == self.root else f"{self.path.relative_to(self.root).as_posix()}/"
-        unused = {file.name for sample in samples for file in sample[1:] if file}.union(extra)
-        for stem, image, text, sidecar in samples:
-            names = [file.name for file in (image, text, sidecar) if file]
-            path = self.path / names[0]
+        for sample in samples:
+            stem, image, text, sidecar, is_shared = sample
+            path = self.path / sample.files[0].name
             if not image and (
-                path in tables or is_paperwork(names[0]) or not (has_texts or (has_sidecars and not text))
+                path in tables or is_paperwork(path.name) or not (has_texts or (has_sidecars and not text))
             ):
                 continue
-            captions = read_captions(prefix + stem, self._read(text), self._read(sidecar), options)
+            captions = read_captions(prefix + stem, self._read(text), self._read(sidecar), options, is_shared=is_shared)
             # Beside a table, an image with no text of its own is the table's to give.
-            if (listed or not image) and not (text or captions[0].text):
+            if (listed or not image) and not (text or has_caption(captions)):
                 continue
-            unused.difference_update(names)
-            read_image = partial(options.read_image, path, printable(names[0])) if image else None
+            for file in sample.files:
+                unused.pop(file.name, None)
+            read_image = partial(options.read_image, path, printable(path.name)) if image else None
             for caption in found.watch(captions, has_text_file=text is not None):
                 if not (listed and isinstance(caption.text, str) and listed.has(path, caption.text)):
                     yield partial(caption.pair, read_image, options)
-        for path in (self.path / name for name in sorted(unused)):
-            if path not in tables and not (listed and listed.has(path)):
-                found.unread.add(path.name, printable(str(path)))
+        for name, part in unused.items():
+            # The first question to `listed` reads every table again, which a README is not worth.
+            is_listed = part and part.is_image and listed and listed.has(self.path / name)
+            if not (is_listed or self.path / name in tables):
+                found.unread.add(name, printable(str(self.path / name)))
 
-    def _samples(self) -> tuple[list[Sample], list[str]]:
-        """Those with an image first, by its name, and then the names of the files that are in no sample."""
+    def _samples(self) -> tuple[list[Sample], dict[str, Part | None]]:
+        """Those with an image first, by its name. Also what each file is, by its name."""
         with os.scandir(self.path) as entries:
-            names = sorted(entry.name for entry in entries if not entry.is_dir() and not self.has_reader(entry.name))
+            names = sorted(entry.name for entry in entries if not entry.is_dir())
         by_key: dict[str, list[File]] = {}
-        samples, extra = [], []
-        for position, name in enumerate(names):
+        parts = {}
+        for position, name in enumerate(name for name in names if not name.lower().endswith(self.other_suffixes)):
             if file := identify(name, position, partial(self._start, name)):
                 by_key.setdefault(key_of(name), []).append(file)
-            else:
-                extra.append(name)
-        for files in by_key.values():
-            found, left = group(files, in_tar=False)
-            samples += found
-            extra += [file.name for file in left]
-        return sorted(samples, key=lambda sample: sample.image is None), extra
+            parts[name] = file.part if file else None
+        samples = [sample for files in by_key.values() for sample in group(files, in_tar=False)]
+        return sorted(samples, key=lambda sample: sample.image is None), parts
 
     def _read(self, file: File | None) -> bytes | None:
         if file is None or not (path := self.path / file.name).is_file():

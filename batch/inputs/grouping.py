@@ -5,6 +5,7 @@ people also put dots in names (`v1.2.jpg`), so within a key, files that share th
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -30,6 +31,10 @@ class Part(StrEnum):
     JSON = "json"
     UNNAMED_IMAGE = "unnamed image"  # Only its bytes show that it is one.
 
+    @property
+    def is_image(self) -> bool:
+        return self in (Part.IMAGE, Part.UNNAMED_IMAGE)
+
 
 class File(NamedTuple):
     name: str
@@ -43,6 +48,11 @@ class Sample(NamedTuple):
     image: File | None
     text: File | None
     sidecar: File | None
+    shares_sidecar: bool = False  # With images of other stems.
+
+    @property
+    def files(self) -> list[File]:
+        return [file for file in (self.image, self.text, self.sidecar) if file]
 
 
 def classify(name: str) -> tuple[str, Part] | None:
@@ -72,42 +82,47 @@ def key_of(name: str) -> str:
     return folder + slash + file.partition(".")[0]
 
 
-def turns(files: Sequence[File]) -> Iterator[list[File]]:
+def turns(files: list[File]) -> Iterator[list[File]]:
     """Splits one key's files wherever a name comes again, as it does in tars that were joined."""
+    times = Counter(file.name for file in files)
+    aliases = _image_aliases(files, times) if len(times) < len(files) else {}
     turn: dict[str, File] = {}
-    first_images: dict[str, File] = {}  # By stem.
-    since_image: list[File] = []
     for file in files:
-        if earlier := turn.get(file.name):
-            # In 1.jpg 1.txt 1.png 1.txt, the new turn began with 1.png.
-            has_begun = (
-                since_image
-                and file.part is not Part.IMAGE
-                and next(iter(first_images.values())).position < earlier.position < since_image[0].position
-                and since_image[0] != first_images.get(file.stem)
-            )
-            moved = since_image if has_begun else []
-            yield list(turn.values())[: len(turn) - len(moved)]
-            turn, since_image = {file.name: file for file in moved}, moved
-            first_images = {image.stem: image for image in moved[:1]}
-        turn[file.name] = file
-        if file.part is Part.IMAGE:
-            since_image = [file]
-            first_images.setdefault(file.stem, file)
-        elif since_image:
-            since_image.append(file)
+        if (slot := aliases.get(file.name, file.name)) in turn:
+            yield list(turn.values())
+            turn = {}
+        turn[slot] = file
     yield list(turn.values())
 
 
-def group(files: Sequence[File], *, in_tar: bool) -> tuple[list[Sample], list[File]]:
-    """The samples among the files of one key, and the files that are in none."""
+def _image_aliases(files: list[File], times: Counter[str]) -> dict[str, str]:
+    """One name for the images that take turns with a text, as 1.jpg and 1.png do in `1.jpg 1.txt 1.png 1.txt`.
+
+    Where a text has two images or more each time that it comes, they are of one sample, and keep their names.
+    """
+    images = [file for file in files if file.part.is_image]
+    texts = [file for file in files if not file.part.is_image]
+    paired = {file.stem for file in images} & {file.stem for file in texts}
+    slot = {file.name: f"{file.stem}/" if file.stem in paired else "/" for file in files}  # No file is named so.
+    counts = Counter(slot[image.name] for image in images)
+    single = {slot[text.name] for text in texts if counts[slot[text.name]] < 2 * times[text.name]}
+    return {image.name: slot[image.name] for image in images if slot[image.name] in single}
+
+
+def group(files: Sequence[File], *, in_tar: bool) -> list[Sample]:
+    """The samples among the files of one key. Some files may be in none."""
     key = key_of(files[0].name)
     parts = {file.part: file for file in files if file.stem == key}
     if len(parts) == len(files) and Part.IMAGE in parts and Part.UNNAMED_IMAGE not in parts:  # The usual case, quickly.
-        return [Sample(key, parts[Part.IMAGE], parts.get(Part.TEXT), parts.get(Part.JSON))], []
+        return [Sample(key, parts[Part.IMAGE], parts.get(Part.TEXT), parts.get(Part.JSON))]
     samples = _Key(key, files, in_tar=in_tar).samples()
-    used = _files_of(samples)
-    return samples, [file for file in files if file not in used]
+    # With neither an image's name nor a text, a file is more likely a backup or a camera's raw file than a sample.
+    return [sample for sample in samples if [file.part for file in sample.files] != [Part.UNNAMED_IMAGE]]
+
+
+def unused(files: Sequence[File], samples: list[Sample]) -> list[File]:
+    used = {file for sample in samples for file in sample.files}
+    return [file for file in files if file not in used]
 
 
 class _Key:
@@ -130,19 +145,22 @@ class _Key:
         captioned = {sample.image for sample in further}
         for sidecar in self._unused(Part.JSON, self._own + further):
             stem = sidecar.stem
-            owners = self._owners(stem)
+            is_table = stem == self._key and len(self._files) > MAX_FIELDS  # train.json lists train.1.jpg and so on.
+            owners = [] if is_table else self._owners(stem)
             is_of_a_sample = self._own and (self._is_field(stem) or (stem == self._key and self._in_tar))
             if not (owners or is_of_a_sample):
                 further.append(Sample(stem, None, None, sidecar))
+            is_shared = len({owner.stem for owner in owners}) > 1
             for owner in owners:
                 if not (owner.text or owner.sidecar or owner.image in captioned):
-                    further.append(owner._replace(sidecar=sidecar))
+                    further.append(owner._replace(sidecar=sidecar, shares_sidecar=is_shared))
                     captioned.add(owner.image)
         return [sample for sample in self._own if sample.text or sample.image not in captioned] + further
 
     def _with_own_files(self, image: File) -> Sample:
         namesakes = self._images[image.stem]
-        return Sample(image.stem, image, *(_beside(image, namesakes, files) for files in (self._texts, self._sidecars)))
+        text, sidecar = (_beside(image, namesakes, files) for files in (self._texts, self._sidecars))
+        return Sample(image.stem, image, text, sidecar)
 
     def _of_text(self, text: File) -> list[Sample]:
         own = _beside(text, [], self._sidecars)
@@ -167,20 +185,17 @@ class _Key:
         return fields if len(fields) == 1 or len(self._texts) <= 1 else []  # Else nothing shows which is for which.
 
     def _unused(self, part: Part, samples: list[Sample]) -> list[File]:
-        used = _files_of(samples)
-        return [file for file in self._files if file.part is part and file not in used]
+        return [file for file in unused(self._files, samples) if file.part is part]
 
     def _is_field(self, stem: str) -> bool:
         return bool(_FIELD.fullmatch(stem, len(self._key)))
 
     def _is_extra(self, stem: str) -> bool:
         """A mask, or in a tar any further view, beside the sample's own picture."""
-        is_view = self._in_tar and self._key in self._images and self._is_field(stem) and stem not in self._sidecars
-        return stem not in self._texts and (is_view or bool(_MASK.fullmatch(stem, len(self._key))))
-
-
-def _files_of(samples: list[Sample]) -> set[File | None]:
-    return {file for sample in samples for file in sample[1:]}
+        if stem in self._texts or stem in self._sidecars:
+            return False
+        is_view = self._in_tar and self._key in self._images and self._is_field(stem)
+        return is_view or bool(_MASK.fullmatch(stem, len(self._key)))
 
 
 def _beside(image: File, namesakes: list[File], by_stem: dict[str, list[File]]) -> File | None:

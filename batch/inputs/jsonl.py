@@ -1,19 +1,16 @@
 """JSON Lines. A bad line becomes a dead pair that keeps its bytes."""
 
-import itertools
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from batch.inputs.gunzip import CutShort
 from batch.inputs.lines import STDIN, SURROGATE, bounded_lines, open_text
 from batch.inputs.rows import BadRow, ReadOptions, Row, find_columns
-from batch.inputs.source import Source
-from batch.inputs.table import NoPairs, RowCheck, Rows, Table
+from batch.inputs.table import NoPairs, Rows, Table, require_columns
 from schemas.errors import PairsiftError
 from schemas.records import Pair, Reason
 
@@ -23,16 +20,6 @@ MAX_FIELDS = 10_000
 WRONG_ENCODING = "the encoding is wrong (save it as UTF-8, or pass --encoding)"
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-
-
-def open_jsonl(path: Path, options: ReadOptions, open_file: Callable[[], TextIO] | None = None) -> Source:
-    """`open_file` is for lines that are not in `path`, which then only names them."""
-
-    def rows() -> Rows:
-        with (open_file or partial(open_text, path, options.encoding))() as file:
-            yield from require_objects(path, "line", _rows(file, str(path)))
-
-    return Table(path, "line", rows, [path.parent], options).source()
 
 
 def require_objects(path: Path, unit: str, rows: Rows) -> Rows:
@@ -54,25 +41,38 @@ def require_objects(path: Path, unit: str, rows: Rows) -> Rows:
 
 def jsonl_rows(path: Path, options: ReadOptions) -> Rows:
     with open_text(path, options.encoding) as file:
-        yield from _rows(file, str(path))
+        yield from parse_lines(file, str(path))
+
+
+def parse_lines(file: TextIO, name: str) -> Rows:
+    number = 0
+    try:
+        for number, line, excess, _ in bounded_lines(file, name):
+            text = line.removesuffix("\n")
+            if excess:
+                yield number, BadRow(excess, text.encode(errors="surrogateescape"))
+            elif text.lstrip("\ufeff").strip():
+                yield number, parse_row(text)
+    except CutShort:
+        yield number + 1, BadRow("the gzip file is cut short here", reason=Reason.TRUNCATED_FILE)
 
 
 def stream_jsonl(file: TextIO, options: ReadOptions) -> Iterator[Pair]:
-    """A pipe can be neither checked ahead nor counted. Paths are relative to the working directory."""
-
-    def rows() -> Rows:
-        rest = _rows(file, STDIN)
-        first = list(itertools.islice(rest, 1))
-        for number, row in first:
-            _check_first(number, row, options)
-        has_warned = False
-        for number, row in itertools.chain(first, rest):
-            if not (has_warned or isinstance(row, BadRow) or find_columns(tuple(row), options).text):
+    """A pipe cannot be counted, and only its first row is checked. Paths are relative to the working directory."""
+    table, has_warned = Table(Path(STDIN), "line", [Path()], options), False
+    for index, (number, row) in enumerate(parse_lines(file, STDIN)):
+        if isinstance(row, BadRow):
+            if index == 0 and not row.data.lstrip().startswith(b"{"):
+                raise PairsiftError(
+                    "stdin takes JSON Lines, but its first line is no object. Name other files as INPUT."
+                )
+        elif not find_columns(tuple(row), options).text:
+            if not has_warned:
                 log.warning("Line %d has no text. If it is under another name, pass --text-column.", number)
-                has_warned = True
-            yield number, row
-
-    return (pair() for pair in Table(Path(STDIN), "line", rows, [Path()], options).pairs(rows()))
+            has_warned = True
+        elif index == 0:
+            require_columns(table.path, row, options)
+        yield from (pair() for pair in table.pairs([(number, row)]))
 
 
 def parse_object(text: str, max_fields: float = MAX_FIELDS) -> dict[str, Any]:
@@ -99,26 +99,3 @@ def parse_row(text: str) -> Row | BadRow:
         return parse_object(text.lstrip("\ufeff"))  # Files joined with cat have a mark on later lines too.
     except ValueError as error:
         return BadRow(str(error), text.encode(errors="surrogateescape"))
-
-
-def _check_first(number: int, row: Row | BadRow, options: ReadOptions) -> None:
-    if isinstance(row, BadRow):
-        if not row.data.lstrip().startswith(b"{"):
-            raise PairsiftError("stdin takes JSON Lines, but its first line is no object. Name other files as INPUT.")
-    elif find_columns(tuple(row), options).text:
-        check = RowCheck(Path(STDIN), options)
-        check.add(row, "line", number)
-        check.finish()
-
-
-def _rows(file: TextIO, name: str) -> Rows:
-    number = 0
-    try:
-        for number, line, excess, _ in bounded_lines(file, name):
-            text = line.removesuffix("\n")
-            if excess:
-                yield number, BadRow(excess, text.encode(errors="surrogateescape"))
-            elif text.lstrip("\ufeff").strip():
-                yield number, parse_row(text)
-    except CutShort:
-        yield number + 1, BadRow("the gzip file is cut short here", reason=Reason.TRUNCATED_FILE)

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -28,14 +29,16 @@ class Line(NamedTuple):
     quotes: int = 0  # In the whole of one that is too long.
 
 
-def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
+@contextmanager
+def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[TextIO]:
     """Bytes that are not in the encoding arrive as surrogates, so that they cost only their own row."""
-    return io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape", newline)
+    with open_bytes(path) as file, io.TextIOWrapper(file, encoding, "surrogateescape", newline) as text:
+        yield text
 
 
 def counted_chars(text: str) -> int:
     """How much of the text counts towards LINE_CHARS."""
-    return len(text) if len(text) < MIB else len(_BASE64.sub("", text).rstrip("\r\n"))
+    return len(_BASE64.sub("", text).rstrip("\r\n"))
 
 
 def over_limit(counted: int, length: int) -> str:
@@ -67,7 +70,7 @@ def _long_line(file: TextIO, name: str, number: int, start: str) -> Line:
         length, quotes = length + len(piece), quotes + piece.count('"')
         if not over_limit(counted, length):
             pieces.append(piece)
-            counted += len(_BASE64.sub("", piece).rstrip("\r\n"))
+            counted += counted_chars(piece)
     if excess := over_limit(counted, length):
         return Line(number, start, excess, quotes)
     return Line(number, "".join(pieces))

@@ -27,12 +27,12 @@ def open_parquet(path: Path, options: ReadOptions) -> Source:
 
     with _refusing_damage(path):
         schema, count = pq.read_schema(path), pq.read_metadata(path).num_rows
-    require_columns(path, schema.names, options)
+    require_columns(path, dict.fromkeys(schema.names), options)
     columns = find_columns(tuple(schema.names), options)
     paired = {*columns.image, *columns.all_texts}
     has_lists = any(f.name in paired and (f.name in columns.lists or _may_be_list(f.type)) for f in schema)
-    table = Table(path, "row", lambda: enumerate(rows(), start=1), [path.parent], options)
-    return table.source(None if has_lists else count)
+    table = Table(path, "row", [path.parent], options)
+    return table.source(lambda: enumerate(rows(), start=1), None if has_lists else count)
 
 
 def _may_be_list(kind: pa.DataType) -> bool:

@@ -1,5 +1,6 @@
 """Brace patterns, as WebDataset's users name their shards: `train-{0000..0999}.tar`."""
 
+import itertools
 import math
 import os
 import re
@@ -17,24 +18,18 @@ _RANGE = re.compile(r"(-?\d+)\.\.(-?\d+)(?:\.\.-?\d+)?")
 
 def expand(path: Path) -> list[Path]:
     """The files and folders that an INPUT names. What exists under its very name, braces and all, is no pattern."""
-    root = next((part for part in (path, *path.parents) if os.path.exists(part)), Path())  # noqa: PTH110
+    root = next(filter(os.path.exists, (path, *path.parents)), Path())  # Path.exists raises for too long a name.
     pattern = str(path.relative_to(root))
-    if "{" in _GROUP.sub("", pattern) and _GROUP.search(pattern):
-        raise PairsiftError(f"There is no file or folder {path}, and the braces of a pattern cannot be nested.")
+    if {"{", "}"} & set(_GROUP.sub("", pattern)):
+        raise PairsiftError(f"There is no file or folder {path}. A pattern's braces must close, and cannot be nested.")
     # braceexpand builds each range whole before it gives the first name.
     if math.prod(map(_size, _GROUP.findall(pattern))) > MAX_NAMES:
         raise PairsiftError(f"The pattern {path} spans more than {MAX_NAMES:,} names. Pass their folder instead.")
-    paths = []
-    for name in braceexpand(pattern, escape=False) if _is_balanced(pattern) else [pattern]:
-        paths.append(root / name)
-        if not os.path.exists(paths[-1]):  # noqa: PTH110 (Path.exists raises for a name that is too long.)
-            origin = "" if name == pattern else f", which {path} names"
-            raise PairsiftError(f"There is no file or folder {paths[-1]}{origin}.")
+    paths = [root / name for name in braceexpand(pattern, escape=False)]
+    if missing := next(itertools.filterfalse(os.path.exists, paths), None):
+        origin = "" if missing == path else f", which {path} names"
+        raise PairsiftError(f"There is no file or folder {missing}{origin}.")
     return paths
-
-
-def _is_balanced(pattern: str) -> bool:
-    return not {"{", "}"} & set(_GROUP.sub("", pattern))
 
 
 def _size(group: str) -> int:

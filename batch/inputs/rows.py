@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from batch.inputs.captions import Unpairable, has_tokens, match_captions, parse_list
+from batch.inputs.captions import Unpairable, match_captions, parse_list
 from batch.inputs.image_bytes import inline_image
 from schemas.limits import IMAGE_BYTES, image_too_large, sendable
 from schemas.records import Fault, Pair, Reason
@@ -84,6 +84,7 @@ class Columns:
     labels: tuple[tuple[str, str], ...]
     all_texts: tuple[str, ...]  # `text`, then those that stand in where it is empty.
     lists: tuple[str, ...]  # Those whose names say that they hold lists.
+    is_text_plain: bool  # Whether `text` is among TEXT_NAMES.
 
 
 @lru_cache(maxsize=8)  # Few, since one row's names may take megabytes.
@@ -117,38 +118,33 @@ def find_columns(names: tuple[str, ...], options: ReadOptions) -> Columns:
         tuple((label, found[0]) for label, wanted in labels.items() if (found := find(wanted))),
         all_texts,
         every(IMAGE_LIST_NAMES + TEXT_LIST_NAMES),
+        bool(text and find(TEXT_NAMES)),
     )
-
-
-def text_column(row: Row, columns: Columns) -> str | None:
-    """The best column that has a text in this row, or else the best one."""
-    for name in columns.all_texts:
-        if not is_blank(row[name]):
-            return name
-    return columns.text[0] if columns.text else None
 
 
 def is_blank(value: Any) -> bool:
     return not (value.strip() if isinstance(value, str) else value != [] and _string(value))
 
 
-class Draft(NamedTuple):
-    """One pair of a table's row, before its image is read."""
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """One pair of a table's row. Calling it reads the image, and gives the pair."""
 
     image: Any  # As in the row, or a Fault.
     text: Any
     rest: Row
     image_column: str | None
+    folders: Sequence[Path]  # A path starts in the first of these that has the file.
+    options: ReadOptions
 
-    def pair(self, folders: Sequence[Path], options: ReadOptions) -> Pair:
-        """A path is relative to the first of `folders` that has the file."""
-        (image, path), rest, reference = self._cell(), self.rest, None
+    def __call__(self) -> Pair:
+        (image, path), rest, options, reference = self._cell(), self.rest, self.options, None
         if isinstance(image, str) and REFERENCE.match(image) and options.takes_references:
             path = reference = image.strip()
             image = options.read_reference(reference) if options.read_reference else None
         elif isinstance(image, str) and (name := image.strip()):
             inline = inline_image(name)
-            path, image = (image, _load(folders, name, options)) if inline is None else (path, inline)
+            path, image = (image, self._load(name)) if inline is None else (path, inline)
         elif not isinstance(image, bytes | Fault):
             image = _no_image(rest)
         if path and self.image_column and "key" in dict(find_columns(tuple(rest), options).labels):
@@ -156,11 +152,11 @@ class Draft(NamedTuple):
         pair = make_pair(image, self.text, rest, path or None, options)
         return sendable(replace(pair, image_uri=reference)) if reference else pair
 
-    def listed(self, folders: Sequence[Path]) -> tuple[Path, str] | None:
+    def listed(self) -> tuple[Path, str] | None:
         """The file that it names for its image, and its text."""
         image, path = self._cell()
         name = (image if isinstance(image, str) and inline_image(image.strip()) is None else path or "").strip()
-        return (_locate(folders, name), _string(self.text)) if name else None
+        return (self._locate(name), _string(self.text)) if name else None
 
     def _cell(self) -> tuple[Any, str | None]:
         if not isinstance(self.image, dict):
@@ -168,28 +164,43 @@ class Draft(NamedTuple):
         path = _string(self.image.get("path"))  # As Hugging Face's datasets store an image.
         return self.image.get("bytes") or path, path
 
+    def _load(self, name: str) -> bytes | Fault:
+        if URL.match(name):
+            return Fault(Reason.NO_IMAGE, f"the image is a URL. {DOWNLOAD_FIRST}")
+        return self.options.read_image(self._locate(name), name)
 
-def split_row(row: Row, columns: Columns, options: ReadOptions) -> list[Draft]:
+    def _locate(self, name: str) -> Path:
+        spellings = dict.fromkeys((name, name.replace("\\", "/")))  # A list that was made on Windows has backslashes.
+        paths = [folder / spelling for folder in self.folders for spelling in spellings]
+        return paths[0] if len(paths) == 1 else next(filter(os.path.isfile, paths), paths[0])
+
+
+def split_row(row: Row, folders: Sequence[Path], options: ReadOptions) -> list[Draft]:
     """A draft for each image with each of its captions: at least one."""
-    rest = dict(row)
-    image_name, text_name = columns.image[0] if columns.image else None, text_column(row, columns)
-    image = None if image_name is None else rest.pop(image_name)
-    text = None if text_name is None else rest.pop(text_name, None)
-    if columns.text and text_name != columns.text[0]:
-        rest.pop(columns.text[0], None)
-    if not (columns.lists or isinstance(image, list) or isinstance(text, list) or has_tokens(text)):
-        return [Draft(image, text, rest, image_name)]
+    columns, rest = find_columns(tuple(row), options), dict(row)
+    name = columns.image[0] if columns.image else None
     try:
-        images = parse_list(image) if image_name in columns.lists else image
-        captions = parse_list(text) if text_name in columns.lists else text
-        matches, has_more = match_captions(
-            (images or [None]) if isinstance(images, list) else [images], captions if options.needs_text else None
-        )
+        cell = None if name is None else rest.pop(name)
+        images = parse_list(cell) if name in columns.lists else cell
+        matches = take_captions(rest, (images or [None]) if isinstance(images, list) else [images], columns, options)
     except Unpairable as error:
-        return [Draft(Fault(Reason.BAD_ROW, str(error)), None, row, None)]
-    if has_more and text_name:
-        rest[text_name] = text
-    return [Draft(image, caption, rest, image_name) for image, caption in matches]
+        return [Draft(Fault(Reason.BAD_ROW, str(error)), None, row, None, folders, options)]
+    return [Draft(image, caption, rest, name, folders, options) for image, caption in matches]
+
+
+def take_captions(
+    row: dict[str, Any], images: list[Any], columns: Columns, options: ReadOptions
+) -> list[tuple[Any, Any]]:
+    """Each image with each caption in the best column that is not blank. What is left in `row` is metadata."""
+    filled = [name for name in columns.all_texts if not is_blank(row.get(name))]
+    name = next(iter([*filled, *columns.text]), None)
+    text = row.get(name) if name and options.needs_text else None
+    matches, has_more = match_captions(images, parse_list(text) if name in columns.lists else text)
+    if columns.text and columns.text[0] != name:
+        row.pop(columns.text[0], None)
+    if name and not has_more:
+        row.pop(name, None)
+    return matches
 
 
 def make_pair(image: bytes | Fault | None, text: Any, rest: Row, default_key: str | None, options: ReadOptions) -> Pair:
@@ -230,20 +241,6 @@ def bad_row(where: str, problem: str, data: bytes, reason: Reason = Reason.BAD_R
 def printable(name: str) -> str:
     """A file's name need not be UTF-8, but a record's strings must."""
     return name.encode(errors="backslashreplace").decode()
-
-
-def _load(folders: Sequence[Path], name: str, options: ReadOptions) -> bytes | Fault:
-    if URL.match(name):
-        return Fault(Reason.NO_IMAGE, f"the image is a URL. {DOWNLOAD_FIRST}")
-    return options.read_image(_locate(folders, name), name)
-
-
-def _locate(folders: Sequence[Path], name: str) -> Path:
-    if len(folders) == 1 and "\\" not in name:
-        return folders[0] / name
-    # A list that was made on Windows has backslashes.
-    paths = [folder / spelling for folder in folders for spelling in (name, name.replace("\\", "/"))]
-    return next(filter(os.path.isfile, paths), paths[0])
 
 
 def _no_image(row: Row) -> Fault:

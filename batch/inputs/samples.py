@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from batch.inputs.captions import Unpairable, match_captions
+from batch.inputs.captions import Unpairable
 from batch.inputs.jsonl import WRONG_ENCODING, parse_object
 from batch.inputs.lines import LINE_CHARS
-from batch.inputs.rows import ReadOptions, Row, find_columns, is_blank, make_pair, printable, text_column
-from batch.inputs.source import LazyPair, Source, Unread
+from batch.inputs.rows import ReadOptions, Row, find_columns, is_blank, make_pair, printable, take_captions
+from batch.inputs.source import LazyPair, Source, Unread, survey
 from schemas.limits import sendable
 from schemas.records import Fault, Pair, Reason
 
@@ -36,8 +36,13 @@ class Caption(NamedTuple):
         return sendable(replace(pair, image=pair.image or None, fault=fault)) if fault else pair
 
 
-def read_captions(stem: str, text: bytes | None, sidecar: bytes | None, options: ReadOptions) -> list[Caption]:
-    """At least one. The text file comes before the JSON file, unless it is empty or --text-column is given."""
+def read_captions(
+    stem: str, text: bytes | None, sidecar: bytes | None, options: ReadOptions, *, is_shared: bool
+) -> list[Caption]:
+    """At least one. The text file comes before the JSON file, unless it is empty or --text-column is given.
+
+    `is_shared` says that the JSON file is also that of other images.
+    """
     stem = printable(stem)
 
     def dead(reason: Reason, detail: str) -> list[Caption]:
@@ -52,20 +57,23 @@ def read_captions(stem: str, text: bytes | None, sidecar: bytes | None, options:
     except ValueError as error:
         problem = WRONG_ENCODING if isinstance(error, UnicodeError) else error
         return dead(Reason.BAD_ROW, f"the text or JSON of {stem}: {problem}")
-    name = text_column(rest, find_columns(tuple(rest), options)) if rest else None
-    if name is None:
+    columns = find_columns(tuple(rest), options)
+    has_text = any(not is_blank(rest[name]) for name in columns.all_texts)
+    if caption is not None and not (columns.text and options.text_column) and not (has_text and is_blank(caption)):
+        if columns.is_text_plain and rest[columns.text[0]] == caption:
+            del rest[columns.text[0]]  # img2dataset writes the caption into both files.
         return [Caption(stem, caption, rest)]
-    if caption == rest[name]:
-        del rest[name]
-    elif caption is None or options.text_column or (is_blank(caption) and not is_blank(rest[name])):
-        try:
-            matches, has_more = match_captions([None], rest[name] if options.needs_text else None)
-        except Unpairable as error:
-            return dead(Reason.BAD_ROW, f"the JSON of {stem}: {error}")
-        if not has_more:
-            del rest[name]
-        return [Caption(stem, text, rest) for _, text in matches]
-    return [Caption(stem, caption, rest)]
+    try:
+        matches = take_captions(rest, [None], columns, options)
+    except Unpairable as error:
+        return dead(Reason.BAD_ROW, f"the JSON of {stem}: {error}")
+    if is_shared and len(matches) > 1:
+        return dead(Reason.BAD_ROW, f"{stem} shares a list of captions with other images, and none is clearly its own")
+    return [Caption(stem, text, rest) for _, text in matches]
+
+
+def has_caption(captions: list[Caption]) -> bool:
+    return any(caption.text for caption in captions)
 
 
 @dataclass(slots=True)
@@ -82,6 +90,10 @@ class Findings:
             self.texts_of_several_lines += has_text_file and "\n" in str(caption.text)
             yield caption
 
-    def source(self, path: Path, count: int, fault: Fault | None, rows: Callable[[], Iterator[LazyPair]]) -> Source:
-        has_lines = self.texts_of_several_lines * 2 > self.texts
-        return Source(str(path), count, rows, fault, self.texts > 0, has_lines, self.unread)
+
+def open_samples(path: Path, rows: Callable[[Findings], Iterator[LazyPair]]) -> Source:
+    """Checks and counts the samples of a tar or a folder."""
+    found = Findings()
+    count, fault = survey(rows(found))
+    has_lines = found.texts_of_several_lines * 2 > found.texts
+    return Source(str(path), count, lambda: rows(Findings()), fault, found.texts > 0, has_lines, found.unread)

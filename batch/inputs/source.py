@@ -66,7 +66,6 @@ class Source:
     has_texts: bool = True  # False for images of which none has a text.
     has_lines: bool = False  # Whether most of its text files have several lines.
     unread: Unread = field(default_factory=Unread)
-    listed: Callable[[], Iterable[tuple[Path, str]]] = tuple  # The image files that a table names, with their texts.
 
 
 def survey(rows: Iterable[LazyPair], known_count: int | None = None) -> tuple[int, Fault | None]:

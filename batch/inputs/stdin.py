@@ -7,12 +7,13 @@ import sys
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from batch.inputs.jsonl import open_jsonl
+from batch.inputs.jsonl import parse_lines, require_objects
 from batch.inputs.lines import STDIN
 from batch.inputs.rows import ReadOptions
 from batch.inputs.source import Source
+from batch.inputs.table import Rows, Table
 from schemas.errors import PairsiftError
 
 
@@ -21,16 +22,17 @@ def open_stdin(options: ReadOptions) -> Source:
         raise PairsiftError("The INPUT - stands for JSON Lines on stdin, but nothing is piped in.")
     spool = tempfile.TemporaryFile()  # noqa: SIM115 (It has no name, so not even a killed process leaves it behind.)
 
-    def open_file() -> TextIO:
-        return io.TextIOWrapper(io.BufferedReader(_Reader(spool.fileno())), options.encoding, "surrogateescape")
+    def rows() -> Rows:
+        file = io.TextIOWrapper(io.BufferedReader(_Reader(spool.fileno())), options.encoding, "surrogateescape")
+        yield from require_objects(Path(STDIN), "line", parse_lines(file, STDIN))
 
-    weakref.finalize(open_file, spool.close)
+    weakref.finalize(rows, spool.close)
     try:
         shutil.copyfileobj(sys.stdin.buffer, spool)
         spool.flush()
     except OSError as error:
         raise PairsiftError(f"stdin cannot be kept in {tempfile.gettempdir()}: {error}. Set TMPDIR.") from error
-    return open_jsonl(Path(STDIN), options, open_file)
+    return Table(Path(STDIN), "line", [Path()], options).source(rows)
 
 
 class _Reader(io.RawIOBase):

@@ -6,18 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from batch.inputs.rows import (
-    DOWNLOAD_FIRST,
-    REFERENCE,
-    URL,
-    BadRow,
-    Columns,
-    ReadOptions,
-    Row,
-    bad_row,
-    find_columns,
-    split_row,
-)
+from batch.inputs.rows import DOWNLOAD_FIRST, REFERENCE, URL, BadRow, ReadOptions, Row, bad_row, find_columns, split_row
 from batch.inputs.source import LazyPair, Source, survey
 from schemas.errors import PairsiftError
 
@@ -37,117 +26,95 @@ class NoPairs(PairsiftError):
 @dataclass(frozen=True, slots=True)
 class Table:
     path: Path
-    unit: str  # What the numbers of `rows` count, for messages.
-    rows: Callable[[], Rows]
+    unit: str  # What the numbers of its rows count, for messages.
     folders: Sequence[Path]  # Where its images' paths may start.
     options: ReadOptions
 
-    def source(self, count: int | None = None) -> Source:
+    def source(self, read: Callable[[], Rows], count: int | None = None) -> Source:
         """Checks and counts every row. Given the `count`, it reads only as far as it must to see sound rows."""
-        check = RowCheck(self.path, self.options)
-        rows = check.watch(self.rows(), self.unit)
-        if count is None:
-            count, fault = survey(self.pairs(rows))
-        else:
-            fault = survey(self.pairs(rows), count)[1]
-            for number, _ in rows:
-                if number >= CHECKED_ROWS and check.has_local_image:
-                    break
+        check = _RowCheck(self.path, self.options)
+        rows = check.watch(read(), self.unit)
+        total, fault = survey(self.pairs(rows), count)
+        for number, _ in rows:
+            if number >= CHECKED_ROWS and check.has_local_image:
+                break
         check.finish()
-        return Source(str(self.path), count, lambda: self.pairs(self.rows()), fault, listed=self._listed)
+        return Source(str(self.path), total, lambda: self.pairs(read()), fault)
 
-    def pairs(self, rows: Rows) -> Iterator[LazyPair]:
+    def pairs(self, rows: Iterable[tuple[int, Row | BadRow]]) -> Iterator[LazyPair]:
         for number, row in rows:
             if isinstance(row, BadRow):
                 yield partial(bad_row, f"{self.path.name} {self.unit} {number}", row.problem, row.data, row.reason)
             else:
-                for draft in split_row(row, find_columns(tuple(row), self.options), self.options):
-                    yield partial(draft.pair, self.folders, self.options)
-
-    def _listed(self) -> Iterator[tuple[Path, str]]:
-        for _, row in self.rows():
-            if not isinstance(row, BadRow):
-                drafts = split_row(row, find_columns(tuple(row), self.options), self.options)
-                yield from filter(None, (draft.listed(self.folders) for draft in drafts))
+                yield from split_row(row, self.folders, self.options)
 
 
-def require_columns(where: Path, names: Iterable[str], options: ReadOptions) -> None:
-    """For a table whose rows all have the same columns, which can be refused without reading them."""
-    check = RowCheck(where, options)
-    check.note(dict.fromkeys(names))
+def require_columns(where: Path, row: Row, options: ReadOptions) -> None:
+    """Refuses a table by one row that has all its columns, without reading the others."""
+    check = _RowCheck(where, options)
+    check.add(row, "its first row")
     check.finish()
 
 
-class RowCheck:
-    """Refuses a table that holds no pairs, or whose first rows leave open which column is meant."""
+class _RowCheck:
+    """Refuses a table that holds no pairs, or whose first rows cannot be read without a further option."""
 
     def __init__(self, where: Path, options: ReadOptions) -> None:
         self._where, self._options = where, options
         self._names: dict[str, None] = {}
         self._rows = self._textless_rows = 0
-        self._first_textless = ""
-        self._has_text = self._has_image = self.has_local_image = self._has_url = False
+        self._first_textless = self._problem = ""
+        self._has_image = self.has_local_image = self._has_url = False
+        self._has_text = not options.needs_text
 
     def watch(self, rows: Rows, unit: str) -> Rows:
         for number, row in rows:
             if not isinstance(row, BadRow):
-                self.add(row, unit, number)
+                self.add(row, f"{unit} {number}")
             yield number, row
 
-    def add(self, row: Row, unit: str, number: int) -> None:
-        columns = self.note(row)
+    def add(self, row: Row, place: str) -> None:
+        columns = find_columns(tuple(row), self._options)
         self._rows += 1
         if not columns.text:
             self._textless_rows += 1
-            self._first_textless = self._first_textless or f"{unit} {number}, which has {_listing(row)}"
-        if self._rows > SAMPLED_ROWS:
+            self._first_textless = self._first_textless or f"{place}, which has {_listing(row)}"
+        if self._rows > SAMPLED_ROWS and self._has_text and self.has_local_image:
             return
-        for role, found in (("image", columns.image), ("text", columns.text)):
-            if len(found) > 1 and (role == "image" or self._options.needs_text):
-                raise PairsiftError(
-                    f"{self._where}: {' and '.join(found)} could each be the {role}. Pass --{role}-column."
-                )
-        if (
-            isinstance(image := _image(row, columns), str)
-            and REFERENCE.match(image)
-            and not self._options.takes_references
-        ):
-            raise PairsiftError(
-                f"{self._where} has images in a store. `run` and `score` read those with --allow-images."
-            )
-
-    def note(self, row: Row) -> Columns:
-        columns = find_columns(tuple(row), self._options)
-        if not (self._has_text and self.has_local_image):
-            if len(self._names) < LISTED_COLUMNS:
-                self._names |= dict.fromkeys(row)
-            image = _image(row, columns)
-            is_url = isinstance(image, str) and bool(URL.match(image)) and not REFERENCE.match(image)
-            self._has_text |= bool(columns.text)
-            self._has_image |= bool(columns.image)
-            self.has_local_image |= bool(image) and not is_url
-            self._has_url |= is_url or (not columns.image and "url" in dict(columns.labels))
-        return columns
+        if len(self._names) < LISTED_COLUMNS:
+            self._names |= dict.fromkeys(row)
+        image = row[columns.image[0]] if columns.image else None
+        image = image[0] if isinstance(image, list) and image else image
+        is_reference = isinstance(image, str) and bool(REFERENCE.match(image))
+        is_url = isinstance(image, str) and bool(URL.match(image)) and not is_reference
+        self._has_text |= bool(columns.text)
+        self._has_image |= bool(columns.image)
+        self.has_local_image |= bool(image) and not is_url
+        self._has_url |= is_url or (not columns.image and "url" in dict(columns.labels))
+        if is_reference and not self._options.takes_references:
+            self._problem = f"{self._where} has images in a store. `run` and `score` read those with --allow-images."
+        for role, found in (("text", columns.text if self._options.needs_text else ()), ("image", columns.image)):
+            if len(found) > 1:
+                self._problem = f"{self._where}: {' and '.join(found)} could each be the {role}. Pass --{role}-column."
+        if self._problem and self._has_text and self.has_local_image:  # Until then, it may be a log of no concern.
+            raise PairsiftError(self._problem)
 
     def finish(self) -> None:
         where, options = self._where, self._options
         if self._has_url and not self.has_local_image and (self._has_image or not options.image_column):
             raise NoPairs(f"{where} has only image URLs. {DOWNLOAD_FIRST} If a column has paths, pass --image-column.")
-        for role, present in (("image", self._has_image), ("text", self._has_text or not options.needs_text)):
+        for role, present in (("image", self._has_image), ("text", self._has_text)):
             if self._names and not present:
                 raise NoPairs(
                     f"{where} has no {role} column among {_listing(self._names)}. Name it with --{role}-column."
                 )
+        if self._problem:
+            raise PairsiftError(self._problem)
         if self._textless_rows and options.needs_text:
             log.warning(
                 "%s: rows with no text column are pairs with empty text. There are %s, and the first is %s.",
                 *(where, f"{self._textless_rows:,}", self._first_textless),
             )
-
-
-def _image(row: Row, columns: Columns) -> object:
-    image = row[columns.image[0]] if columns.image else None
-    return image[0] if isinstance(image, list) and image else image
 
 
 def _listing(names: Iterable[str]) -> str:

@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from batch.inputs.grouping import File, Part, group, identify, key_of, turns
-from batch.inputs.gunzip import CutShort, is_gzip, open_bytes
+from batch.inputs.grouping import File, Part, group, identify, key_of, turns, unused
+from batch.inputs.gunzip import CutShort, Gunzip, open_bytes
 from batch.inputs.image_bytes import SIGNATURE_BYTES
 from batch.inputs.rows import ReadOptions, bad_row, printable
-from batch.inputs.samples import PART_BYTES, Findings, read_captions
-from batch.inputs.source import LazyPair, Source, Unread, survey
+from batch.inputs.samples import PART_BYTES, Findings, has_caption, open_samples, read_captions
+from batch.inputs.source import LazyPair, Source, Unread
 from batch.inputs.tar_members import MAGIC, MAGIC_AT, members
 from schemas.errors import PairsiftError
 from schemas.limits import IMAGE_BYTES, MIB, image_too_large
@@ -27,27 +27,24 @@ SPARSE = -1  # For an offset: the bytes of a file with holes do not lie in one p
 _TABLES = """
     CREATE TABLE member (position INTEGER PRIMARY KEY, name, stem, part, key, at, size);
     CREATE INDEX by_name ON member (name);
-    CREATE TABLE sample (by_key, first, image, text, sidecar, stem);
+    CREATE TABLE sample (by_key, first, image, text, sidecar, stem, is_shared);
 """
 # An interrupted run goes on only if its pairs come in the same order, so this order must never change.
 _SAMPLES = """
-    SELECT s.stem, i.at, i.size, t.at, t.size, j.at, j.size, j.name FROM sample s
+    SELECT s.stem, is_shared, j.name, i.at, i.size, t.at, t.size, j.at, j.size FROM sample s
     LEFT JOIN member i ON i.position = image LEFT JOIN member t ON t.position = text
     LEFT JOIN member j ON j.position = sidecar ORDER BY by_key, first, image, text
 """
 
 
 def open_tar(path: Path, options: ReadOptions) -> Source:
-    found = Findings()
-    count, fault = survey(_rows(path, options, found))
-    return found.source(path, count, fault, lambda: _rows(path, options, Findings()))
+    return open_samples(path, partial(_rows, path, options))
 
 
 def _rows(path: Path, options: ReadOptions, found: Findings) -> Iterator[LazyPair]:
     with ExitStack() as stack:
-        file: IO[bytes]
         file = packed = stack.enter_context(open_bytes(path))
-        if is_gzip(path):  # Seeking back in gzip would start from the top each time.
+        if isinstance(packed, Gunzip):  # Seeking back in gzip would start from the top each time.
             file = stack.enter_context(tempfile.TemporaryFile())
             with suppress(CutShort):  # The tar then shows as cut.
                 file.writelines(iter(partial(packed.read1, MIB), b""))
@@ -59,16 +56,18 @@ def _rows(path: Path, options: ReadOptions, found: Findings) -> Iterator[LazyPai
         def read_image(at: int, size: int) -> bytes | Fault:
             return image_too_large(size) if size > IMAGE_BYTES else _read(file, at, size) or b""
 
-        for stem, image_at, image_size, text_at, text_size, json_at, json_size, json_name in index.execute(_SAMPLES):
+        for stem, is_shared, json_name, *places in index.execute(_SAMPLES):
+            image_at, image_size, text_at, text_size, json_at, json_size = places
             text, sidecar = _read(file, text_at, text_size, PART_BYTES), _read(file, json_at, json_size, PART_BYTES)
-            captions = read_captions(stem, text, sidecar, options)
-            if image_at is None and text is None and not captions[0].text:
+            captions = read_captions(stem, text, sidecar, options, is_shared=is_shared)
+            is_textless = text is None and not has_caption(captions)
+            if image_at is None and is_textless:
                 found.unread.add(json_name, f"{json_name} in {path}")
                 continue
             fault = None
             if SPARSE in (image_at, text_at, json_at) and (image_size or 0) <= IMAGE_BYTES:
                 fault = Fault(Reason.BAD_ROW, f"{stem} is stored as a sparse file: pack it without --sparse")
-            elif cut is not None and text is None and not captions[0].text:  # It would pass for an image with no text.
+            elif cut is not None and is_textless:  # It would pass for an image with no text.
                 fault = Fault(Reason.TRUNCATED_FILE, f"{printable(path.name)} lacks this text")
             image = None if image_at is None else partial(read_image, image_at, image_size)
             for caption in found.watch(captions, has_text_file=text is not None):
@@ -113,11 +112,12 @@ def _add_samples(index: sqlite3.Connection, path: Path, unread: Unread) -> None:
     rows = index.execute("SELECT key, name, stem, part, position FROM member WHERE key NOT NULL ORDER BY key, position")
     for _, of_key in itertools.groupby(rows, lambda row: row[0]):
         for turn in turns([File(name, stem, Part(part), position) for _, name, stem, part, position in of_key]):
-            samples, extra = group(turn, in_tar=True)
-            for file in extra:
+            samples = group(turn, in_tar=True)
+            for file in unused(turn, samples):
                 unread.add(file.name, f"{file.name} in {path}")
-            for stem, *files in samples:
-                lead = next(filter(None, files))
-                first = min(file.position for file in files if file and file.stem == lead.stem)
-                row = (stem != lead.stem, first, *(file and file.position for file in files), stem)
-                index.execute("INSERT INTO sample VALUES (?, ?, ?, ?, ?, ?)", row)
+            for sample in samples:
+                lead = sample.files[0]
+                first = min(file.position for file in sample.files if file.stem == lead.stem)
+                positions = (file and file.position for file in (sample.image, sample.text, sample.sidecar))
+                row = (sample.stem != lead.stem, first, *positions, sample.stem, sample.shares_sidecar)
+                index.execute("INSERT INTO sample VALUES (?, ?, ?, ?, ?, ?, ?)", row)

@@ -324,6 +324,20 @@ def test_a_key_that_comes_again_keeps_its_own_text(tmp_path, names):
     assert brief(save(tmp_path / "s.tar", tar_bytes(members))) == EXPECTED
 
 
+@given(
+    st.lists(st.tuples(st.sampled_from(["1", "1.2", "1.3"]), st.sampled_from(["jpg", "png", "webp"])), min_size=1),
+    st.sampled_from([["txt"], ["json"], ["txt", "json"]]),
+    st.sampled_from([list, sorted, reversed]),
+)
+def test_joined_tars_may_repeat_a_key_with_another_format(tmp_path_factory, images, suffixes, order):
+    members = []
+    for n, (key, kind) in enumerate(images):
+        texts = {"txt": b"%d" % n, "json": b'{"caption": "%d"}' % n}
+        members += order([(f"{key}.{kind}", b"%d" % n), *((f"{key}.{suffix}", texts[suffix]) for suffix in suffixes)])
+    path = save(tmp_path_factory.getbasetemp() / "joined.tar", tar_bytes(members))
+    assert brief(path) == [(b"%d" % n, str(n)) for n in range(len(images))]
+
+
 def test_a_caption_that_pandas_takes_for_missing_stays_text(folder):
     texts = ["null", "NaN", "None", "#N/A", "007", "a\0b", "=cmd|' /C calc'!A0", "\u202eكلب"]
     path = save(folder / "p.csv", "image,text\n" + "".join(f"img/a.jpg,{text}\n" for text in texts))

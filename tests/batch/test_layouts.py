@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batch.inputs import json_stream
+from batch.inputs import json_stream, parquet
 from batch.inputs.discover import open_inputs
 from batch.inputs.jsonl import stream_jsonl
 from batch.inputs.rows import ReadOptions
@@ -37,6 +37,8 @@ ROWS = [
     ({"image": "a.jpg", "captions": []}, [(b"A", "")]),
     ({"image": "a.jpg", "captions": '["x", "y"]'}, [AX, AY]),
     ({"image": "a.jpg", "captions": "['x' 'y']"}, ["bad_row"]),
+    ({"images": "['a.jpg', 'b.jpg']", "captions": str(["x", "it's \n"])}, [AX, (b"B", "it's \n")]),
+    ({"image": "a.jpg", "sentences": {"raw": "x", "tokens": ["x"]}}, [AX]),
     ({"image": "a.jpg", "text": '["x", "y"]'}, [(b"A", '["x", "y"]')]),
     ({"image": "a.jpg", "sentences": [{"raw": "x"}, {"raw": "y"}]}, [AX, AY]),
     ({"image": ["a.jpg"], "text": "x"}, [AX]),
@@ -101,13 +103,56 @@ def test_open_clips_table_has_tabs_in_a_csv(folder):
     assert brief(save(folder / "train.csv", "title\tfilepath\nx, y\ta.jpg\n")) == [(b"A", "x, y")]
 
 
-@pytest.mark.parametrize("sidecar", [{"captions": ["x", "y"]}, {"caption": ["x", "y"], "text": None}])
+@pytest.mark.parametrize(
+    "sidecar", [{"captions": ["x", "y"]}, {"caption": ["x", "y"], "text": None}, {"captions": '["x", "y"]'}]
+)
 @pytest.mark.parametrize("text", [[], [("0.txt", b"\n")]])
 def test_a_samples_json_may_list_its_captions(tmp_path, sidecar, text):
     members = [("0.jpg", b"A"), ("0.json", json.dumps(sidecar).encode()), *text]
     for name, content in members:
         save(tmp_path / name, content)
     assert brief(tmp_path) == brief(save(tmp_path / "s.tar", tar_bytes(members))) == [AX, AY]
+
+
+def both(tmp_path, files):
+    """The files in a folder, and in a tar."""
+    (tmp_path / "files").mkdir()
+    members = [(name, json.dumps(data).encode() if isinstance(data, dict) else data) for name, data in files.items()]
+    for name, content in members:
+        save(tmp_path / "files" / name, content)
+    return tmp_path / "files", save(tmp_path / "s.tar", tar_bytes(members))
+
+
+@pytest.mark.parametrize(
+    ("files", "pairs"),
+    [
+        ({"0.left.jpg": b"A", "0.right.jpg": b"B", "0.json": {"caption": "x"}}, [AX, BX]),
+        ({"0.left.jpg": b"A", "0.right.jpg": b"B", "0.json": {"captions": ["x", "y"]}}, ["bad_row"] * 2),
+        ({"0.input.jpg": b"A", "0.json": {"captions": ["x", "y"]}}, [AX, AY]),
+        ({"gin.jpg": b"A", "gin.label.jpg": b"B", "gin.label.json": {"caption": "x"}}, [(b"A", ""), BX]),
+        ({"0.jpg": b"A", "0.txt": b"x", "0.jpg~": JPEG, "0.jpg.bak": JPEG, "1.raw": JPEG}, [AX]),
+        ({"0.jpg": b"A", "0.json": {"alt": "x"}, "1.json": {"captions": ["", "y"]}}, [AX, *["missing_image"] * 2]),
+        (
+            {"0.jpg": b"A", "0.json": {}, "1.json": {"file_name": "1.jpg", "captions": ["x", "y"]}},
+            [(b"A", ""), *["missing_image"] * 2],
+        ),
+    ],
+)
+def test_an_image_gets_its_own_captions_and_no_others(tmp_path, files, pairs):
+    for path in both(tmp_path, files | {"z.jpg": b"Z", "z.txt": b"z"}):
+        assert [pair for pair in brief(path) if pair != (b"Z", "z")] == pairs
+
+
+@pytest.mark.parametrize("sidecar", [{"caption": None, "alt": "x"}, {"filepath": "0.jpg", "title": "x"}])
+def test_a_text_file_leaves_other_fields_that_repeat_it_in_the_metadata(tmp_path, sidecar):
+    for path in both(tmp_path, {"0.jpg": b"A", "0.txt": b"x", "0.json": sidecar}):
+        assert [json.loads(pair.metadata) for pair in read(path)] == [sidecar]
+
+
+def test_a_table_in_a_tar_is_not_read_once_for_each_image_that_is_named_like_it(tmp_path):
+    members = [(f"train.{n}.jpg", b"A") for n in range(200)] + [("train.json", b'[{"image": "train.0.jpg"}]')]
+    with pytest.raises(PairsiftError, match=r"If the texts are in train\.json"):
+        read(save(tmp_path / "s.tar", tar_bytes(members)))
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "WEBP", "AVIF", "BMP", "TIFF", "PPM", "ICO"])
@@ -147,6 +192,15 @@ def test_cocos_first_annotation_may_be_a_bad_one(folder):
     assert brief(save(folder / "p.json", json.dumps(coco))) == ["missing_image", AX]
 
 
+def test_a_caption_of_coco_goes_to_no_other_image_of_its_id_or_name(tmp_path):
+    for name, content in {"val/a.jpg": "A", "val/b.jpg": "B", "images/a.jpg": "another"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        save(tmp_path / name, content)
+    images = [{"id": n, "file_name": f"{name}.jpg"} for n, name in [(1, "a"), (1, "a"), (2, "a"), (2, "b")]]
+    coco = {"images": images, "annotations": [{"image_id": 1, "caption": "x"}, {"image_id": 2, "caption": "y"}]}
+    assert brief(save(tmp_path / "captions_val.json", json.dumps(coco))) == [AX, "bad_row", (b"A", ""), (b"B", "")]
+
+
 def test_a_json_table_may_be_named_like_its_images(tmp_path):
     save(tmp_path / "train.1.jpg", "A")
     save(tmp_path / "train.json", json.dumps([{"image": "train.1.jpg", "text": "x"}]))
@@ -159,6 +213,7 @@ def test_karpathys_splits_and_llavas_folder(tmp_path):
     karpathy = {"images": [{"filepath": "images", "filename": "a.jpg", "sentences": [{"raw": "x"}, {"raw": "y"}]}]}
     assert brief(save(tmp_path / "dataset_coco.json", json.dumps(karpathy))) == [AX, AY]
     assert brief(save(tmp_path / "llava.json", json.dumps([{"image": "a.jpg", "conversations": [ANSWER]}]))) == [AX]
+    assert brief(write_jsonl(tmp_path / "lines.json", [{"image": "a.jpg", "text": "x"}] * 2)) == [AX, AX]
 
 
 @given(
@@ -192,6 +247,17 @@ def test_an_image_at_its_limit_fits_in_base64(folder, name, before, after):
     ]
 
 
+def test_base64_in_a_csv_may_have_line_breaks(folder):
+    image = JPEG + random.Random(0).randbytes(IMAGE_BYTES // 4)
+    path = save(folder / "p.csv", b'image,text\n"%s",x\nb.jpg,y' % base64.encodebytes(image))
+    assert brief(path) == [(image, "x"), BY]
+
+
+def test_gzip_is_known_by_its_bytes(tmp_path):
+    tar = tar_bytes([("0.jpg", b"A"), ("0.txt", b"x")])
+    assert brief(save(tmp_path / "s.tar", gzip.compress(tar)), save(tmp_path / "s.tar.gz", tar)) == [AX, AX]
+
+
 def test_json_lines_in_a_gzip_file_that_is_cut_short_are_kept(folder):
     packed = gzip.compress(write_jsonl(folder / "p.jsonl", [LAST] * 3).read_bytes(), compresslevel=0)
     assert brief(save(folder / "p.jsonl.gz", packed[:-20])) == [BY, BY, "truncated_file"]
@@ -215,10 +281,13 @@ def test_a_brace_pattern_names_shards_unless_a_file_has_its_name(tmp_path):
         ("log.csv", ""),
         ("urls.tsv", "url\tcaption\nhttps://example.com/a.jpg\tx\n"),
         ("log.jsonl", '{"level": "info"}\n'),
+        ("log.jsonl", '{"file": "fetch.py", "path": "/", "level": "info"}\n'),
+        ("sync.jsonl", '{"path": "s3://bucket/a.jpg", "size": 1}\n'),
+        ("settings.json.gz", gzip.compress(b"{\n// a comment\n}")),
         ("classes.json", json.dumps(["cat"] * 200, indent=1)),
         ("settings.json", "{\n// a comment\n}"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_stray_table_in_a_folder_is_named_and_left_out(folder, caplog, name, content):
     save(folder / name, content)
@@ -233,6 +302,23 @@ def test_a_caption_that_is_in_a_table_and_beside_its_image_is_read_once(folder):
     save(folder / "a.txt", "x\n")
     save(folder / "b.txt", "y\n")
     assert brief(folder) == [AX, BX, BY]
+
+
+def test_a_packed_or_json_copy_of_a_table_is_named_and_left_out(folder, caplog):
+    lines = write_jsonl(folder / "p.jsonl", [LAST]).read_bytes()
+    save(folder / "p.jsonl.gz", gzip.compress(lines))
+    save(folder / "p.json", json.dumps([LAST]))
+    save(folder / "q.jsonl.gz", gzip.compress(lines.replace(b"b.jpg", b"a.jpg")))
+    assert brief(folder) == [BY, AY] and caplog.text.count("is taken for a copy of p.jsonl") == 2
+
+
+def test_a_readme_beside_a_table_costs_no_further_reading_of_it(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"image": [b"A"] * 1000, "text": ["x"] * 1000}), tmp_path / "p.parquet")
+    save(tmp_path / "README.md", "About the data")
+    save(tmp_path / "dataset_infos.json", "{}")
+    sizes, convert = [], parquet._python_rows
+    monkeypatch.setattr(parquet, "_python_rows", lambda batch: sizes.append(len(batch)) or convert(batch))
+    assert len(read(tmp_path)) == 1000 and sum(sizes) < 1500
 
 
 def test_a_file_whose_every_pair_would_be_dead_for_one_cause_is_refused(folder):
