@@ -28,7 +28,7 @@ from models.measure import Measurer
 from models.scorer import Scorer
 from models.sight import REMEMBERED
 from schemas.records import Pair
-from streams.embedded.broker import embedded_broker
+from streams.embedded.broker import NO_FLUSH, embedded_broker
 
 PAIRS, LONE_PAIRS, CACHE_PAIRS = 10_000, 200, 400
 LONG_FEEDS = {"clip-b32": 1280, "siglip2-b16": 256, "clip-l14": 96}  # Over 20 s each, on two cores.
@@ -116,7 +116,7 @@ def cache(_: str, pairs: list[Pair]) -> None:
 
 def main() -> None:
     parts, pairs = {part.__name__: part for part in (throughput, kafka, latency, cache)}, real_pairs()
-    with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name)) as broker:
+    with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name), settings=NO_FLUSH) as broker:
         for part in sys.argv[1:] or parts:
             parts[part](broker.address, pairs)
 

@@ -25,7 +25,7 @@ from schemas.policy_file import PolicyFile, load_policy, parse_policy
 from schemas.records import Decoys, ImageFacts, Measurements, Pair, Proposal, pair_id
 from schemas.words import phrase
 from streams.cluster import Cluster, Topic
-from streams.embedded.broker import embedded_broker
+from streams.embedded.broker import NO_FLUSH, embedded_broker
 from streams.loop import LoopSettings, Output
 from streams.router import RouteStage
 from streams.router_policy import PolicyWish
@@ -92,7 +92,7 @@ def main() -> None:
     size = sum(len(pair.image or b"") for pair in real) / len(real)
     print(f"scoring: {scoring:.2f} pairs/s; {count:,} stored pairs, of {size / 1000:.0f} kB an image", flush=True)
 
-    with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name, "kafka")) as broker:
+    with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name, "kafka"), settings=NO_FLUSH) as broker:
         folder, layout = Path(name), ensure_topics(cluster := Cluster(broker.address))
         send(cluster, proposals(layout, real, count))
         run_stages(layout, [RouteStage(layout, PolicyWish(band(0.08)), folder / "filling")], LoopSettings(), True)

@@ -28,7 +28,7 @@ from schemas.codec import PROPOSAL
 from schemas.records import Decoys, ImageFacts, Measurements, Pair, Proposal, pair_id
 from streams.admin import Admin
 from streams.cluster import Cluster, Role, Topic
-from streams.embedded.broker import embedded_broker
+from streams.embedded.broker import NO_FLUSH, embedded_broker
 from streams.live_policy import LivePolicy
 from streams.loop import Output
 from streams.reading import Reader
@@ -117,7 +117,7 @@ class Pipeline:
 
 def main(small: int = 100_000, large: int = 1_000_000) -> bool:
     holds = True
-    with tempfile.TemporaryDirectory() as folder, embedded_broker(Path(folder, "kafka")) as broker:
+    with tempfile.TemporaryDirectory() as folder, embedded_broker(Path(folder, "kafka"), settings=NO_FLUSH) as broker:
         # The small size comes before and after the large one, since a machine's speed drifts.
         sizes = (START_UP, small, large, small, START_UP)
         pipelines = [Pipeline(broker.address, count, Path(folder)) for count in sizes]

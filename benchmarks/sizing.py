@@ -17,7 +17,7 @@ import requests
 
 from benchmarks.replay import band, proposals, real_pairs
 from streams.cluster import PLACES, Cluster, Topic
-from streams.embedded.broker import embedded_broker
+from streams.embedded.broker import NO_FLUSH, embedded_broker
 from streams.loop import LoopSettings
 from streams.router import RouteStage
 from streams.router_policy import PolicyWish
@@ -38,7 +38,7 @@ def figure(name: str) -> float:
 def main() -> None:
     real = real_pairs(Path(sys.argv[1], "flickr8k"))
     image = sum(len(pair.image or b"") for pair in real) / len(real)
-    with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name, "kafka")) as broker:
+    with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name, "kafka"), settings=NO_FLUSH) as broker:
         folder, layout = Path(name), ensure_topics(cluster := Cluster(broker.address))
         send(cluster, proposals(layout, real, PAIRS))
         started = time.perf_counter()

@@ -23,7 +23,7 @@ from typing import Any
 from benchmarks.flickr import DATA, read_rows
 from benchmarks.memory import Meter
 from models.presets import PRESETS
-from streams.embedded.broker import embedded_broker
+from streams.embedded.broker import NO_FLUSH, embedded_broker
 from streams.embedded.jars import cache_dir
 
 PAIRS = {"clip-b32": 320, "siglip2-b16": 96, "clip-l14": 32}  # About 40 s of the peer's, on two cores.
@@ -141,7 +141,7 @@ def main() -> None:
     arguments = parser.parse_args()
     python, sets, settings = install_peer(arguments.peer), photo_sets(arguments.data), arguments.peer_settings
 
-    with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name, "kafka")) as broker:
+    with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name, "kafka"), settings=NO_FLUSH) as broker:
         folder = Path(name)
         single = write_shard(folder / "single.tar", sets["small"][-1:])
         for model in arguments.models:

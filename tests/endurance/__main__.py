@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import scale
 from benchmarks.flickr import DATA, flickr_rows
 from streams.cluster import Cluster
-from streams.embedded.broker import embedded_broker
+from streams.embedded.broker import NO_FLUSH, embedded_broker
 from tests.endurance import appetite
 from tests.endurance.faults import WEIGHTS
 from tests.endurance.storm import Storm, weather
@@ -36,7 +36,7 @@ def real(folder):
 
 
 def memory(folder):
-    with embedded_broker(folder / "kafka") as broker:
+    with embedded_broker(folder / "kafka", settings=NO_FLUSH) as broker:
         small = appetite.memory_along(Cluster(broker.address, "small."), appetite.small_pairs(200_000), folder)
         print("MB in each tenth of 200,000 pairs:", *(used // 10**6 for used in appetite.by_tenth(small)))
         image = appetite.large_photo()
