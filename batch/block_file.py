@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from batch.out_dir import BLOCKS, OutDir
 from schemas.errors import PairsiftError
 from schemas.records import DIGEST
 
@@ -11,6 +12,11 @@ LINE_CHARS = 10_000
 
 def format_blocks(digests: Iterable[str]) -> str:
     return "".join(f"{digest}\n" for digest in sorted(digests))
+
+
+def stored_blocks(out: OutDir) -> set[str]:
+    """Those that the folder's pipeline had when it was last written."""
+    return read_blocks(path) if (path := out.work / BLOCKS).exists() else set()
 
 
 def read_blocks(path: Path) -> set[str]:

@@ -34,19 +34,20 @@ class DatasetWriter:
     def __init__(
         self, draft: Draft, policy: Policy | None, earlier: EarlierExport | None = None, waiting: int = 0
     ) -> None:
-        """`waiting` counts the pairs that have been submitted and have no verdict yet."""
+        """`waiting` counts the submitted pairs that workers have yet to handle."""
         self._folder, self._policy, self._earlier = draft.top, policy, earlier
         self._shards = ShardWriter(draft.shards)
+        self.repairs = self._shards.repairs
         self._parquet = pq.ParquetWriter(draft.top / VERDICTS, SCHEMA, compression="zstd")
         self._rows: list[dict[str, Any]] = []
         self._withdrawn: list[str] = []
+        self._met_again = 0
         self._gallery = Gallery(policy)
         self.tally, self.changes, self.waiting = Tally(policy), Changes(), waiting
 
     def add_verdict(self, verdict: Verdict) -> None:
         self.tally.add(verdict)
-        if self._earlier:
-            self._earlier.meet(verdict)
+        self._met_again += bool(self._earlier and self._earlier.led_to(verdict))
         if not self._earlier or self._earlier.revision(verdict.id) != verdict.revision:
             self._gallery.add(verdict)
         if self._earlier and self._earlier.withdraws(verdict):
@@ -64,8 +65,8 @@ class DatasetWriter:
         self.changes.added += 1
 
     def finish(self, fetch_images: FetchImages, position: Position) -> None:
-        if self._earlier and self._earlier.unmet:
-            raise PairsiftError(f"{self._earlier.path} has pairs that these topics never had. Were they made anew?")
+        if self._earlier and self._met_again != self._earlier.lasting:
+            raise PairsiftError(f"{self._earlier.path} has pairs or blocks that these topics lack. Are they new?")
         self._flush()
         self._parquet.add_key_value_metadata({POSITION_KEY: POSITION.dump_json(position)})
         self._parquet.close()

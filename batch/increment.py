@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from batch.out_dir import VERDICTS
 from schemas.errors import PairsiftError
-from schemas.records import Route, Verdict
+from schemas.records import Reason, Route, Verdict
 
 POSITION_KEY = b"pairsift.position"  # In the parquet file's metadata, so that the two cannot be parted.
 
@@ -33,29 +33,30 @@ class EarlierExport:
         """`path` is its folder, or its verdicts alone."""
         self.path = path / VERDICTS if path.is_dir() else path
         self._db = sqlite3.connect("")  # Spills to disk.
-        self._db.execute("CREATE TABLE held (id TEXT PRIMARY KEY, revision, accepted_text, lasts) WITHOUT ROWID")
+        self._db.execute("CREATE TABLE held (id TEXT PRIMARY KEY, revision, text_mark, route, reason) WITHOUT ROWID")
         try:
             with pq.ParquetFile(self.path) as file:
                 self.position = POSITION.validate_json((file.metadata.metadata or {})[POSITION_KEY])
-                for batch in file.iter_batches(20_000, columns=["id", "revision", "route", "text"]):
+                for batch in file.iter_batches(20_000, columns=["id", "revision", "route", "reason", "text"]):
                     rows = (
-                        (row["id"], row["revision"], _mark(row["route"], row["text"]), row["route"] != Route.DEAD)
+                        (row["id"], row["revision"], _mark(row["route"], row["text"]), row["route"], row["reason"])
                         for row in batch.to_pylist()
                     )
-                    self._db.executemany("INSERT INTO held VALUES (?, ?, ?, ?)", rows)
+                    self._db.executemany("INSERT INTO held VALUES (?, ?, ?, ?, ?)", rows)
         except (OSError, KeyError, ValueError, pa.ArrowException) as error:
             self.close()
             raise PairsiftError(f"{path} is not a finished export: it needs the {VERDICTS} that one wrote.") from error
         # A dead record does not last: a retry may give it another id.
-        self.unmet: int = self._db.execute("SELECT count(*) FROM held WHERE lasts").fetchone()[0]
+        self.lasting: int = self._db.execute("SELECT count(*) FROM held WHERE route != ?", (Route.DEAD,)).fetchone()[0]
 
     def close(self) -> None:
         self._db.close()
 
-    def meet(self, verdict: Verdict) -> None:
-        """Takes each present verdict once. `unmet` is then the number of its pairs that the pipeline has forgotten."""
-        query = "SELECT count(*) FROM held WHERE id = ? AND lasts AND revision <= ?"
-        self.unmet -= self._db.execute(query, (verdict.id, verdict.revision)).fetchone()[0]
+    def led_to(self, verdict: Verdict) -> bool:
+        """Whether it has a lasting pair of which this can be the present verdict. In its own pipeline, all are."""
+        query = "SELECT reason FROM held WHERE id = ? AND route != ? AND revision <= ?"
+        held = self._db.execute(query, (verdict.id, Route.DEAD, verdict.revision)).fetchone()
+        return held is not None and (held[0] != Reason.BLOCKED or verdict.is_blocked)
 
     def revision(self, id_: str) -> int | None:
         return self._held(id_)[0]
@@ -69,7 +70,7 @@ class EarlierExport:
         return self._held(verdict.id)[1] not in (None, _mark(verdict.route, verdict.text))
 
     def _held(self, id_: str) -> tuple[int | None, bytes | None]:
-        row = self._db.execute("SELECT revision, accepted_text FROM held WHERE id = ?", (id_,)).fetchone()
+        row = self._db.execute("SELECT revision, text_mark FROM held WHERE id = ?", (id_,)).fetchone()
         return row or (None, None)
 
 

@@ -32,6 +32,11 @@ class Owner:
     policy: str | None = None
     input: int | None = None  # The number of pairs. That they are the same ones is checked against Kafka.
 
+    @property
+    def shares_topics(self) -> bool:
+        """Whether it is a run whose topics a copy of its folder would change too."""
+        return self.command == RUN and self.cluster != EMBEDDED
+
 
 @dataclass(frozen=True, slots=True)
 class Home:
@@ -93,6 +98,15 @@ class OutDir:
     def owner(self) -> Owner | None:
         return Owner(**json.loads(self._manifest.read_bytes())) if self._manifest.exists() else None
 
+    @property
+    def bound_at(self) -> float:
+        """When the file that names the owner came to be. No way of copying it keeps that time."""
+        return self._manifest.stat().st_ctime
+
+    def treat_as_copy(self, owner: Owner) -> None:
+        self.store(HOME, json.dumps(asdict(Home("this or another machine", "a run's folder", inode=0))))
+        self._refuse_copy(owner)
+
     def policy(self) -> PolicyFile | None:
         """The one that the outputs were written under."""
         return load_policy(str(self.policy_path)) if self.policy_path.exists() else None
@@ -130,7 +144,7 @@ class OutDir:
         shared = [
             f"the link {path}" for path in (self.work, self.kafka, self.path / ACCEPTED) if _leads_out(path, here)
         ]
-        if owner.command == RUN and owner.cluster != EMBEDDED:
+        if owner.shares_topics:
             shared.append("its topics on the cluster")
         # A rename keeps the inode. Some file systems give out new ones whenever they are mounted.
         is_in_place = (home.host, home.path) == (here.host, here.path)

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
 
-from batch.out_dir import ACCEPTED, OUTPUTS, SUMMARY, VERDICTS, WITHDRAWN, WORK_DIR, OutDir
+from batch.out_dir import ACCEPTED, REPORT, SUMMARY, VERDICTS, WORK_DIR, OutDir
 from batch.shards import shard_name
 from schemas.errors import PairsiftError
 
@@ -43,7 +43,7 @@ def publishing(out: OutDir) -> Iterator[Draft]:
     if (accepted := root / ACCEPTED).is_symlink() and not accepted.exists():
         raise PairsiftError(f"{accepted} is a link to {accepted.readlink()}, which is not there. Is it mounted?")
     _undo(out)  # Of an export that was killed.
-    old = _own_files(out)
+    old = list(map(Path, json.loads(out.stored(FILE_LIST) or "[]")))
     if links := [name for name in old if (root / name).is_symlink()]:
         raise PairsiftError(
             f"{root / links[0]} has been replaced by a link, and what it leads to would keep the old pairs. "
@@ -94,14 +94,11 @@ def _undo(out: OutDir) -> None:
                 shutil.rmtree(root / folder / scratch)
 
 
-def _own_files(out: OutDir) -> list[Path]:
-    if listed := out.stored(FILE_LIST):
-        return list(map(Path, json.loads(listed)))
-    if not (out.path / VERDICTS).exists():
-        return []
-    # Format version 1 kept no list. Its shards are numbered without a gap, and their members are named by id.
-    shards = takewhile(lambda name: _starts_with_id(out.path / name), (Path(ACCEPTED, shard_name(n)) for n in count()))
-    return [*shards, *(Path(name) for name in OUTPUTS if name not in (ACCEPTED, WITHDRAWN))]
+def list_version_1_files(out: OutDir) -> None:
+    """Format version 1 kept no list of its files. Its shards are numbered with no gap, and name members by id."""
+    shards = takewhile(lambda name: _starts_with_id(out.path / name), (f"{ACCEPTED}/{shard_name(n)}" for n in count()))
+    out.store(FILE_LIST, json.dumps([*shards, VERDICTS, REPORT, SUMMARY]))
+    shutil.rmtree(out.work / "staging", ignore_errors=True)  # The draft of an export that was killed.
 
 
 def _starts_with_id(shard: Path) -> bool:

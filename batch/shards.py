@@ -1,5 +1,6 @@
 """Accepted pairs as WebDataset tars: ID.jpg (or the image's true suffix), ID.txt and ID.json."""
 
+import hashlib
 import io
 import json
 import math
@@ -26,6 +27,7 @@ class ShardWriter:
         self._folder = folder
         self._tar: tarfile.TarFile | None = None
         self._shards = self._pairs = 0
+        self.repairs: set[tuple[str, str]] = set()  # The hash of each repaired image, and that of its original.
 
     def add(self, routed: Routed) -> None:
         pair, verdict = routed.pair, routed.verdict
@@ -38,8 +40,10 @@ class ShardWriter:
             "crawled_lang": pair.lang,
             "metadata": _json(pair.metadata),
         }
+        if (image := loadable(pair.image)) is not pair.image:
+            self.repairs.add((hashlib.sha256(image).hexdigest(), verdict.measurements.image.sha256))
         members = {
-            verdict.measurements.image.format: loadable(pair.image),
+            verdict.measurements.image.format: image,
             "txt": verdict.text.encode(),
             "json": json.dumps(sidecar, ensure_ascii=False).encode(),
         }

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from batch.block_file import format_blocks
+from batch.block_file import format_blocks, stored_blocks
 from batch.dataset import DatasetWriter
 from batch.increment import EarlierExport, Position
 from batch.out_dir import BLOCKS, POLICY, SUMMARY, OutDir, Owner
@@ -13,6 +13,7 @@ from cli.pipeline import Pipeline, bind_folder
 from models.store import ImageStore
 from schemas.errors import PairsiftError
 from streams.backlog import backlog
+from streams.blocks import BlockList
 from streams.reading import Reader
 from streams.references import ReferenceFiller
 from streams.snapshot import Snapshot
@@ -44,7 +45,31 @@ def export(
     layout: Layout, out: OutDir, earlier: EarlierExport | None = None, store: ImageStore | None = None
 ) -> DatasetWriter:
     """The caller has claimed the folder."""
-    with Reader(layout.cluster) as reader, publishing(out) as draft:
+    with Reader(layout.cluster) as reader:
+        blocks = BlockList(layout.cluster, reader)
+        if forgotten := stored_blocks(out) - blocks.digests:
+            raise PairsiftError(
+                f"The pipeline has forgotten {len(forgotten):,} of the blocks that it had when {out.path} was written. "
+                f"Put them back with `pairsift block --blocks {out.work / BLOCKS}`, and export again."
+            )
+        while True:
+            try:
+                return _write(layout, reader, out, earlier, store)
+            except _RepairedIntoBlocked as found:
+                blocks.add(found.originals)
+
+
+class _RepairedIntoBlocked(Exception):
+    """Crawled files that the export would repair into the very bytes of a blocked image. They must be blocked too."""
+
+    def __init__(self, originals: set[str]) -> None:
+        self.originals = originals
+
+
+def _write(
+    layout: Layout, reader: Reader, out: OutDir, earlier: EarlierExport | None, store: ImageStore | None
+) -> DatasetWriter:
+    with publishing(out) as draft:
         waiting = backlog(layout.cluster, reader)
         snapshot = Snapshot(layout, reader, earlier.position.offsets if earlier else None)
         position = Position(layout.cluster_id, layout.cluster.prefix, snapshot.offsets(), layout.identity)
@@ -58,10 +83,13 @@ def export(
                 f"The images of {len(gone):,} accepted pairs have left their store, or have changed. Their ids are in "
                 f"{listing}. Restore them, or leave the pairs out for good with `pairsift block`."
             )
+        blocks = snapshot.blocks()
+        if originals := {original for repaired, original in writer.repairs if repaired in blocks}:
+            raise _RepairedIntoBlocked(originals)
         writer.finish(partial(snapshot.images, store=store), position)
         if live:
             (draft.work / POLICY).write_text(live.toml, encoding="utf-8")
-        (draft.work / BLOCKS).write_text(format_blocks(snapshot.blocks()))  # They must outlive the topics.
+        (draft.work / BLOCKS).write_text(format_blocks(blocks))  # They must outlive the topics.
         return writer
 
 

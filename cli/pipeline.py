@@ -19,6 +19,7 @@ from streams.topics import Layout, ensure_topics
 log = logging.getLogger(f"pairsift.{__name__}")
 
 IDENTITY = "pipeline"  # The file of the work folder that says whose output it holds.
+CLOCK_SKEW_S = 5  # Between this machine and a broker.
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,26 +82,36 @@ def open_run(folder: OutDir, owner: Owner, shared: Cluster | None) -> Iterator[P
 
 def bind_folder(folder: OutDir, owner: Owner, layout: Layout) -> None:
     """Makes a claimed folder this pipeline's for good. Refuses one that an earlier namesake has written."""
-    is_bound = folder.stored(IDENTITY) is not None
-    if not (is_bound or _knows_all_in(folder, layout)) or folder.remember(IDENTITY, layout.identity) != layout.identity:
-        raise _orphaned(
-            folder,
-            f"The topics {layout.cluster.prefix}* have been deleted and made again since {folder.path} was written.",
-        )
+    if (before := folder.owner()) and folder.stored(IDENTITY) is None:
+        _migrate(folder, before, layout)
+    if folder.remember(IDENTITY, layout.identity) != layout.identity:
+        raise _replaced(folder, layout)
     folder.bind(owner)
 
 
-def _knows_all_in(folder: OutDir, layout: Layout) -> bool:
-    """A folder of format version 1 names no identity, so its verdicts have to show whether the topics are the same."""
-    if not (folder.path / VERDICTS).exists():
-        return True
+def _migrate(folder: OutDir, owner: Owner, layout: Layout) -> None:
+    """A folder of format version 1 names neither its pipeline, nor its files, nor its home. They are worked out."""
     from batch.increment import EarlierExport
+    from batch.publishing import list_version_1_files
     from streams.snapshot import Snapshot
 
-    with closing(EarlierExport(folder.path)) as earlier, Reader(layout.cluster) as reader:
-        for verdict in Snapshot(layout, reader).verdicts():
-            earlier.meet(verdict)
-        return not earlier.unmet
+    with Reader(layout.cluster) as reader:
+        snapshot = Snapshot(layout, reader)
+        if (folder.path / VERDICTS).exists():
+            with closing(EarlierExport(folder.path)) as earlier:
+                if sum(map(earlier.led_to, snapshot.verdicts())) != earlier.lasting:
+                    raise _replaced(folder, layout)
+        versions = snapshot.policy().versions
+    list_version_1_files(folder)
+    folder.store(IDENTITY, layout.identity)
+    # A run takes its folder before it publishes its first policy, so a folder that is younger than that is a copy.
+    if owner.shares_topics and versions and folder.bound_at > versions[0].applied_at / 1000 + CLOCK_SKEW_S:
+        folder.treat_as_copy(owner)
+
+
+def _replaced(folder: OutDir, layout: Layout) -> PairsiftError:
+    problem = f"The topics {layout.cluster.prefix}* have been deleted and made again since {folder.path} was written."
+    return _orphaned(folder, problem)
 
 
 def _orphaned(folder: OutDir, problem: str) -> PairsiftError:

@@ -19,6 +19,7 @@ from schemas.errors import PairsiftError
 from schemas.policy_diff import differences
 from schemas.policy_file import load_policy
 from streams.cluster import Cluster
+from streams.identity import require_same_topics
 from streams.live_policy import LivePolicy
 from streams.policy_check import why_nothing_passes
 from streams.reading import Reader
@@ -127,6 +128,7 @@ def apply(
             )
         if doubt and not (yes or (sys.stdin.isatty() and typer.confirm("Apply it all the same?", err=True))):
             raise PairsiftError("A policy that passes nothing was not applied. If it is meant, pass --yes.")
+        require_same_topics(pipeline.layout.cluster, pipeline.layout.topic_ids, reader)
         number = live.version + 1
         live.apply(candidate)
     print(f"Version {number} is live.")

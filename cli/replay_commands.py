@@ -13,13 +13,11 @@ from cli.display import step_bars
 from cli.flags import with_settings
 from cli.pipeline import open_pipeline
 from cli.replay_display import print_replay, print_takedown
-from cli.takedown import image_hash, take_down
+from cli.takedown import image_hash, list_blocks, take_down
 from cli.wiring import cluster_of
 from schemas.policy_file import load_policy
 from schemas.words import UNDETERMINED, language_code
-from streams.blocks import BlockList
 from streams.history import ID
-from streams.reading import Reader
 from streams.replay import run as replaying
 from streams.replay.plan import Selection
 
@@ -118,16 +116,15 @@ def block(
         )
     if bool(ids or image or blocks) == only_list:
         raise typer.BadParameter("name an ID, an --image or --blocks, or else pass --list alone.")
+    if only_list:
+        print(format_blocks(list_blocks(run, cluster_of(kafka))), end="")
+        return
     digests = {id_.strip().lower() for id_ in ids or []} | (read_blocks(blocks) if blocks else set())
-    if not (digests or image or only_list):
+    if not (digests or image):
         print(f"{blocks} is empty, so nothing was blocked.")
         return
     with open_pipeline(run, cluster_of(kafka)) as pipeline:
         layout = pipeline.layout
-        if only_list:
-            with Reader(layout.cluster) as reader:
-                print(format_blocks(BlockList(layout.cluster, reader).digests), end="")
-            return
         digests |= {image_hash(layout, name) for name in image or []}
         with step_bars() as on_progress:
             takedown = take_down(pipeline, digests, pipeline.state_dir(work.state_dir), on_progress)

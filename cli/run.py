@@ -52,10 +52,7 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
     choice.measurer()
     with open_run(out, owner, shared) as pipeline:
         layout, watch = pipeline.layout, pipeline.watch
-        if settings.blocks:
-            with step_bars() as on_progress:
-                take_down(pipeline, settings.blocks, pipeline.state_dir(), on_progress)
-        _process(source, out, choice, PolicyWish(policy), pipeline, settings.batch_size)
+        _process(source, out, choice, PolicyWish(policy), pipeline, settings)
         if settings.calibrate:
             recalibrate(pipeline)
         try:
@@ -76,7 +73,7 @@ def _process(
     choice: ModelChoice,
     wish: PolicyWish,
     pipeline: Pipeline,
-    batch_size: int | None,
+    settings: RunSettings,
 ) -> None:
     from streams.scoring import ScoreStage
 
@@ -91,6 +88,9 @@ def _process(
         with Reader(layout.cluster) as reader:
             done = sum(1 + verdict.duplicates for verdict in Snapshot(layout, reader).verdicts())
         log.info("Going on after %s of %s pairs", f"{done:,}", f"{source.count:,}")
+    if settings.blocks:
+        with step_bars() as on_progress:
+            take_down(pipeline, settings.blocks, pipeline.state_dir(), on_progress)
 
     if done < source.count:
         log.info("Sampling decoys")
@@ -99,7 +99,7 @@ def _process(
         task = bar.add_task("Sifting", total=source.count, completed=done)
         bar.advance(task, 0)
         router = RouteStage(layout, wish, pipeline.state_dir(), lambda n: bar.advance(task, n))
-        stages = [ScoreStage(layout, choice.measurer(), batch_size), router]
+        stages = [ScoreStage(layout, choice.measurer(), settings.batch_size), router]
         run_stages(layout, stages, LoopSettings(RUN, stop=stop), True, lambda: submit.send_rest(stop), pipeline.watch)
     if stop.is_set():
         raise PairsiftError("Interrupted. The same command goes on from here.")

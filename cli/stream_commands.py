@@ -108,7 +108,7 @@ def export(
         written = export_to(pipeline, out, after, image_store(store))
     print_tally(written.tally, out)
     if written.waiting:
-        print(f"Not in this export: {written.waiting:,} pairs that still wait for a score worker or a router.")
+        print(f"Still waiting for a score worker or a router, and not counted above: {written.waiting:,} pairs.")
     if after:
         changes = written.changes
         print(f"Since {after}: {changes.added:,} pairs added, and {changes.withdrawn:,} withdrawn (withdrawn.txt).")

@@ -2,18 +2,20 @@
 
 import hashlib
 from collections.abc import Set
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from batch.block_file import format_blocks
+from batch.block_file import format_blocks, stored_blocks
 from batch.out_dir import BLOCKS
-from cli.pipeline import Pipeline
+from cli.pipeline import Pipeline, open_pipeline
 from schemas.errors import PairsiftError
 from schemas.records import DIGEST
 from streams.blocks import BlockList
-from streams.cluster import Topic
-from streams.dead_images import dead_image, dead_with_images
+from streams.cluster import Cluster, Topic
+from streams.dead_records import dead_with_ids, dead_with_images, later_ids
 from streams.history import ID, find
+from streams.identity import TopicsLost, require_same_topics
 from streams.live_policy import LivePolicy
 from streams.reading import Reader
 from streams.replay.plan import Findings, Selection
@@ -37,21 +39,38 @@ def image_hash(layout: Layout, name: str) -> str:
     if ID.fullmatch(digest):
         with Reader(layout.cluster) as reader:
             verdict = next((history.latest for history in find(layout, reader, digest) if history.id == digest), None)
-            if verdict and (found := verdict.image_sha256 or dead_image(layout, reader, digest)):
-                return found
+            if verdict and verdict.image_sha256:
+                return verdict.image_sha256
+            for routed in list(dead_with_ids(layout, reader, {digest})):
+                if routed.pair.image:
+                    return hashlib.sha256(routed.pair.image).hexdigest()
     elif DIGEST.fullmatch(digest):
         return digest
     raise PairsiftError(f"--image {name} is not a file, a SHA-256 or the id of a pair with one. Nothing was blocked.")
 
 
+def list_blocks(run: Path | None, cluster: Cluster) -> set[str]:
+    """It also works on a pipeline that has lost its pairs, since that is when the blocks are carried to a new one."""
+    with ExitStack() as stack:
+        try:
+            cluster = stack.enter_context(open_pipeline(run, cluster)).layout.cluster
+        except TopicsLost as error:
+            if not error.lost or {Topic.BLOCKS, Topic.POLICY} & set(error.lost):
+                raise
+        return BlockList(cluster, stack.enter_context(Reader(cluster))).digests
+
+
 def record_blocks(pipeline: Pipeline, digests: Set[str]) -> None:
     """From here on no router accepts these, and no export has them."""
-    with Reader(pipeline.layout.cluster) as reader:
-        blocks = BlockList(pipeline.layout.cluster, reader)
-        blocks.add(digests)
-        LivePolicy(pipeline.layout.cluster, reader).seal()
+    layout = pipeline.layout
+    with Reader(layout.cluster) as reader:
+        dead = dead_with_ids(layout, reader, {digest for digest in digests if ID.fullmatch(digest)})
+        blocks = BlockList(layout.cluster, reader)
+        blocks.add(digests | later_ids(dead))
+        require_same_topics(layout.cluster, layout.topic_ids, reader)
+        LivePolicy(layout.cluster, reader).seal()
     if pipeline.folder:
-        pipeline.folder.store(BLOCKS, format_blocks(blocks.digests))
+        pipeline.folder.store(BLOCKS, format_blocks(blocks.digests | stored_blocks(pipeline.folder)))
 
 
 def take_down(pipeline: Pipeline, digests: Set[str], state_dir: Path, on_progress: OnProgress) -> Takedown:

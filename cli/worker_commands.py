@@ -16,9 +16,10 @@ from cli.flags import Flags, with_settings
 from cli.logs import choose_format
 from cli.pipeline import Pipeline, open_pipeline
 from cli.setting_sources import SettingError
-from cli.takedown import record_blocks
+from cli.takedown import record_blocks, take_down
 from cli.wiring import cluster_of, model_choice, stop_on_signal
 from streams.cluster import Role, Topic
+from streams.identity import RECREATABLE
 from streams.monitoring.health import STALLED_AFTER_S, Grace, Health, Pulse
 from streams.topics import ensure_topics
 
@@ -38,7 +39,7 @@ def init(
     blocks: o.BlockFile = None,
     recreate: Annotated[
         list[Topic] | None,
-        typer.Option(help="Accept that this topic was lost, and go on with a new one.", metavar="TOPIC"),
+        typer.Option(help=f"Accept the loss of a topic, and go on: {', '.join(RECREATABLE)}.", metavar="TOPIC"),
     ] = None,
 ) -> None:
     """Create the topics that are missing, and the first policy. It never replaces a live policy.
@@ -49,6 +50,8 @@ def init(
     from streams.reading import Reader
     from streams.router_policy import PolicyWish, adopt
 
+    if not set(recreate or ()) <= set(RECREATABLE):
+        raise typer.BadParameter(f"--recreate takes {', '.join(RECREATABLE)}. Otherwise start a new pipeline.")
     choose_format(logs.log_format)
     choice = model_choice(scoring)
     digests = read_blocks(blocks) if blocks else set()
@@ -58,6 +61,9 @@ def init(
     with Reader(layout.cluster) as reader:
         is_new = LivePolicy(layout.cluster, reader).file is None
         live = adopt(layout, reader, PolicyWish(choice.policy() if is_new else None, choice.fingerprint, choice.name))
+    if digests:
+        takedown = take_down(pipeline := Pipeline(layout), digests, pipeline.state_dir(), lambda *_: None)
+        log.info("Stored pairs taken down: %d", takedown.findings.moved.total())
     if choice.named_policy and choice.named_policy.policy != live.policy:
         log.warning("%s differs from the live policy, which stays. See `pairsift policy apply`.", scoring.policy)
     log.info("%s* has %d partitions, and policy version %d", kafka.topic_prefix, layout.partitions, live.version)

@@ -191,6 +191,11 @@ def id_of(pair: Pair) -> str:
     return pair_id(pair.image, pair.text) if pair.image else record_id(PAIR.encode(pair))
 
 
+def reference_id(pair: Pair) -> str:
+    """Stands for a URI with a text, whatever their labels. It is what blocks a reference that has not been read."""
+    return id_of(Pair(text=pair.text, image_uri=pair.image_uri))
+
+
 def raw_ids_of(pair: Pair) -> set[str]:
     """For a pair that came without an image: what `id_of` makes of its record in `raw` today.
 

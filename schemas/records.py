@@ -86,6 +86,12 @@ class Pair:
     fault: Fault | None = None
     image_uri: str | None = None
 
+    @property
+    def bytes_sha256(self) -> str | None:
+        """Of its image, or of a record that could not be read, which may be a bare image file."""
+        data = self.image or (self.fault.data if self.fault else None)
+        return hashlib.sha256(data).hexdigest() if data else None
+
 
 @dataclass(frozen=True, slots=True)
 class ImageFacts:

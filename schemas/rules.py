@@ -1,10 +1,9 @@
 """What becomes of an id: the live policy and the takedowns, applied to what is known about it. Pure, like `decide`."""
 
-import hashlib
 from collections.abc import Set
 from dataclasses import dataclass, replace
 
-from schemas.codec import id_of
+from schemas.codec import id_of, reference_id
 from schemas.decide import Decision, decide, decide_with_caption, verdict_from
 from schemas.policy import Policy
 from schemas.records import Caption, Fault, Measurements, Proposal, Reason, Resent, Route, Verdict, cause_of_death
@@ -65,9 +64,11 @@ class Rules:
     def _takedown_of(self, proposal: Proposal) -> Decision | None:
         if not self.blocks:
             return None
-        # A reference may have been blocked while it was dead, and so by the id of its record.
-        as_reference = self.takedown(id_of(proposal.pair), None) if proposal.pair.image_uri else None
-        return self.takedown(proposal.id, _image_hash(proposal)) or as_reference
+        pair, measured = proposal.pair, proposal.measurements
+        # A reference may have been blocked while it was dead, when its true id was not known.
+        ids = [proposal.id, id_of(pair), reference_id(pair)] if pair.image_uri and not pair.image else [proposal.id]
+        image = measured.image.sha256 if measured else pair.bytes_sha256
+        return next(filter(None, (self.takedown(id_, image) for id_ in ids)), None)
 
     def _stays(self, known: Verdict, proposal: Proposal, arrival: bool) -> bool:
         if known.is_blocked:
@@ -119,12 +120,6 @@ class Rules:
         if proposal.revision is not None or blocked or (stored and self.can_judge(stored) and not proposal.fault):
             return replace(merged, measurements=stored, fault=_fault_of(known))
         return merged
-
-
-def _image_hash(proposal: Proposal) -> str | None:
-    if proposal.measurements:
-        return proposal.measurements.image.sha256
-    return hashlib.sha256(proposal.pair.image).hexdigest() if proposal.pair.image else None
 
 
 def _fault_of(verdict: Verdict) -> Fault | None:

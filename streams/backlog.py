@@ -1,4 +1,4 @@
-"""How many pairs have been submitted, and have no verdict yet."""
+"""How many submitted pairs the workers have yet to handle."""
 
 from streams.cluster import SOURCES, Cluster, Role
 from streams.groups import Group

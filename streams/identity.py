@@ -17,11 +17,13 @@ SEAL_HEADER = "pairsift.topic-ids"
 IF_LOST = {
     Topic.STATE: "exports would lack every pair so far",
     Topic.BLOCKS: "blocked pairs would come back",
-    Topic.POLICY: "pairs would be routed by another policy",
+    Topic.POLICY: "pairs would be routed by another policy, and a loss of blocks could not be noticed",
     Topic.ACCEPTED: "the accepted pairs would stay missing",
     Topic.RECAPTION: "the waiting pairs would never get a caption",
 }
 IRREPLACEABLE = tuple(IF_LOST)
+# An operator may accept these losses. `state` and `accepted` only make sense together.
+RECREATABLE = (Topic.BLOCKS, Topic.POLICY, Topic.RECAPTION)
 
 TopicIds = Mapping[Topic, str]
 
@@ -31,9 +33,16 @@ _SEAL = TypeAdapter(dict[Topic, str])
 class TopicsLost(PairsiftError):
     """Topics are missing, or have been replaced. The remedy is for a pipeline on a cluster: a run has another."""
 
-    def __init__(self, problem: str, remedy: str) -> None:
+    def __init__(self, problem: str, remedy: str, lost: Sequence[Topic] = ()) -> None:
         super().__init__(f"{problem} {remedy}")
-        self.problem = problem
+        self.problem, self.lost = problem, lost
+
+
+def present_ids(reader: Reader) -> TopicIds:
+    """A purge keeps a topic's id. So for those that must be whole from their start, a later start is part of it."""
+    ids = reader.topic_ids(IRREPLACEABLE)
+    starts = {topic: reader.bounds(topic, 0)[0] for topic in (Topic.POLICY, Topic.BLOCKS)}
+    return ids | {topic: f"{ids[topic]} from {start}" for topic, start in starts.items() if start}
 
 
 def seal(ids: TopicIds) -> dict[str, bytes]:
@@ -55,25 +64,33 @@ def find_replaced(ids: TopicIds, reader: Reader) -> list[Topic]:
     """The topics that are not those which the pipeline has used so far. `ids` are the present ones."""
     recorded = recorded_ids(reader)
     # A seal that names another `policy` topic was copied with its record, as when a pipeline moves to a new cluster.
-    if recorded.get(Topic.POLICY) == ids[Topic.POLICY]:
+    if recorded.get(Topic.POLICY, "").partition(" ")[0] == ids[Topic.POLICY].partition(" ")[0]:
         return [topic for topic in IRREPLACEABLE if recorded.get(topic) != ids[topic]]
     # No pair gets to these two without a policy, which is why they are looked at first.
     has_routed = not recorded and any(any(reader.ends(topic)) for topic in (Topic.ACCEPTED, Topic.RECAPTION))
-    return [Topic.POLICY] if has_routed and not reader.end(Topic.POLICY, 0) else []
+    return [Topic.POLICY] if has_routed and reader.first(Topic.POLICY, 0) is None else []
 
 
 def require_same_topics(cluster: Cluster, ids: TopicIds, reader: Reader) -> None:
     """Stops a process that has outlived the topics that it started on."""
-    now = reader.topic_ids(IRREPLACEABLE)
+    now = present_ids(reader)
     if changed := [cluster.name(topic) for topic in IRREPLACEABLE if now[topic] != ids[topic]]:
-        raise PairsiftError(f"These topics were deleted and made again while this worker ran: {', '.join(changed)}.")
+        raise PairsiftError(f"These topics were emptied or made again while this process ran: {', '.join(changed)}.")
 
 
 def refuse_loss(cluster: Cluster, lost: Sequence[Topic]) -> None:
-    if lost:
-        flags = "".join(f" --recreate {topic}" for topic in lost) + " --blocks FILE" * (Topic.BLOCKS in lost)
-        raise TopicsLost(
-            f"This pipeline has lost {' and '.join(map(cluster.name, lost))} (deleted, or deleted and made again).",
-            f"If it went on, {', and '.join(IF_LOST[topic] for topic in lost)}. Start a new pipeline under another "
-            f"--topic-prefix, or accept the loss with `pairsift init{flags}`.",
-        )
+    if not lost:
+        return
+    flags = "".join(f" --recreate {topic}" for topic in lost)
+    if Topic.BLOCKS in lost or Topic.POLICY in lost:
+        source = "An export has a list of the blocks in .pairsift/blocks.txt."
+        flags += " --blocks FILE"
+    else:
+        source = "`pairsift block --list` still prints the blocks."
+    alternative = f", or accept the loss with `pairsift init{flags}`" if set(lost) <= set(RECREATABLE) else ""
+    raise TopicsLost(
+        f"This pipeline has lost {' and '.join(map(cluster.name, lost))} (deleted, emptied or made again).",
+        f"If it went on, {', and '.join(IF_LOST[topic] for topic in lost)}. Start a new pipeline under another "
+        f"--topic-prefix with `pairsift init --blocks FILE`{alternative}. {source}",
+        lost,
+    )

@@ -10,7 +10,7 @@ from schemas.policy import Policy
 from schemas.policy_file import PolicyFile, parse_policy
 from schemas.records import AppliedPolicy
 from streams.cluster import Cluster, Topic
-from streams.identity import IRREPLACEABLE, recorded_ids, seal
+from streams.identity import present_ids, recorded_ids, seal
 from streams.ledger import Ledger
 from streams.reading import Reader, time_of
 
@@ -53,7 +53,7 @@ class LivePolicy:
 
     def seal(self) -> None:
         """Records which topics the pipeline has, unless that is recorded already, by repeating the live version."""
-        if self.file and recorded_ids(self._reader) != self._reader.topic_ids(IRREPLACEABLE):
+        if self.file and recorded_ids(self._reader) != present_ids(self._reader):
             self._append(self.version, self.file)
 
     def require(self, fingerprint: str, model: str) -> None:
@@ -83,7 +83,7 @@ class LivePolicy:
         return self.get(number).file.toml == candidate.toml
 
     def _append(self, number: int, file: PolicyFile) -> None:
-        self._ledger.append([AppliedPolicy(number, file.toml)], seal(self._reader.topic_ids(IRREPLACEABLE)))
+        self._ledger.append([AppliedPolicy(number, file.toml)], seal(present_ids(self._reader)))
 
     def _take(self, applied: AppliedPolicy, message: Message) -> None:
         if applied.version == self.version + 1:  # Of two that claim a version, the first has it.

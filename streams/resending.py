@@ -6,7 +6,7 @@ from confluent_kafka import Message
 
 from schemas.codec import PAIR, RESENT
 from schemas.errors import Unreadable
-from schemas.limits import MIB
+from schemas.limits import MIB, excess
 from schemas.records import Pair, Resent
 from streams.cluster import Topic
 from streams.loop import ANY_PARTITION, Output
@@ -18,6 +18,16 @@ HEADER_BYTES = MIB // 2
 
 def resend(id_: str, pair: Pair, note: Resent, partition: int = ANY_PARTITION) -> Output:
     return Output(Topic.RAW, partition, id_, PAIR.encode(pair), {HEADER: RESENT.encode(note)})
+
+
+def worth_scoring(pair: Pair) -> Pair | None:
+    """Bytes that an older worker could not decode may be a pair to this one."""
+    if pair.fault:
+        try:
+            pair = PAIR.decode(pair.fault.data)
+        except Unreadable:
+            return None
+    return pair if (pair.image or pair.image_uri) and not pair.fault and not excess(pair) else None
 
 
 def note_on(record: Message) -> Resent:

@@ -7,6 +7,7 @@ from schemas.codec import PROPOSAL
 from schemas.errors import PairsiftError, Unreadable
 from schemas.policy_file import PolicyFile, default_policy
 from streams.cluster import Topic
+from streams.identity import require_same_topics
 from streams.live_policy import LivePolicy
 from streams.reading import Reader
 from streams.topics import Layout
@@ -26,6 +27,7 @@ class PolicyWish:
 
 
 def adopt(layout: Layout, reader: Reader, wish: PolicyWish) -> LivePolicy:
+    require_same_topics(layout.cluster, layout.topic_ids, reader)  # A model may have taken minutes to load.
     live = LivePolicy(layout.cluster, reader)
     if live.file is None and (candidate := _candidate(wish)):
         if waiting := _waiting_fingerprint(layout, reader):

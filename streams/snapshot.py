@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from confluent_kafka import Message
 
@@ -43,14 +44,7 @@ class Snapshot:
         is_wanted: Callable[[Verdict], bool] = lambda _: True,
     ) -> None:
         """Every id's latest verdict, and every accepted pair that is wanted, once."""
-        rules = Rules(None, 0, self.blocks())
-
-        def unless_blocked(verdict: Verdict) -> Verdict:
-            """A takedown holds from the moment that it is recorded, even if its command was killed."""
-            if takedown := rules.takedown(verdict.id, verdict.image_sha256):
-                return replace(verdict, route=takedown.route, reason=takedown.reason, detail=takedown.detail)
-            return verdict
-
+        unless_blocked = partial(_unless_blocked, Rules(None, 0, self.blocks()))
         for partition, cache in self._caches():
             wanted = 0
             for verdict in map(unless_blocked, cache):
@@ -70,8 +64,9 @@ class Snapshot:
                 )
 
     def verdicts(self) -> Iterator[Verdict]:
+        rules = Rules(None, 0, self.blocks())
         for _, cache in self._caches():
-            yield from cache
+            yield from (_unless_blocked(rules, verdict) for verdict in cache)
 
     def images(
         self, route: Route, ids: Collection[str], store: ImageStore | None = None
@@ -102,3 +97,10 @@ class Snapshot:
         start = self._start[route][partition] if self._start else 0
         with closing(self._reader.read(PLACES[route], partition, start)) as records:
             yield from (record for record in records if record.value() is not None)
+
+
+def _unless_blocked(rules: Rules, verdict: Verdict) -> Verdict:
+    """A takedown holds from the moment that it is recorded, even if its command was killed."""
+    if takedown := rules.takedown(verdict.id, verdict.image_sha256):
+        return replace(verdict, route=takedown.route, reason=takedown.reason, detail=takedown.detail)
+    return verdict

@@ -14,7 +14,7 @@ from schemas.limits import MESSAGE_BYTES, RAW_BYTES
 from schemas.rules import NEVER_EXPIRING
 from streams.admin import ATTEMPT_S, Admin
 from streams.cluster import DEFAULT_PREFIX, PLACES, TIMEOUT_S, Cluster, Topic
-from streams.identity import IRREPLACEABLE, TopicIds, TopicsLost, find_replaced, refuse_loss
+from streams.identity import IRREPLACEABLE, TopicIds, TopicsLost, find_replaced, present_ids, refuse_loss
 from streams.reading import Reader, header_of
 
 log = logging.getLogger(f"pairsift.{__name__}")
@@ -79,7 +79,7 @@ def ensure_topics(
             present = _await_topics(cluster)
         _check_settings(Admin(cluster, client=admin), cluster)
         _check_partitions(cluster, present, reader)
-        ids = reader.topic_ids(IRREPLACEABLE)
+        ids = present_ids(reader)
         refuse_loss(cluster, [topic for topic in find_replaced(ids, reader) if topic not in recreate])
     return Layout(cluster, metadata.cluster_id or "", present[Topic.STATE], ids)
 

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from schemas.codec import PAIR, PROPOSAL
+from schemas.codec import PROPOSAL
 from schemas.decide import Decision
-from schemas.errors import Unreadable
-from schemas.limits import excess
 from schemas.records import Pair, Proposal, Reason, Resent, Route, Routed, Verdict
 from streams.cluster import PLACES, Role, Topic
 from streams.groups import Group
@@ -16,7 +14,7 @@ from streams.loop import Output
 from streams.places import decode_placed, has_expired
 from streams.reading import Reader, key_of
 from streams.replay.plan import Case, Findings, Plan
-from streams.resending import note_on, resend
+from streams.resending import note_on, resend, worth_scoring
 from streams.sending import send
 from streams.state import StateCache
 from streams.topics import PARTITIONS_HEADER, Layout
@@ -105,7 +103,7 @@ class PartitionReplay:
             verdict = routed.verdict
             if errand.to:
                 yield self._propose(Proposal(verdict.id, routed.pair, revision=verdict.revision))
-            elif pair := _worth_scoring(routed.pair):
+            elif pair := worth_scoring(routed.pair):
                 self._findings.cases[_resent_case(verdict.route)] += 1
                 yield resend(verdict.id, pair, Resent(True, verdict.arrived_at, verdict.caption), raw_partition)
             else:
@@ -162,13 +160,3 @@ class PartitionReplay:
 
 def _resent_case(route: Route) -> Case:
     return Case.RETRIED if route is Route.DEAD else Case.RESCORED
-
-
-def _worth_scoring(pair: Pair) -> Pair | None:
-    """Bytes that an older worker could not decode may be a pair to this one."""
-    if pair.fault:
-        try:
-            pair = PAIR.decode(pair.fault.data)
-        except Unreadable:
-            return None
-    return pair if (pair.image or pair.image_uri) and not pair.fault and not excess(pair) else None

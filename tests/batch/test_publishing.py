@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from batch.out_dir import OutDir, Owner
-from batch.publishing import publishing
+from batch.publishing import list_version_1_files, publishing
 from schemas.errors import PairsiftError
 
 OWNER = Owner("export", "cluster", "prefix.")
@@ -53,6 +53,8 @@ def test_files_that_it_did_not_write_stay(tmp_path, caplog):
 def test_an_export_of_format_version_1_loses_only_its_own_shards(tmp_path):
     out = Path(shutil.copytree(Path(__file__).parents[1] / "stored/1/export", tmp_path / "out"))
     (out / "accepted/00001.tar").write_text("mine")
+    (out / "verdicts.parquet").unlink()
+    list_version_1_files(OutDir(out))
     with publishing(OutDir(out)) as draft:
         (draft.top / "summary.json").write_text("new")
     assert [path.name for path in (out / "accepted").iterdir()] == ["00001.tar"]

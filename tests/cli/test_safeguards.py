@@ -2,16 +2,20 @@
 
 import hashlib
 import json
+import os
 import shutil
+import time
 from dataclasses import replace
 
 import pytest
 
 from batch.block_file import read_blocks
 from batch.demo import build_demo
+from batch.out_dir import OutDir, Owner
 from cli.export import export_to
 from cli.pipeline import Pipeline
-from schemas.codec import PAIR, ROUTED, id_of, raw_pair
+from cli.takedown import list_blocks, record_blocks
+from schemas.codec import PAIR, ROUTED, id_of, raw_pair, reference_id, salvage
 from schemas.errors import PairsiftError
 from schemas.policy_file import parse_policy
 from schemas.records import Fault, Pair, Proposal, Reason
@@ -24,12 +28,16 @@ from tests.cli.test_run import FAST, FAST_RUN
 from tests.pipelines import feed, shards, sifted
 from tests.support import (
     B32,
+    PHOTO,
     apply,
     compacted,
     delete_topics,
+    encoded,
     jsonl,
+    measurements,
     on,
     pairsift,
+    photo,
     policy,
     produce,
     proposal,
@@ -63,6 +71,76 @@ def test_an_export_outlives_its_topics(broker, tmp_path, version):
     assert shards(out) == before != {}
 
 
+def test_a_folder_of_format_version_1_notices_that_only_its_blocks_are_gone(cluster, tmp_path):
+    cat, out = proposal("a cat"), tmp_path / "out"
+
+    def crawl_and_export(blocks):
+        pipeline = Pipeline(ensure_topics(cluster, 1))
+        record_blocks(pipeline, blocks)
+        propose(pipeline.layout, [cat])
+        route(pipeline.layout, tmp_path)
+        export_to(pipeline, out, None)
+
+    crawl_and_export({cat.id})
+    for name in ("pipeline", "blocks.txt"):
+        (out / ".pairsift" / name).unlink()
+    delete_topics(cluster, Topic)
+    with pytest.raises(PairsiftError, match="deleted and made again"):
+        crawl_and_export(set())
+
+
+def test_a_run_of_format_version_1_is_told_from_its_copy(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("cli.pipeline.CLOCK_SKEW_S", 0)
+    (original := OutDir(tmp_path / "original")).work.mkdir(parents=True)
+    original.bind(Owner("run", cluster.describe().cluster_id, cluster.prefix))
+    apply(ensure_topics(cluster, 1), B32)
+    time.sleep(0.05)  # A file's time is coarser than the broker's.
+    copy = shutil.copytree(original.path, tmp_path / "copy")
+    for _ in range(2):
+        with pytest.raises(PairsiftError, match="is a copy of"):
+            list_blocks(copy, cluster)
+    assert list_blocks(original.path, cluster) == set()
+    (copy / ".pairsift/home.json").unlink()
+    assert list_blocks(copy, cluster) == set()
+
+
+def test_an_export_keeps_the_blocks_that_its_pipeline_has_forgotten(broker, tmp_path):
+    layout, out = sifted(broker, B32, [proposal("a cat")], tmp_path, partitions=1), tmp_path / "out"
+    record_blocks(Pipeline(layout), blocks := {"0" * 32})
+    export_to(Pipeline(layout), out, None)
+    delete_topics(layout.cluster, [Topic.BLOCKS])
+    pipeline = Pipeline(ensure_topics(layout.cluster, recreate=[Topic.BLOCKS]))
+    with pytest.raises(PairsiftError, match="forgotten 1 of the blocks"):
+        export_to(pipeline, out, None)
+    record_blocks(pipeline, read_blocks(out / ".pairsift/blocks.txt"))
+    export_to(pipeline, out, None)
+    delete_topics(layout.cluster, [Topic.STATE])
+    assert list_blocks(None, layout.cluster) == blocks
+
+
+def test_no_repair_brings_back_the_bytes_of_a_blocked_image(broker, tmp_path):
+    whole = encoded(photo(), "JPEG")
+    facts = replace(PHOTO, sha256=hashlib.sha256(whole[:-2]).hexdigest())
+    short = replace(proposal("short", image=whole[:-2]), measurements=replace(measurements(), image=facts))
+    pipeline = Pipeline(sifted(broker, B32, [short, other := proposal("other")], tmp_path, partitions=1))
+    record_blocks(pipeline, {hashlib.sha256(whole).hexdigest()})
+    export_to(pipeline, tmp_path / "out", None)
+    assert list(shards(tmp_path / "out")) == [other.id]
+
+
+def test_a_dead_record_is_blocked_under_the_id_that_it_may_yet_get(broker, tmp_path):
+    reference, newer = Pair(text="a cat", key="1", image_uri="s3://crawl/a.jpg"), Pair(b"picture", "a dog")
+    fault = Fault(Reason.MISSING_IMAGE, "not yet")
+    dead = [Proposal(id_of(pair), pair, fault=fault) for pair in (reference, salvage(PAIR.encode(newer), fault))]
+    layout = sifted(broker, B32, dead, tmp_path, partitions=1)
+    record_blocks(Pipeline(layout), {one.id for one in dead})
+    again = [replace(proposal("a cat"), pair=replace(reference, key="2")), proposal("a dog")]
+    propose(layout, again)
+    route(layout, tmp_path, None)
+    state = compacted(layout.cluster, Topic.STATE)
+    assert [state[one.id].reason for one in again] == ["blocked", "blocked"]
+
+
 def test_a_run_never_forgets_its_blocks_and_hands_them_on(tmp_path):
     rows, out = jsonl(build_demo(tmp_path))[0:5:4], tmp_path / "out"
     run = ["run", write_jsonl(tmp_path / "two.jsonl", rows), *FAST_RUN, "--out"]
@@ -93,11 +171,13 @@ def test_a_block_reaches_dead_records_and_can_be_put_back_after_its_topic_is_los
     assert compacted(cluster, Topic.DEAD, ROUTED).keys() == {other.id}
 
     (file := tmp_path / "blocks.txt").write_text(listed := pairsift("block", "--list", *on(cluster)).stdout)
-    assert set(listed.split()) == {digest, inline.id, reference.id, id_of(bare)}
+    assert set(listed.split()) == {digest, inline.id, reference.id, reference_id(reference.pair), id_of(bare)}
     delete_topics(cluster, [Topic.BLOCKS])
     assert "--recreate blocks --blocks FILE" in pairsift("init", *FAST, *on(cluster), status=1).stderr
-    pairsift("init", *FAST, "--recreate", "blocks", "--blocks", file, *on(cluster))
-    assert pairsift("block", "--list", *on(cluster)).stdout == listed
+    file.write_text(f"{listed}{other.id}")
+    restore = ["init", *FAST, "--recreate", "blocks", "--blocks", file, *on(cluster)]
+    assert "taken down: 1" in pairsift(*restore, env=os.environ | {"PAIRSIFT_CACHE_DIR": tmp_path}).stderr
+    assert list_blocks(None, cluster) >= {*listed.split(), other.id}
 
 
 def test_a_file_of_blocks_may_be_typed_by_hand_but_a_doubtful_line_refuses_it(tmp_path):
@@ -114,7 +194,7 @@ def test_an_export_says_how_many_pairs_still_wait(layout, tmp_path, monkeypatch)
     propose(layout, feed(5))
     route(layout, tmp_path)
     propose(layout, feed(2, seed=1))
-    assert "Not in this export: 9 " in pairsift("export", "--out", tmp_path / "out", *on(layout.cluster)).stdout
+    assert "not counted above: 9 " in pairsift("export", "--out", tmp_path / "out", *on(layout.cluster)).stdout
     assert json.loads((tmp_path / "out/summary.json").read_text())["waiting"] == 9
     monkeypatch.setattr(backlog, "COUNTED_OFFSETS", 1)
     assert export_to(Pipeline(layout), tmp_path / "out", None).waiting == 9

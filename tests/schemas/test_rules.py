@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from schemas.codec import id_of
+from schemas.codec import id_of, raw_pair, reference_id
 from schemas.decide import Decision
 from schemas.policy_diff import differences
 from schemas.records import Fault, Pair, Proposal, Reason, Resent, TextFlag, Verdict
@@ -108,8 +108,15 @@ def test_only_a_dead_record_is_superseded():
 
 
 def test_a_reference_that_was_blocked_while_dead_stays_out_once_it_can_be_read():
-    reference = Pair(text="crawled", image_uri="s3://crawl/a.jpg")
-    assert replace(WIDE, blocks={id_of(reference)}).respond(replace(PAIR, pair=reference), None).is_blocked
+    reference = Pair(text="crawled", key="1", image_uri="s3://crawl/a.jpg")
+    for blocked, again in ((id_of(reference), reference), (reference_id(reference), replace(reference, key="2"))):
+        assert replace(WIDE, blocks={blocked}).respond(replace(PAIR, pair=again), None).is_blocked
+
+
+def test_a_blocked_image_that_is_sent_as_a_bare_file_is_not_kept():
+    bare = raw_pair(b"picture")
+    rules = replace(WIDE, blocks={hashlib.sha256(b"picture").hexdigest()})
+    assert rules.respond(Proposal(id_of(bare), bare, fault=bare.fault), None).is_blocked
 
 
 def test_a_new_model_must_score_both_texts():

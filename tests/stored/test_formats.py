@@ -79,7 +79,7 @@ def test_an_export_opens_to_be_continued_calibrated_on_and_read_as_input(folder)
         ("IMG_0001.jpg", 0.1, 0.25),
     ]
     with closing(EarlierExport(out)) as earlier:
-        assert (earlier.unmet, earlier.revision(seen[0].id)) == (2, 1) and earlier.position.offsets["accept"][0] >= 2
+        assert (earlier.lasting, earlier.revision(seen[0].id)) == (2, 1) and earlier.position.offsets["accept"][0] >= 2
     pairs = list(open_inputs([out / "accepted"], ReadOptions()).pairs())
     assert [pair.text for pair in pairs] == ["A red square", "A blue square"]
     assert pairs[0].image == (folder / "gold/frames/red.png").read_bytes()

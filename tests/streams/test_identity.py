@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from cli.pipeline import Pipeline
+from cli.takedown import record_blocks
 from schemas.codec import APPLIED_POLICY
 from schemas.errors import PairsiftError
 from schemas.records import AppliedPolicy
@@ -16,7 +18,7 @@ from streams.router_policy import PolicyWish
 from streams.sending import send
 from streams.topics import ensure_topics
 from tests.pipelines import sifted
-from tests.support import apply, delete_topics, drain, policy, produce, proposal, propose, records, route
+from tests.support import apply, delete_topics, drain, expire, policy, produce, proposal, propose, records, route
 
 
 def make_again(cluster, topic):
@@ -29,12 +31,26 @@ def make_again(cluster, topic):
 def test_a_lost_topic_is_refused_whoever_makes_it_again(broker, tmp_path, topic):
     cluster = sifted(broker, policy(0.2), [proposal("a cat")], tmp_path, partitions=1).cluster
     delete_topics(cluster, [topic])
-    with pytest.raises(PairsiftError, match=f"has lost {cluster.name(topic)} .*--recreate {topic}"):
+    with pytest.raises(PairsiftError, match=f"has lost {cluster.name(topic)} ") as refusal:
         ensure_topics(cluster)
+    assert (f"--recreate {topic}" in str(refusal.value)) == (topic not in ("state", "accepted"))
     assert cluster.name(topic) not in cluster.describe().topics
     make_again(cluster, topic)
     with pytest.raises(PairsiftError, match=f"has lost {cluster.name(topic)} "):
         ensure_topics(cluster, create=False)
+
+
+@pytest.mark.parametrize("topic", [Topic.BLOCKS, Topic.POLICY])
+def test_a_purge_is_a_loss_until_it_is_accepted(broker, tmp_path, topic):
+    layout = sifted(broker, policy(0.2), [proposal("a cat")], tmp_path, partitions=1)
+    record_blocks(Pipeline(layout), {"0" * 32})
+    expire(layout.cluster, topic)
+    with pytest.raises(PairsiftError, match=f"has lost {layout.cluster.name(topic)} "):
+        ensure_topics(layout.cluster)
+    with pytest.raises(PairsiftError, match="while this process ran"):  # A worker that was loading its model.
+        route(layout, tmp_path, policy(0.2))
+    route(accepted := ensure_topics(layout.cluster, recreate=[topic]), tmp_path, policy(0.2))
+    assert ensure_topics(layout.cluster) == accepted
 
 
 def test_a_topic_that_may_expire_may_also_be_deleted(layout, caplog):
@@ -71,7 +87,7 @@ def test_a_router_stops_when_its_topics_are_replaced(cluster, tmp_path, monkeypa
     delete_topics(cluster, [Topic.BLOCKS])
     make_again(cluster, Topic.BLOCKS)
     propose(layout, [proposal("a cat")])
-    with pytest.raises(PairsiftError, match=r"made again while this worker ran: \S+blocks"):
+    with pytest.raises(PairsiftError, match=r"made again while this process ran: \S+blocks"):
         drain(layout, stage)
     assert not records(cluster, Topic.STATE)
 

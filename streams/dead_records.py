@@ -1,0 +1,44 @@
+"""What a takedown must know of dead records. Their verdicts have no image hash, so the topic `dead` has to be read."""
+
+from collections.abc import Iterable, Iterator, Set
+
+from schemas.codec import id_of, reference_id
+from schemas.records import Routed, id_from
+from streams.cluster import Topic
+from streams.places import decode_placed
+from streams.reading import Reader, key_of
+from streams.resending import worth_scoring
+from streams.topics import Layout
+
+
+def dead_with_ids(layout: Layout, reader: Reader, ids: Set[str]) -> Iterator[Routed]:
+    for partition in {layout.partition_for(id_) for id_ in ids}:
+        for record in reader.read(Topic.DEAD, partition):
+            if key_of(record) in ids and record.value() is not None:
+                yield decode_placed(record)
+
+
+def later_ids(dead: Iterable[Routed]) -> set[str]:
+    """What else must be blocked with these records, since each may yet be read and would then get another id."""
+    pairs = filter(None, (worth_scoring(routed.pair) for routed in dead))
+    return {id_of(pair) if pair.image else reference_id(pair) for pair in pairs}
+
+
+def dead_with_images(layout: Layout, reader: Reader, hashes: Set[str]) -> dict[str, str]:
+    """The ids of the dead records that have one of these images, each with its image's hash."""
+    found: dict[str, str] = {}
+    for partition in range(layout.partitions if hashes else 0):
+        for record in reader.read(Topic.DEAD, partition):
+            found.pop(key_of(record), None)  # It has moved on, or this is its newer record.
+            if record.value() is not None and (digest := _image_among(decode_placed(record), hashes)):
+                found[key_of(record)] = digest
+    return found
+
+
+def _image_among(routed: Routed, hashes: Set[str]) -> str | None:
+    pair, id_ = routed.pair, routed.verdict.id
+    if own := pair.bytes_sha256:
+        return own if own in hashes else None
+    if pair.image_uri and id_ != id_of(pair):  # The store had the image, so the id was made from it.
+        return next((digest for digest in hashes if id_from(digest, pair.text) == id_), None)
+    return None
