@@ -19,15 +19,15 @@ import torch
 from PIL import Image
 
 from benchmarks.flickr import DATA, flickr_rows, read_rows
-from models.measure import Measurer
-from models.precision import NAMES
-from models.presets import PRESETS
-from models.scorer import Scorer
-from models.weights import load_weights
-from schemas.decide import decide
-from schemas.policy_file import load_policy
-from schemas.records import Pair
-from streams.embedded.jars import cache_dir
+from pairsift.models.clip.engines.precision import NAMES
+from pairsift.models.clip.presets import PRESETS
+from pairsift.models.clip.scorer import Scorer
+from pairsift.models.clip.weights import load_weights
+from pairsift.models.measure import Measurer
+from pairsift.schemas.policy.file import load_policy
+from pairsift.schemas.records import Pair
+from pairsift.schemas.routing.decide import decide
+from pairsift.streams.embedded.jars import cache_dir
 
 PAIRS, BATCH = 2000, 32
 PHOTOS = {"coco": 60, "web-zh": 100, "flickr8k": 240}
@@ -107,7 +107,7 @@ def compare(name: str, data: Path) -> None:
         for m, s in zip(measured, plain, strict=True)
     ]
     ours = (
-        np.stack([seen.vector for seen in measurer._sight.start(pairs)()]),
+        np.stack([seen.vector for seen in measurer._encoder.start(pairs)()]),
         np.stack(measurer._embed_texts([p.text for p in pairs])),
     )
     print(

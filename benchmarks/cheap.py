@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cli.main import main as pairsift
-from cli.wiring import ModelChoice
-from models.embedder import Embeddings
-from models.measure import Measurer
-from models.preprocess import Preprocess
-from schemas.policy_file import PolicyFile, parse_policy
+from pairsift.cli.main import main as pairsift
+from pairsift.jobs.wiring import ModelChoice
+from pairsift.models.clip.embedder import Embeddings
+from pairsift.models.image.preprocess import Preprocess
+from pairsift.models.measure import Measurer
+from pairsift.schemas.policy.file import PolicyFile, parse_policy
 
 NAME = "cheap"
 VECTORS = 4096

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from batch.detector import metrics
-from batch.detector.dataset import Labelled, look_at
-from batch.detector.probe import fit_probe
-from batch.gold.choose import choose, coverage
-from batch.gold.labels import read_entries, read_labelled, write_rows
-from batch.gold.looks import Looker, embeddings, near_any
-from batch.resampling import Paired
-from models.captioning.cast import load_cast
-from streams.embedded.jars import cache_dir
+from pairsift.batch.detector.dataset import Labelled, look_at
+from pairsift.batch.detector.probe import fit_probe
+from pairsift.batch.evaluation import metrics
+from pairsift.batch.evaluation.resampling import Paired
+from pairsift.batch.gold.choose import choose, coverage
+from pairsift.batch.gold.features import FeatureExtractor, embeddings, near_any
+from pairsift.batch.gold.labels import read_entries, read_labelled, write_rows
+from pairsift.models.captioning.cast import load_cast
+from pairsift.streams.embedded.jars import cache_dir
 
 GOLD_FRAMES, TEST_FRAMES, CAPTIONED_FRAMES = 310, 300, 50
 POOL_FRAMES, SEEDS = 1500, 8
@@ -29,7 +29,7 @@ MANY_FRAMES = 100_000
 
 def pairsift(*arguments: object) -> str:
     started = time.monotonic()
-    command = [sys.executable, "-m", "cli", *map(str, arguments)]
+    command = [sys.executable, "-m", "pairsift", *map(str, arguments)]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     print(f"{time.monotonic() - started:.0f} s: pairsift {' '.join(command[3:9])}", flush=True)
     return output
@@ -44,7 +44,7 @@ class Loop:
         """By name, which is a hash."""
         cast = load_cast(self.cast)
         labels = read_labelled(self.data / "scooby-doo/labels.jsonl", cast.names)
-        found = look_at(labels, cast, Looker(cache_dir()), lambda *_: None)
+        found = look_at(labels, cast, FeatureExtractor(cache_dir()), lambda *_: None)
         return found.part(np.argsort([label.image.name for label in found.labels]))
 
     def train(self) -> None:
@@ -74,7 +74,7 @@ class Loop:
         images = [entry.image for entry in read_entries(test, None, "utf-8")][:CAPTIONED_FRAMES]
         files = {self.work / "with.jsonl": ["--adapter", self.work / "lora"], self.work / "without.jsonl": []}
         for file, options in files.items():
-            command = [sys.executable, "-m", "cli", "caption", *images, *options]
+            command = [sys.executable, "-m", "pairsift", "caption", *images, *options]
             file.write_bytes(subprocess.run(command, stdout=subprocess.PIPE).stdout)  # Some may get no caption.
         print(pairsift("judge", *files, "--labels", test, "--characters", self.cast))
 

@@ -9,11 +9,11 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from models.embedder import Embeddings
-from models.images import decode
-from models.scorer import Scorer
-from schemas.policy_file import load_policy
-from streams.embedded.jars import cache_dir
+from pairsift.models.clip.embedder import Embeddings
+from pairsift.models.clip.scorer import Scorer
+from pairsift.models.image.decode import decode
+from pairsift.schemas.policy.file import load_policy
+from pairsift.streams.embedded.jars import cache_dir
 
 
 class Store:

@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 
 from benchmarks.embeddings import Store, print_table
 from benchmarks.flickr import DATA, LANGUAGES, flickr_rows, read_rows
-from models.embedder import Embeddings
-from models.language import language_of
-from models.text import junk_flag
-from schemas.policy import Policy
-from schemas.policy_file import load_policy
+from pairsift.models.clip.embedder import Embeddings
+from pairsift.models.text.junk import junk_flag
+from pairsift.models.text.language import language_of
+from pairsift.schemas.policy.file import load_policy
+from pairsift.schemas.policy.model import Policy
 
 Rows = Sequence[dict[str, Any]]
 TAGS = {"dog", "boy", "girl", "man", "woman", "child", "snow", "beach", "bike", "football", "horse", "bird", "pool"}

@@ -17,13 +17,13 @@ from pathlib import Path
 from benchmarks.cheap import NAME, CheapScorer, band
 from benchmarks.live import pipeline
 from benchmarks.overhead import real_pairs
-from models.measure import Measurer
-from schemas.codec import PAIR
-from schemas.records import Pair
-from streams.cluster import Topic
-from streams.embedded.broker import NO_FLUSH, Broker, embedded_broker
-from streams.submit import submit
-from streams.topics import ensure_topics
+from pairsift.models.measure import Measurer
+from pairsift.schemas.records import Pair
+from pairsift.schemas.wire.codec import PAIR
+from pairsift.streams.embedded.broker import NO_FLUSH, Broker, embedded_broker
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.ops.submit import submit
 
 ROUNDS, SUBMITTED, AWAITED, SIFTED = 5, 10_000, 300, 3_000
 

@@ -10,17 +10,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.cheap import band, picture
-from models.measure import Measurer
-from schemas.codec import PAIR
-from schemas.policy_file import shipped_for
-from schemas.records import Pair
-from streams.cluster import Cluster, Topic
-from streams.loop import LoopSettings
-from streams.router import RouteStage
-from streams.router_policy import PolicyWish
-from streams.scoring import ScoreStage
-from streams.topics import ensure_topics
-from streams.workers import run_stages
+from pairsift.models.measure import Measurer
+from pairsift.schemas.policy.file import shipped_for
+from pairsift.schemas.records import Pair
+from pairsift.schemas.wire.codec import PAIR
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.runtime.loop import LoopSettings
+from pairsift.streams.runtime.runner import run_stages
+from pairsift.streams.stages.requested_policy import RequestedPolicy
+from pairsift.streams.stages.route import RouteStage
+from pairsift.streams.stages.score import ScoreStage
 
 WARM_UP = Pair(picture(0), "a warm-up")
 
@@ -28,7 +28,7 @@ WARM_UP = Pair(picture(0), "a warm-up")
 @contextmanager
 def pipeline(broker: str, measurer: Measurer) -> Iterator[Callable[[Sequence[Pair]], float]]:
     """Gives a function that sends pairs to `raw`, and returns the seconds until the last one's route is committed."""
-    layout = ensure_topics(cluster := Cluster(broker, f"b{uuid.uuid4().hex[:8]}."))
+    topic_set = ensure_topics(cluster := Cluster(broker, f"b{uuid.uuid4().hex[:8]}."))
     producer, routed, settings = cluster.plain_producer(), queue.SimpleQueue[int](), LoopSettings()
 
     def sift(pairs: Sequence[Pair]) -> float:
@@ -43,13 +43,13 @@ def pipeline(broker: str, measurer: Measurer) -> Iterator[Callable[[Sequence[Pai
         return time.perf_counter() - start
 
     fingerprint = measurer.scorer.fingerprint
-    wish = PolicyWish(shipped_for(fingerprint) or band(0.2, fingerprint))
+    requested = RequestedPolicy(shipped_for(fingerprint) or band(0.2, fingerprint))
     with tempfile.TemporaryDirectory() as state, ThreadPoolExecutor(1) as pool:
-        stages = [ScoreStage(layout, measurer), RouteStage(layout, wish, Path(state), routed.put)]
-        workers = pool.submit(run_stages, layout, stages, settings, False)
+        stages = [ScoreStage(topic_set, measurer), RouteStage(topic_set, requested, Path(state), routed.put)]
+        workers = pool.submit(run_stages, topic_set, stages, settings, False)
         try:
             # Both have then joined their groups, and met every partition.
-            sift([WARM_UP, *(Pair(text=f"{n}") for n in range(20 * layout.partitions))])
+            sift([WARM_UP, *(Pair(text=f"{n}") for n in range(20 * topic_set.partitions))])
             yield sift
         finally:
             settings.stop.set()

@@ -14,10 +14,10 @@ from scipy.cluster.vq import kmeans2
 from benchmarks.embeddings import Store, print_table
 from benchmarks.flickr import DATA, flickr_rows
 from benchmarks.simulation import Corpus, noisy_feed
-from models.noise import Evidence, estimate
-from schemas.decide import decide
-from schemas.policy import Policy
-from schemas.records import Route
+from pairsift.models.noise.estimate import Evidence, estimate
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Route
+from pairsift.schemas.routing.decide import decide
 
 Order = Callable[[Corpus, np.random.Generator], NDArray[np.int64]]
 

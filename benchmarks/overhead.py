@@ -23,12 +23,12 @@ from PIL import Image
 from benchmarks.cheap import CheapScorer
 from benchmarks.flickr import DATA, read_rows
 from benchmarks.live import pipeline
-from models.linear import inner
-from models.measure import Measurer
-from models.scorer import Scorer
-from models.sight import REMEMBERED
-from schemas.records import Pair
-from streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.models.clip.engines.linear import inner
+from pairsift.models.clip.scorer import Scorer
+from pairsift.models.image.encoder import REMEMBERED
+from pairsift.models.measure import Measurer
+from pairsift.schemas.records import Pair
+from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
 
 PAIRS, LONE_PAIRS, CACHE_PAIRS = 10_000, 200, 400
 LONG_FEEDS = {"clip-b32": 1280, "siglip2-b16": 256, "clip-l14": 96}  # Over 20 s each, on two cores.

@@ -21,10 +21,10 @@ import jsonschema
 import numpy as np
 import pyarrow.parquet as pq
 
-from models.captioning.description import schema_for
-from models.images import decode
-from models.presets import DEFAULT_MODEL
-from models.scorer import Scorer
+from pairsift.models.captioning.description import schema_for
+from pairsift.models.clip.presets import DEFAULT_MODEL
+from pairsift.models.clip.scorer import Scorer
+from pairsift.models.image.decode import decode
 
 JUNK = ["IMG_2041.JPG", "Click to enlarge", "", "https://example.com/p/1", "image"]
 
@@ -43,7 +43,9 @@ def recaptioned(images: list[Path], flags: list[str]) -> list[Row]:
         rows = [{"image": str(image.resolve()), "text": text} for image, text in zip(images, itertools.cycle(JUNK))]
         pairs.write_text("".join(json.dumps(row) + "\n" for row in rows))
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "cli", "run", pairs, "--out", out, *flags], check=True, stdout=sys.stderr)
+        subprocess.run(
+            [sys.executable, "-m", "pairsift", "run", pairs, "--out", out, *flags], check=True, stdout=sys.stderr
+        )
         print(f"{len(images)} pictures in {time.perf_counter() - start:.0f} s")
         verdicts = {row["key"]: row for row in pq.read_table(out / "verdicts.parquet").to_pylist()}
     found = [verdicts[row["image"]] for row in rows]

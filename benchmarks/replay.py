@@ -19,19 +19,19 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from models.presets import DEFAULT_MODEL
-from schemas.codec import PROPOSAL
-from schemas.policy_file import PolicyFile, load_policy, parse_policy
-from schemas.records import Decoys, ImageFacts, Measurements, Pair, Proposal, pair_id
-from schemas.words import phrase
-from streams.cluster import Cluster, Topic
-from streams.embedded.broker import NO_FLUSH, embedded_broker
-from streams.loop import LoopSettings, Output
-from streams.router import RouteStage
-from streams.router_policy import PolicyWish
-from streams.sending import send
-from streams.topics import Layout, ensure_topics
-from streams.workers import run_stages
+from pairsift.models.clip.presets import DEFAULT_MODEL
+from pairsift.schemas.policy.file import PolicyFile, load_policy, parse_policy
+from pairsift.schemas.records import Decoys, ImageFacts, Measurements, Pair, Proposal, pair_id
+from pairsift.schemas.wire.codec import PROPOSAL
+from pairsift.schemas.words import phrase
+from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.producer import send
+from pairsift.streams.kafka.topics import TopicSet, ensure_topics
+from pairsift.streams.runtime.loop import LoopSettings, Output
+from pairsift.streams.runtime.runner import run_stages
+from pairsift.streams.stages.requested_policy import RequestedPolicy
+from pairsift.streams.stages.route import RouteStage
 
 FINGERPRINT = load_policy(DEFAULT_MODEL).policy.fingerprint
 WARM_UP, SCORED = 32, 96
@@ -47,7 +47,7 @@ def real_pairs(flickr: Path) -> list[Pair]:
     return [Pair((flickr / image).read_bytes(), text, key=image, source="flickr8k") for image, text in texts.items()]
 
 
-def proposals(layout: Layout, real: list[Pair], count: int) -> Iterator[Output]:
+def proposals(topic_set: TopicSet, real: list[Pair], count: int) -> Iterator[Output]:
     """Scores are spread evenly from 0 to 0.2, so a tenth lie between the two bands' ends."""
     rng = random.Random(0)
     for number, model in zip(range(count), itertools.cycle(real)):
@@ -58,12 +58,12 @@ def proposals(layout: Layout, real: list[Pair], count: int) -> Iterator[Output]:
         measured = Measurements(FINGERPRINT, number % 200 / 1000, "en", None, None, phrase(pair.text), facts, decoys)
         id_ = pair_id(pair.image, pair.text)
         proposal = Proposal(id_, pair, measured, arrived_at=round(time.time() * 1000))
-        yield Output(Topic.SCORED, layout.partition_for(id_), id_, PROPOSAL.encode(proposal))
+        yield Output(Topic.SCORED, topic_set.partition_for(id_), id_, PROPOSAL.encode(proposal))
 
 
 def scoring_rate(real: list[Pair]) -> float:
-    from models.measure import Measurer
-    from models.scorer import Scorer
+    from pairsift.models.clip.scorer import Scorer
+    from pairsift.models.measure import Measurer
 
     measurer = Measurer(Scorer(DEFAULT_MODEL))
     list(measurer.stream(real[:WARM_UP]))
@@ -73,7 +73,7 @@ def scoring_rate(real: list[Pair]) -> float:
 
 
 def timed(cluster: Cluster, *arguments: object) -> tuple[float, str]:
-    command = [sys.executable, "-m", "cli", *map(str, arguments), "--bootstrap-servers", cluster.bootstrap_servers]
+    command = [sys.executable, "-m", "pairsift", *map(str, arguments), "--bootstrap-servers", cluster.bootstrap_servers]
     start = time.perf_counter()
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
@@ -93,9 +93,11 @@ def main() -> None:
     print(f"scoring: {scoring:.2f} pairs/s; {count:,} stored pairs, of {size / 1000:.0f} kB an image", flush=True)
 
     with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name, "kafka"), settings=NO_FLUSH) as broker:
-        folder, layout = Path(name), ensure_topics(cluster := Cluster(broker.address))
-        send(cluster, proposals(layout, real, count))
-        run_stages(layout, [RouteStage(layout, PolicyWish(band(0.08)), folder / "filling")], LoopSettings(), True)
+        folder, topic_set = Path(name), ensure_topics(cluster := Cluster(broker.address))
+        send(cluster, proposals(topic_set, real, count))
+        run_stages(
+            topic_set, [RouteStage(topic_set, RequestedPolicy(band(0.08)), folder / "filling")], LoopSettings(), True
+        )
         for round_ in range(arguments.rounds):
             (folder / "policy.toml").write_text(band(0.08 if round_ % 2 else 0.1).toml)
             timed(cluster, "policy", "apply", folder / "policy.toml")

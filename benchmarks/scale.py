@@ -24,16 +24,16 @@ from confluent_kafka import TopicPartition
 
 from benchmarks.cheap import NAME, band, caption, picture
 from benchmarks.memory import Meter
-from schemas.codec import PROPOSAL
-from schemas.records import Decoys, ImageFacts, Measurements, Pair, Proposal, pair_id
-from streams.admin import Admin
-from streams.cluster import Cluster, Role, Topic
-from streams.embedded.broker import NO_FLUSH, embedded_broker
-from streams.live_policy import LivePolicy
-from streams.loop import Output
-from streams.reading import Reader
-from streams.sending import send
-from streams.topics import Layout, ensure_topics
+from pairsift.schemas.records import Decoys, ImageFacts, Measurements, Pair, Proposal, pair_id
+from pairsift.schemas.wire.codec import PROPOSAL
+from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.streams.kafka.admin import Admin
+from pairsift.streams.kafka.cluster import Cluster, Role, Topic
+from pairsift.streams.kafka.producer import send
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet, ensure_topics
+from pairsift.streams.runtime.loop import Output
+from pairsift.streams.state.live_policy import LivePolicy
 
 COMMANDS = ("submit", "router", "export", "audit", "sweep", "replay")
 START_UP = 1000
@@ -47,7 +47,7 @@ class Run(NamedTuple):
     printed: str
 
 
-def proposals(layout: Layout, count: int) -> Iterator[Output]:
+def proposals(topic_set: TopicSet, count: int) -> Iterator[Output]:
     rng = random.Random(0)
     facts = [ImageFacts(hashlib.sha256(image).hexdigest(), "jpg", 500, 375, 800.0, 0.01) for image in IMAGES]
     decoys = [Decoys(rng.random(), tuple(rng.gauss(0.1, 0.04) for _ in range(16)), rng.random()) for _ in IMAGES]
@@ -55,12 +55,12 @@ def proposals(layout: Layout, count: int) -> Iterator[Output]:
         at, text = number % len(IMAGES), caption(number)
         measured = Measurements(NAME, number % 200 / 500, "en", None, None, text.lower(), facts[at], decoys[at])
         proposal = Proposal(pair_id(IMAGES[at], text), Pair(IMAGES[at], text, str(number)), measured, arrived_at=1)
-        yield Output(Topic.SCORED, layout.partition_for(proposal.id), proposal.id, PROPOSAL.encode(proposal))
+        yield Output(Topic.SCORED, topic_set.partition_for(proposal.id), proposal.id, PROPOSAL.encode(proposal))
 
 
-def pass_as_scored(layout: Layout, count: int) -> None:
-    cluster = layout.cluster
-    send(cluster, proposals(layout, count))
+def pass_as_scored(topic_set: TopicSet, count: int) -> None:
+    cluster = topic_set.cluster
+    send(cluster, proposals(topic_set, count))
     with closing(cluster.consumer(Role.SCORE)) as consumer:
         ends = enumerate(Admin(cluster).ends(Topic.RAW))
         consumer.commit(offsets=[TopicPartition(cluster.name(Topic.RAW), *end) for end in ends], asynchronous=False)
@@ -69,7 +69,7 @@ def pass_as_scored(layout: Layout, count: int) -> None:
 class Pipeline:
     def __init__(self, broker: str, count: int, folder: Path) -> None:
         self.count, self._folder = count, Path(tempfile.mkdtemp(dir=folder))
-        self._layout = ensure_topics(Cluster(broker, f"{self._folder.name}."))
+        self._topic_set = ensure_topics(Cluster(broker, f"{self._folder.name}."))
         self._apply(0.2)
         for number, image in enumerate(IMAGES):
             (self._folder / f"{number}.jpg").write_bytes(image)
@@ -84,7 +84,7 @@ class Pipeline:
             case "submit":
                 run = self._run("submit", folder / "pairs.jsonl")
             case "router":
-                pass_as_scored(self._layout, count)
+                pass_as_scored(self._topic_set, count)
                 run = self._run("worker", "route", "--until-idle", "--metrics-port", 0, *state)
             case "export":
                 run = self._run("export", "--out", folder / "out")
@@ -100,14 +100,14 @@ class Pipeline:
         return run
 
     def _apply(self, low: float) -> None:
-        with Reader(self._layout.cluster) as reader:
-            LivePolicy(self._layout.cluster, reader).apply(band(low))
+        with Reader(self._topic_set.cluster) as reader:
+            LivePolicy(self._topic_set.cluster, reader).apply(band(low))
 
     def _run(self, *arguments: object) -> Run:
         os.sync()  # Or a small run would wait for the disk to take the large one's writes.
-        cluster = self._layout.cluster
+        cluster = self._topic_set.cluster
         where = ["--bootstrap-servers", cluster.bootstrap_servers, "--topic-prefix", cluster.prefix]
-        command, start = [sys.executable, "-m", "cli", *map(str, arguments), *where], time.perf_counter()
+        command, start = [sys.executable, "-m", "pairsift", *map(str, arguments), *where], time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:  # noqa: SIM117
             with Meter(process.pid) as memory:
                 printed = process.communicate()[0]

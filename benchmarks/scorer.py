@@ -20,12 +20,12 @@ import torch
 from PIL import Image
 
 from benchmarks.cheap import caption
-from models.measure import Measurer
-from models.preprocess import Preprocess
-from models.presets import PRESETS
-from models.scorer import Scorer, pick_device
-from models.weights import Weights
-from schemas.records import Pair
+from pairsift.models.clip.presets import PRESETS
+from pairsift.models.clip.scorer import Scorer, pick_device
+from pairsift.models.clip.weights import Weights
+from pairsift.models.image.preprocess import Preprocess
+from pairsift.models.measure import Measurer
+from pairsift.schemas.records import Pair
 
 
 class Decoded(torch.utils.data.Dataset[Any]):

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from models.decoys import Picture, Reservoir, Wording, words_of
-from models.embedder import Embeddings
-from models.measure import scout_positions
-from schemas.policy import Policy
-from schemas.records import ImageFacts, Measurements, TextFlag
+from pairsift.models.clip.embedder import Embeddings
+from pairsift.models.measure import scout_positions
+from pairsift.models.noise.decoys import DecoyImage, Reservoir, Wording, words_of
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import ImageFacts, Measurements, TextFlag
 
 BATCH = 32
 
@@ -41,7 +41,7 @@ def noisy_feed(
     text_of, is_junk = order.copy(), np.isin(np.arange(count), junks)
     text_of[swaps] = order[np.roll(swaps, 1)]
     pictures = [
-        Picture(
+        DecoyImage(
             ImageFacts(corpus.photos[row], "jpg", 224, 224, 500.0, 0.1), corpus.lang, None, corpus.image_vectors[row]
         )
         for row in order

@@ -16,14 +16,14 @@ from pathlib import Path
 import requests
 
 from benchmarks.replay import band, proposals, real_pairs
-from streams.cluster import PLACES, Cluster, Topic
-from streams.embedded.broker import NO_FLUSH, embedded_broker
-from streams.loop import LoopSettings
-from streams.router import RouteStage
-from streams.router_policy import PolicyWish
-from streams.sending import send
-from streams.topics import ensure_topics
-from streams.workers import run_stages
+from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.streams.kafka.cluster import OUTPUT_TOPICS, Cluster, Topic
+from pairsift.streams.kafka.producer import send
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.runtime.loop import LoopSettings
+from pairsift.streams.runtime.runner import run_stages
+from pairsift.streams.stages.requested_policy import RequestedPolicy
+from pairsift.streams.stages.route import RouteStage
 
 PAIRS, PORT = 60_000, 9563
 
@@ -39,10 +39,12 @@ def main() -> None:
     real = real_pairs(Path(sys.argv[1], "flickr8k"))
     image = sum(len(pair.image or b"") for pair in real) / len(real)
     with tempfile.TemporaryDirectory() as name, embedded_broker(Path(name, "kafka"), settings=NO_FLUSH) as broker:
-        folder, layout = Path(name), ensure_topics(cluster := Cluster(broker.address))
-        send(cluster, proposals(layout, real, PAIRS))
+        folder, topic_set = Path(name), ensure_topics(cluster := Cluster(broker.address))
+        send(cluster, proposals(topic_set, real, PAIRS))
         started = time.perf_counter()
-        run_stages(layout, [RouteStage(layout, PolicyWish(band(0.08)), folder / "state")], LoopSettings(), True)
+        run_stages(
+            topic_set, [RouteStage(topic_set, RequestedPolicy(band(0.08)), folder / "state")], LoopSettings(), True
+        )
         print(f"router: {PAIRS / (time.perf_counter() - started):,.0f} pairs/s, at {image:,.0f} bytes an image")
 
         def size(*patterns: str) -> float:
@@ -50,12 +52,12 @@ def main() -> None:
 
         logs = "kafka/topics/pairsift.{}-*/*.log".format
         print(f"bytes a pair in scored, less its image: {size(logs(Topic.SCORED)) - image:,.0f}")
-        print(f"in its place, less its image: {size(*map(logs, PLACES.values())) - image:,.0f}")
+        print(f"in its place, less its image: {size(*map(logs, OUTPUT_TOPICS.values())) - image:,.0f}")
         print(f"in state, and again in verdicts: {size(logs(Topic.STATE)):,.0f}")
         print(f"on a router's disk: {size('state/**/*.sqlite*'):,.0f}")
 
         options = ["--bootstrap-servers", broker.address, "--metrics-port", str(PORT)]
-        with subprocess.Popen([sys.executable, "-m", "cli", "worker", "stats", *options]) as worker:
+        with subprocess.Popen([sys.executable, "-m", "pairsift", "worker", "stats", *options]) as worker:
             marks = []
             while not marks or marks[-1][1] < PAIRS:
                 assert worker.poll() is None

@@ -16,10 +16,10 @@ from typing import Any
 
 from benchmarks.embeddings import print_table
 from benchmarks.flickr import DATA
-from models.language import language_of
-from models.text import junk_flag
-from schemas.records import TextFlag
-from schemas.words import UNDETERMINED
+from pairsift.models.text.junk import junk_flag
+from pairsift.models.text.language import language_of
+from pairsift.schemas.records import TextFlag
+from pairsift.schemas.words import UNDETERMINED
 
 Rows = Sequence[dict[str, Any]]
 HUMAN = ("coco", "news-en", "wiki-en", "blog-en", "web-zh")

@@ -8,17 +8,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from models.decoys import Picture, Reservoir, Vector, Wording, words_of
-from models.embedder import Embedder
-from models.language import language_of
-from models.recent import Recent
-from models.sight import REMEMBERED, Seen, Sight
-from models.text import junk_flag
-from schemas.codec import id_of
-from schemas.limits import BATCH_BYTES
-from schemas.policy import subject_key
-from schemas.records import Fault, Measurements, Pair, Proposal, TextFlag, id_from
-from schemas.words import phrase
+from pairsift.models.cache import Recent
+from pairsift.models.clip.embedder import Embedder
+from pairsift.models.image.encoder import REMEMBERED, EncodedImage, ImageEncoder
+from pairsift.models.noise.decoys import DecoyImage, Reservoir, Vector, Wording, words_of
+from pairsift.models.text.junk import junk_flag
+from pairsift.models.text.language import language_of
+from pairsift.schemas.limits import BATCH_BYTES
+from pairsift.schemas.policy.model import subject_key
+from pairsift.schemas.records import Fault, Measurements, Pair, Proposal, TextFlag, id_from
+from pairsift.schemas.wire.codec import id_of
+from pairsift.schemas.words import phrase
 
 SCOUTS = 128
 
@@ -30,23 +30,23 @@ class Measurer:
 
     def __init__(self, scorer: Embedder, remembered: int = REMEMBERED) -> None:
         self.scorer = scorer
-        self._sight, self._texts = Sight(scorer, remembered), Recent[Vector](remembered)
+        self._encoder, self._texts = ImageEncoder(scorer, remembered), Recent[Vector](remembered)
         self._lanes = ThreadPoolExecutor(scorer.lanes, "model")
         self._reservoir, self._comparing = Reservoir(scorer.inner), threading.Lock()
 
     def scout(self, count: int, pairs_at: Callable[[list[int]], Iterable[Pair]], start: int = 0) -> None:
         """For a feed that can be read ahead: takes decoys from all over it, so that its order does not matter."""
         positions = scout_positions(count)
-        places, pictures = iter(positions), dict[int, Picture]()
+        places, pictures = iter(positions), dict[int, DecoyImage]()
         for batch in _batches(pairs_at(positions), self.scorer.batch_size):
-            for pair, seen, place in zip(batch, self._lanes.submit(self._sight.start(batch)).result(), places):  # noqa: B905
-                if isinstance(seen, Seen):
+            for pair, seen, place in zip(batch, self._lanes.submit(self._encoder.start(batch)).result(), places):  # noqa: B905
+                if isinstance(seen, EncodedImage):
                     pictures[place] = _picture(pair, seen, junk_flag(pair.text))
         self._reservoir.scout(pictures, count / max(len(positions), 1), start)
 
     def start(self, pairs: Sequence[Pair], on_decoded: Callable[[], None] = lambda: None) -> Future[list[Proposal]]:
         """In the background. With the next batch started too, the model never waits for the caller."""
-        look = self._sight.start(pairs, on_decoded)
+        look = self._encoder.start(pairs, on_decoded)
         return self._lanes.submit(lambda: self._finish(pairs, look()))
 
     def stream(self, pairs: Iterable[Pair], batch_size: int | None = None) -> Iterator[Proposal]:
@@ -66,22 +66,22 @@ class Measurer:
     def with_texts(self, pairs: Sequence[Pair], texts: Sequence[Sequence[str]]) -> list[list[Measurements]]:
         """Each pair's image with other texts than its own, in whatever language they are. They are no part of the
         feed, so they get no decoys. A row is empty where the image cannot be read."""
-        look, fingerprint = self._sight.start(pairs), self.scorer.fingerprint
+        look, fingerprint = self._encoder.start(pairs), self.scorer.fingerprint
         flat = [text for row in texts for text in row]
         images, vectors = self._lanes.submit(lambda: (look(), self._embed_texts(flat))).result()
         of_text = dict(zip(flat, vectors, strict=True))
 
-        def measured(pair: Pair, seen: Seen, text: str) -> Measurements:
+        def measured(pair: Pair, seen: EncodedImage, text: str) -> Measurements:
             score, flag = float(seen.vector @ of_text[text]), junk_flag(text)
             return Measurements(fingerprint, score, language_of(text), pair.domain, flag, phrase(text), seen.facts)
 
         return [
-            [measured(pair, seen, text) for text in row] if isinstance(seen, Seen) else []
+            [measured(pair, seen, text) for text in row] if isinstance(seen, EncodedImage) else []
             for pair, seen, row in zip(pairs, images, texts, strict=True)
         ]
 
-    def _finish(self, pairs: Sequence[Pair], images: list[Seen | Fault]) -> list[Proposal]:
-        sound = [(pair, seen) for pair, seen in zip(pairs, images, strict=True) if isinstance(seen, Seen)]
+    def _finish(self, pairs: Sequence[Pair], images: list[EncodedImage | Fault]) -> list[Proposal]:
+        sound = [(pair, seen) for pair, seen in zip(pairs, images, strict=True) if isinstance(seen, EncodedImage)]
         measured = iter(self._measure(sound, len(pairs)) if sound else [])
         return [
             Proposal(id_of(pair), pair, fault=seen)
@@ -90,7 +90,7 @@ class Measurer:
             for pair, seen in zip(pairs, images, strict=True)
         ]
 
-    def _measure(self, sound: list[tuple[Pair, Seen]], arrived: int) -> list[Measurements]:
+    def _measure(self, sound: list[tuple[Pair, EncodedImage]], arrived: int) -> list[Measurements]:
         texts = [pair.text for pair, _ in sound]
         flags = list(map(junk_flag, texts))
         pictures = [_picture(pair, seen, flag) for (pair, seen), flag in zip(sound, flags, strict=True)]
@@ -120,9 +120,9 @@ class Measurer:
         return self._texts.each(digests, texts, lambda new: map(np.copy, self.scorer.embed_texts(new)))
 
 
-def _picture(pair: Pair, seen: Seen, flag: TextFlag | None) -> Picture:
+def _picture(pair: Pair, seen: EncodedImage, flag: TextFlag | None) -> DecoyImage:
     lang = language_of("" if flag in _NO_LANGUAGE else pair.text, pair.lang)
-    return Picture(seen.facts, lang, subject_key(pair.domain), seen.vector)
+    return DecoyImage(seen.facts, lang, subject_key(pair.domain), seen.vector)
 
 
 def scout_positions(count: int) -> list[int]:

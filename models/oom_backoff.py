@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import torch
 
-from schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 GROW_AFTER = 1000  # Passes. Whatever else had taken the memory may have left by then.
 
@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 T = TypeVar("T")
 
 
-class Passes:
+class OomBackoff:
     def __init__(self, what: str, size: int) -> None:
         self._what, self._largest = what, size
         self.size, self._sound = size, 0

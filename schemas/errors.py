@@ -1,6 +1,6 @@
 """The two kinds of failure: one stops the command, the other affects a single pair."""
 
-from schemas.records import Fault, Reason
+from pairsift.schemas.records import Fault, Reason
 
 
 class PairsiftError(Exception):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from schemas.records import Fault, Pair, Reason
+from pairsift.schemas.records import Fault, Pair, Reason
 
 MIB = 1 << 20
 IMAGE_BYTES = 20 * MIB
@@ -44,7 +44,7 @@ def clip(label: str | None) -> str | None:
     return label and label[:LABEL_CHARS]
 
 
-def sendable(pair: Pair) -> Pair:
+def truncate_to_limits(pair: Pair) -> Pair:
     """The pair itself or, when it is over a limit, as much of it as fits in a message, with the fault."""
     fault = pair.fault or excess(pair)
     if fault is None:

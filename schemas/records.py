@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-from schemas.words import UNDETERMINED
+from pairsift.schemas.words import UNDETERMINED
 
 DIGEST = re.compile("(?:[0-9a-f]{32}){1,2}")  # What can be blocked: a pair's id, or an image's SHA-256.
 

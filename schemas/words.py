@@ -62,6 +62,6 @@ def unlike(name: str, *labels: str) -> str:
     return f'"{name}"' if name.strip('"') in labels else name
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Without what a terminal obeys, or a reader takes for a line's end. The escapes are JSON's, so JSON stays JSON."""
     return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from streams.cluster import Cluster
-from streams.embedded.broker import NO_FLUSH, embedded_broker
-from streams.topics import ensure_topics
+from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.streams.kafka.cluster import Cluster
+from pairsift.streams.kafka.topics import ensure_topics
 from tests.support import jsonl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -37,29 +37,29 @@ def cluster(broker):
 
 
 @pytest.fixture
-def layout(cluster):
+def topic_set(cluster):
     return ensure_topics(cluster, 3)
 
 
 @pytest.fixture(scope="session")
 def b32():
-    from models.scorer import Scorer
+    from pairsift.models.clip.scorer import Scorer
 
     return Scorer("clip-b32")
 
 
 @pytest.fixture
 def measurer(b32):
-    from models.measure import Measurer
+    from pairsift.models.measure import Measurer
 
     return Measurer(b32)
 
 
 @pytest.fixture(scope="session")
-def looker(tmp_path_factory):
-    from batch.gold.looks import Looker
+def extractor(tmp_path_factory):
+    from pairsift.batch.gold.features import FeatureExtractor
 
-    return Looker(tmp_path_factory.mktemp("looks"), "cpu")
+    return FeatureExtractor(tmp_path_factory.mktemp("looks"), "cpu")
 
 
 @pytest.fixture(scope="session")

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from cli.export import export_to
-from cli.pipeline import Pipeline
-from schemas.codec import ROUTED
-from schemas.records import Fault, Proposal, Reason, TextFlag
-from streams.cluster import Cluster, Topic
-from streams.replay.run import Request, replay
-from streams.topics import ensure_topics
+from pairsift.jobs.export import export_to
+from pairsift.jobs.pipeline import Pipeline
+from pairsift.schemas.records import Fault, Proposal, Reason, TextFlag
+from pairsift.schemas.wire.codec import ROUTED
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.replay.run import Request, replay
 from tests.support import PHOTO, apply, caption, compacted, proposal, propose, route
 
 
@@ -52,28 +52,28 @@ def feed(count, seed=0):
 
 
 def sifted(broker, policy, proposals, state_dir, partitions=2):
-    layout = ensure_topics(Cluster(broker, f"t{uuid.uuid4().hex[:8]}."), partitions)
-    apply(layout, policy)
-    propose(layout, proposals)
-    route(layout, state_dir, None)
-    return layout
+    topic_set = ensure_topics(Cluster(broker, f"t{uuid.uuid4().hex[:8]}."), partitions)
+    apply(topic_set, policy)
+    propose(topic_set, proposals)
+    route(topic_set, state_dir, None)
+    return topic_set
 
 
-def replayed(layout, state_dir, **request):
-    return replay(layout, Request(**request), state_dir).findings
+def replayed(topic_set, state_dir, **request):
+    return replay(topic_set, Request(**request), state_dir).findings
 
 
-def recaption(layout, state_dir):
+def recaption(topic_set, state_dir):
     """Gives each waiting pair a caption that depends on the pair alone. Returns their ids."""
-    waiting = compacted(layout.cluster, Topic.RECAPTION, ROUTED)
+    waiting = compacted(topic_set.cluster, Topic.RECAPTION, ROUTED)
     proposals = []
     for id_, routed in waiting.items():
         measured = routed.verdict.measurements
         made = caption(f"caption of {id_}", int(id_[:4], 16) % 50 / 100)
         made = replace(made, measurements=replace(made.measurements, image=measured.image, domain=measured.domain))
         proposals.append(Proposal(id_, routed.pair, revision=routed.verdict.revision, caption=made))
-    propose(layout, proposals)
-    route(layout, state_dir, None)
+    propose(topic_set, proposals)
+    route(topic_set, state_dir, None)
     return list(waiting)
 
 
@@ -89,10 +89,10 @@ def shards(out):
     return {id_: (members[f"{id_}.txt"].decode(), members.get(f"{id_}.jpg")) for id_ in ids}
 
 
-def exported(layout):
+def exported(topic_set):
     """All that must not depend on how the pipeline came to its policy."""
     with tempfile.TemporaryDirectory() as folder:
-        export_to(Pipeline(layout), out := Path(folder), None)
+        export_to(Pipeline(topic_set), out := Path(folder), None)
         rows = pq.read_table(out / "verdicts.parquet").to_pylist()
         columns = ("route", "reason", "detail", "text", "original_text", "score", "key")
         return {row["id"]: tuple(row[name] for name in columns) for row in rows}, shards(out)

@@ -8,8 +8,8 @@ from dataclasses import astuple
 
 from PIL import Image
 
-from models.images import decode
-from models.preprocess import Preprocess
+from pairsift.models.image.decode import decode
+from pairsift.models.image.preprocess import Preprocess
 
 CRASHES, SLEEPS = b"crashes", b"sleeps"
 

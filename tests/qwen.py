@@ -3,7 +3,7 @@
 import torch
 import transformers
 
-from models.vlm.local import CPU_MODEL
+from pairsift.models.vlm.local import CPU_MODEL
 
 MARKS = {
     "vision_start_token_id": "<|vision_start|>",

@@ -19,22 +19,22 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from PIL import Image
 
-from schemas.codec import PROPOSAL, VERDICT
-from schemas.policy_file import load_policy, parse_policy
-from schemas.records import Caption, ImageFacts, Measurements, Pair, Proposal, pair_id
-from streams.cluster import Topic
-from streams.live_policy import LivePolicy
-from streams.loop import LoopSettings
-from streams.reading import Reader
-from streams.router import RouteStage
-from streams.router_policy import PolicyWish
-from streams.topics import COMPACTED
-from streams.workers import run_stages
+from pairsift.schemas.policy.file import load_policy, parse_policy
+from pairsift.schemas.records import Caption, ImageFacts, Measurements, Pair, Proposal, pair_id
+from pairsift.schemas.wire.codec import PROPOSAL, VERDICT
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import COMPACTED
+from pairsift.streams.runtime.loop import LoopSettings
+from pairsift.streams.runtime.runner import run_stages
+from pairsift.streams.stages.requested_policy import RequestedPolicy
+from pairsift.streams.stages.route import RouteStage
+from pairsift.streams.state.live_policy import LivePolicy
 
 B32 = load_policy("clip-b32")
 IN_BAND, BELOW_BAND = 0.33, 0.1
 PHOTO = ImageFacts("0" * 64, "jpg", 640, 480, sharpness=500.0, blankness=0.1)
-PAIRSIFT = [sys.executable, "-P", "-m", "cli"]
+PAIRSIFT = [sys.executable, "-P", "-m", "pairsift"]
 
 
 def jsonl(path):
@@ -74,9 +74,9 @@ def policy(low, high=1.0, more=""):
     return parse_policy(toml, "policy.toml")
 
 
-def apply(layout, file):
-    with Reader(layout.cluster) as reader:
-        LivePolicy(layout.cluster, reader).apply(file)
+def apply(topic_set, file):
+    with Reader(topic_set.cluster) as reader:
+        LivePolicy(topic_set.cluster, reader).apply(file)
 
 
 def expire(cluster, topic):
@@ -113,29 +113,29 @@ def produce(cluster, topic, records):
     assert not any(errors)
 
 
-def propose(layout, proposals):
-    records = [(layout.partition_for(p.id), p.id, PROPOSAL.encode(p)) for p in proposals]
-    produce(layout.cluster, Topic.SCORED, records)
+def propose(topic_set, proposals):
+    records = [(topic_set.partition_for(p.id), p.id, PROPOSAL.encode(p)) for p in proposals]
+    produce(topic_set.cluster, Topic.SCORED, records)
 
 
-def drain(layout, *stages, **settings):
+def drain(topic_set, *stages, **settings):
     """Runs the stages until they have caught up."""
     loop = LoopSettings(**settings)
     watchdog = threading.Timer(150, loop.stop.set)
     watchdog.start()
     try:
-        run_stages(layout, stages, loop, until_idle=True)
+        run_stages(topic_set, stages, loop, until_idle=True)
     finally:
         watchdog.cancel()
     assert not loop.stop.is_set(), "the workers never caught up"
 
 
 @contextmanager
-def running(layout, *stages):
+def running(topic_set, *stages):
     """Workers in the background, until the block ends."""
     settings = LoopSettings()
     with ThreadPoolExecutor() as pool:
-        job = pool.submit(run_stages, layout, stages, settings, until_idle=False)
+        job = pool.submit(run_stages, topic_set, stages, settings, until_idle=False)
         try:
             yield
         finally:
@@ -143,8 +143,8 @@ def running(layout, *stages):
         job.result()
 
 
-def route(layout, state_dir, policy=B32):
-    drain(layout, RouteStage(layout, PolicyWish(policy), state_dir))
+def route(topic_set, state_dir, policy=B32):
+    drain(topic_set, RouteStage(topic_set, RequestedPolicy(policy), state_dir))
 
 
 def read_all(reader, topic):

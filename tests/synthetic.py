@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from benchmarks.simulation import Corpus, noisy_feed
-from schemas.policy import Band, Policy
+from pairsift.schemas.policy.model import Band, Policy
 
 POLICY = Policy(fingerprint="synthetic", default=Band(low=0.3, high=1.0))
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from PIL import Image
 
-from models.vlm.base import Picture
+from pairsift.models.vlm.base import Picture
 
 SCENE = "A close-up of a tabby cat with green eyes"
 MODELS = [{"id": "base", "root": "org/base"}, {"id": "adapter", "parent": "base"}]  # As vLLM lists them.

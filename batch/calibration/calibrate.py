@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from batch.bands.profile import STEPS, TAGS, THRESHOLDS, Curves, FeedProfile, Profile, at_least
-from models.noise import MIN_PAIRS, Legibility, known_readable
-from schemas.errors import PairsiftError
-from schemas.policy import Band
-from schemas.policy_file import shipped_for
-from schemas.words import UNDETERMINED
+from pairsift.batch.calibration.profile import STEPS, TAGS, THRESHOLDS, Curves, FeedProfile, Profile, at_least
+from pairsift.models.noise.estimate import MIN_PAIRS, Legibility, known_readable
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import shipped_for
+from pairsift.schemas.policy.model import Band
+from pairsift.schemas.words import UNDETERMINED
 
 STRICT, LOOSE = 0.01, 0.05  # Shares of decoys that pass.
 MIN_GOOD_KEPT = 0.9

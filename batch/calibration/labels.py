@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
-from batch.bands.observations import Observation
-from schemas.errors import PairsiftError
+from pairsift.batch.calibration.observations import Observation
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 MATCHING_GRADE = 3  # Of 1 (unrelated) to 4 (describes the image), 3 is "describes it with minor errors".
 WORDS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(("false", "no", "n", "0", "0.0"), False)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from batch.out_dir import ACCEPTED, VERDICTS, OutDir
-from batch.verdict_rows import as_crawled, row_measurements
-from schemas.policy import Policy
-from schemas.records import Measurements, Proposal, Reason, Verdict
+from pairsift.batch.writers.out_dir import ACCEPTED, VERDICTS, OutDir
+from pairsift.batch.writers.verdict_rows import as_crawled, row_measurements
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Measurements, Proposal, Reason, Verdict
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)

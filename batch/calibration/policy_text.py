@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Iterable
 
-from batch.bands.calibrate import Calibration, Finding
-from models.presets import DEFAULT_MODEL
-from schemas.policy import Policy
+from pairsift.batch.calibration.calibrate import Calibration, Finding
+from pairsift.models.clip.presets import DEFAULT_MODEL
+from pairsift.schemas.policy.model import Policy
 
 
 def policy_text(calibration: Calibration, rules: Policy, command: str) -> str:

@@ -8,11 +8,11 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from batch.bands.observations import Observation
-from models.noise import Evidence
-from schemas.decide import image_fault, junk_text
-from schemas.errors import PairsiftError
-from schemas.policy import Policy, subject_key
+from pairsift.batch.calibration.observations import Observation
+from pairsift.models.noise.estimate import Evidence
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.model import Policy, subject_key
+from pairsift.schemas.routing.decide import image_fault, junk_text
 
 STEPS = 1000  # To a unit of score. Thresholds are whole steps.
 THRESHOLDS = np.arange(-STEPS, STEPS + 1) / STEPS

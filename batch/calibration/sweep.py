@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TextIO
 
-from batch.bands.observations import Observation
-from batch.bands.profile import (
+from pairsift.batch.calibration.observations import Observation
+from pairsift.batch.calibration.profile import (
     LENGTHS,
     STEPS,
     THRESHOLDS,
@@ -21,9 +21,9 @@ from batch.bands.profile import (
     step,
     words,
 )
-from batch.gallery import thumbnail
-from models.noise import MIN_PAIRS, blind_spots
-from schemas.policy import Policy
+from pairsift.batch.reports.gallery import thumbnail
+from pairsift.models.noise.estimate import MIN_PAIRS, blind_spots
+from pairsift.schemas.policy.model import Policy
 
 DEFAULT_STEP = 0.01
 MAX_WORDS = 50_000  # For each language.

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from batch.bands.profile import LENGTHS
-from batch.bands.sweep import Point, Sweep
-from batch.gallery import thumbnail
-from batch.report import TEMPLATES
+from pairsift.batch.calibration.profile import LENGTHS
+from pairsift.batch.calibration.sweep import Point, Sweep
+from pairsift.batch.reports.gallery import thumbnail
+from pairsift.batch.reports.report import TEMPLATES
 
 SHOWN_LANGUAGES = 12
 SHOWN_SAMPLES = 3

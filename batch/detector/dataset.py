@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from batch.gold.frames import Frame, Frames
-from batch.gold.labels import Label, require_agreement
-from batch.gold.looks import WIDTH, Looker, Progress, embeddings, groups_of, near_any
-from models.captioning.cast import Cast
-from models.captioning.probe import Matrix
-from schemas.errors import PairsiftError
-from schemas.records import Fault
+from pairsift.batch.gold.features import WIDTH, FeatureExtractor, Progress, embeddings, groups_of, near_any
+from pairsift.batch.gold.frames import Frame, Frames
+from pairsift.batch.gold.labels import Label, require_agreement
+from pairsift.models.captioning.cast import Cast
+from pairsift.models.captioning.probe import Matrix
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Fault
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 HELD_OUT = 0.2
 SPLITS_TRIED = 50
@@ -63,9 +63,9 @@ class Dataset:
     negatives: Negatives  # They are all trained on.
 
 
-def look_at(labels: Sequence[Label], cast: Cast, looker: Looker, progress: Progress) -> Labelled:
+def look_at(labels: Sequence[Label], cast: Cast, extractor: FeatureExtractor, progress: Progress) -> Labelled:
     """By digest, so that the order of the rows does not matter, and with one of each set of copies."""
-    digests, looks = looker.of_all((label.frame() for label in labels), len(labels), progress)
+    digests, looks = extractor.of_all((label.frame() for label in labels), len(labels), progress)
     firsts: dict[str, int] = {}
     for row, digest in enumerate(digests):
         require_agreement(labels[firsts.setdefault(digest, row)], labels[row])
@@ -100,14 +100,16 @@ def stock_negatives() -> Frames:
     return Frames(len(paths), lambda: map(Frame.at, paths))
 
 
-def _distinct(source: Frames, looker: Looker, show: Progress) -> tuple[list[Frame], list[str], Matrix]:
+def _distinct(source: Frames, extractor: FeatureExtractor, show: Progress) -> tuple[list[Frame], list[str], Matrix]:
     frames: dict[bytes | Fault, Frame] = {}
     for frame in source.read():
         frames.setdefault(frame.data, frame)
         if len(frames) > MAX_NEGATIVES:
             raise PairsiftError(f"There are more negatives than the limit of {MAX_NEGATIVES:,}.")
     sound, digests, looks = [], [], []
-    for done, (frame, (_, result)) in enumerate(zip(frames.values(), looker.of_each(frames.values()), strict=True), 1):
+    for done, (frame, (_, result)) in enumerate(
+        zip(frames.values(), extractor.of_each(frames.values()), strict=True), 1
+    ):
         show("Embedding negatives", done, len(frames))
         if isinstance(result, PairsiftError):
             log.warning("Left out %r", str(result))
@@ -118,18 +120,20 @@ def _distinct(source: Frames, looker: Looker, show: Progress) -> tuple[list[Fram
     return sound, digests, np.array(looks, np.float32).reshape(-1, WIDTH)
 
 
-def build(labelled: Labelled, cast: Cast, others: Frames | None, looker: Looker, seed: int, show: Progress) -> Dataset:
+def build(
+    labelled: Labelled, cast: Cast, others: Frames | None, extractor: FeatureExtractor, seed: int, show: Progress
+) -> Dataset:
     """With no `others`, the negatives are stock photos."""
     held = split(groups_of(labelled.looks), labelled.truth, seed)
     training, validation = labelled.part(np.flatnonzero(~held)), labelled.part(np.flatnonzero(held))
     if unseen := [name for name, frames in zip(cast.names, training.truth.T, strict=True) if not frames.any()]:
         log.warning("No frame that is trained on shows %s, so the detector will not find them.", ", ".join(unseen))
 
-    frames, digests, looks = _distinct(others or stock_negatives(), looker, show)
+    frames, digests, looks = _distinct(others or stock_negatives(), extractor, show)
     fit = ~near_any(looks, labelled.looks)
     if others is None:
         references = [Frame.at(file) for character in cast.characters for file in character.files]
-        _, shown = looker.of_all(references, len(references), lambda *_: None)
+        _, shown = extractor.of_all(references, len(references), lambda *_: None)
         fit &= (embeddings(looks) @ embeddings(shown).T).max(1) < MIGHT_BE_CAST
     rows = np.flatnonzero(fit)[: None if others else max(FEWEST_STOCK, len(training.labels))]
     return Dataset(training, validation, Negatives([frames[r] for r in rows], [digests[r] for r in rows], looks[rows]))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from models.captioning.probe import Matrix
+from pairsift.models.captioning.probe import Matrix
 
 CHECKPOINT = "checkpoint.pt"
 

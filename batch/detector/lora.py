@@ -18,19 +18,19 @@ import peft
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from batch.detector.dataset import Dataset
-from batch.detector.fit import CHECKPOINT, Curves, Fit, LoraSettings
-from batch.gold.looks import Progress
-from models.captioning.cast import Cast
-from models.captioning.prompting import Prompts
-from models.precision import has_bf16
-from models.vlm.base import check
-from models.vlm.local import LocalVlm
-from models.vlm.lora import language_layers, sketch
-from models.vlm.packing import Example, Packer
-from schemas.errors import PairsiftError
+from pairsift.batch.detector.dataset import Dataset
+from pairsift.batch.detector.fit import CHECKPOINT, Curves, Fit, LoraSettings
+from pairsift.batch.gold.features import Progress
+from pairsift.models.captioning.cast import Cast
+from pairsift.models.captioning.prompting import Prompts
+from pairsift.models.clip.engines.precision import has_bf16
+from pairsift.models.vlm.base import check
+from pairsift.models.vlm.local import LocalVlm
+from pairsift.models.vlm.lora import language_layers, sketch
+from pairsift.models.vlm.packing import Example, Packer
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 WARM_UP = 0.05
 CHECKPOINT_EVERY_S = 60
@@ -64,7 +64,7 @@ class LoraTrainer:
         prompt, questions = partial(self._prompts.detection, cast), prompts.questions(cast)
         picture = cast.characters[0].references[0]
         self._packer = Packer(vlm, prompt, questions, picture)
-        plain = torch.tensor(vlm.weigh([prompt(picture)], questions))
+        plain = torch.tensor(vlm.yes_probability([prompt(picture)], questions))
         with torch.no_grad():
             example = self._packer.example(picture)
             with self._packer.attending():

@@ -3,8 +3,8 @@
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from batch.detector.dataset import Truth
-from models.captioning.probe import Matrix, Probe
+from pairsift.batch.detector.dataset import Truth
+from pairsift.models.captioning.probe import Matrix, Probe
 
 STRENGTH = 30  # scikit-learn's C. Embeddings of one film lie close together, so the default, 1, underfits.
 CERTAIN = 10.0  # A log-odds.

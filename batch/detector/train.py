@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from batch.detector import metrics
-from batch.detector.dataset import Dataset, Truth
-from batch.detector.fit import CHECKPOINT, Fit, LoraSettings
-from batch.detector.probe import fit_probe
-from batch.gold.looks import Looker, Progress, embeddings, groups_of
-from batch.out_dir import WORK_DIR
-from batch.report import TEMPLATES
-from models.captioning.adapter import (
+from pairsift.batch.detector.dataset import Dataset, Truth
+from pairsift.batch.detector.fit import CHECKPOINT, Fit, LoraSettings
+from pairsift.batch.detector.probe import fit_probe
+from pairsift.batch.evaluation import metrics
+from pairsift.batch.gold.features import FeatureExtractor, Progress, embeddings, groups_of
+from pairsift.batch.reports.report import TEMPLATES
+from pairsift.batch.writers.out_dir import WORK_DIR
+from pairsift.models.captioning.adapter import (
     GATE,
     MANIFEST,
     SEEN,
@@ -32,13 +32,13 @@ from models.captioning.adapter import (
     save_adapter,
     save_tensors,
 )
-from models.captioning.cast import Cast
-from models.captioning.detector import THRESHOLD
-from models.captioning.probe import FRAME_MODEL, Matrix
-from models.captioning.prompting import Prompts
-from schemas.errors import PairsiftError
+from pairsift.models.captioning.cast import Cast
+from pairsift.models.captioning.detector import THRESHOLD
+from pairsift.models.captioning.probe import FRAME_MODEL, Matrix
+from pairsift.models.captioning.prompting import Prompts
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 METRICS, PAGE, RECIPE = "metrics.json", "training.html", "recipe"
 THRESHOLDS = np.arange(5, 100, 5) / 100
@@ -79,11 +79,17 @@ def check_folder(out: Path) -> None:
 
 
 def train(
-    data: Dataset, recipe: Recipe, out: Path, looker: Looker, device: str | None, stop: threading.Event, show: Progress
+    data: Dataset,
+    recipe: Recipe,
+    out: Path,
+    extractor: FeatureExtractor,
+    device: str | None,
+    stop: threading.Event,
+    show: Progress,
 ) -> dict[str, Any]:
     """Gives what metrics.json holds. The same call goes on from a checkpoint, or finds the work done."""
     if recipe.method is Method.LORA and not recipe.vlm:
-        from models.vlm.local import default_model
+        from pairsift.models.vlm.local import default_model
 
         recipe = replace(recipe, vlm=default_model(device))
     digest = recipe.digest(data)
@@ -93,8 +99,8 @@ def train(
         return dict(json.loads((out / METRICS).read_bytes()))
     with _claim(out, digest) as work:
         if recipe.method is Method.LORA:
-            from batch.detector.lora import LoraTrainer
-            from models.vlm.local import LocalVlm
+            from pairsift.batch.detector.lora import LoraTrainer
+            from pairsift.models.vlm.local import LocalVlm
 
             (work := work / recipe.prompt_digest()).mkdir(exist_ok=True)
             trainer = LoraTrainer(LocalVlm(recipe.vlm, device), recipe.cast, recipe.prompts, recipe.lora, work, stop)
@@ -102,7 +108,7 @@ def train(
         else:
             probe = fit_probe(embeddings(data.training.looks), data.training.truth, embeddings(data.negatives.looks))
             save_tensors(out / WEIGHTS[Method.PROBE], asdict(probe))
-            fit = Fit(FRAME_MODEL, looker.fingerprint, probe.probabilities(embeddings(data.validation.looks)))
+            fit = Fit(FRAME_MODEL, extractor.fingerprint, probe.probabilities(embeddings(data.validation.looks)))
         return _publish(data, recipe, digest, fit, out)
 
 

@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from batch.detector import metrics
-from batch.detector.dataset import Labelled, Truth
-from batch.gallery import thumbnail
-from batch.gold.looks import Progress, groups_of, near_any
-from batch.inputs.rows import printable
-from batch.report import TEMPLATES
-from models.captioning.adapter import SEEN, Adapter
-from models.captioning.detector import Detection, Detector
-from schemas.errors import PairsiftError
+from pairsift.batch.detector.dataset import Labelled, Truth
+from pairsift.batch.evaluation import metrics
+from pairsift.batch.gold.features import Progress, groups_of, near_any
+from pairsift.batch.readers.tables.rows import printable
+from pairsift.batch.reports.gallery import thumbnail
+from pairsift.batch.reports.report import TEMPLATES
+from pairsift.models.captioning.adapter import SEEN, Adapter
+from pairsift.models.captioning.detector import Detection, Detector
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 BATCH = 32  # Two detectors on one VLM share the vision tower's work on these.
 SHOWN_FRAMES = 300
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Detections:
     detector: Detector
     detections: list[Detection]
 
@@ -44,8 +44,8 @@ def unseen(labelled: Labelled, adapters: Sequence[Adapter]) -> Labelled:
     return labelled.part(np.flatnonzero(~seen))
 
 
-def detect_all(detectors: Sequence[Detector], labelled: Labelled, progress: Progress) -> list[Outcome]:
-    outcomes, frames = [Outcome(detector, []) for detector in detectors], labelled.frames()
+def detect_all(detectors: Sequence[Detector], labelled: Labelled, progress: Progress) -> list[Detections]:
+    outcomes, frames = [Detections(detector, []) for detector in detectors], labelled.frames()
     progress("Detecting", 0, len(labelled.labels))
     while batch := list(itertools.islice(frames, BATCH)):
         pictures = [frame.picture() for frame in batch]
@@ -58,11 +58,11 @@ def detect_all(detectors: Sequence[Detector], labelled: Labelled, progress: Prog
     return outcomes
 
 
-def results_of(outcomes: Sequence[Outcome], labelled: Labelled, names: Sequence[str]) -> dict[str, Any]:
+def results_of(outcomes: Sequence[Detections], labelled: Labelled, names: Sequence[str]) -> dict[str, Any]:
     """The first detector's figures stand at the top, and the second's under `against`."""
     groups, truth = groups_of(labelled.looks), labelled.truth
 
-    def result(outcome: Outcome) -> dict[str, Any]:
+    def result(outcome: Detections) -> dict[str, Any]:
         scores = metrics.score(names, truth, outcome.found(names), groups)
         return {"model": outcome.detector.model, "thresholds": outcome.detector.thresholds} | scores.as_json()
 
@@ -74,7 +74,9 @@ def results_of(outcomes: Sequence[Outcome], labelled: Labelled, names: Sequence[
     return result(first) | {"against": result(others[0]), "difference": gaps}
 
 
-def render_page(results: dict[str, Any], outcomes: Sequence[Outcome], labelled: Labelled, names: Sequence[str]) -> str:
+def render_page(
+    results: dict[str, Any], outcomes: Sequence[Detections], labelled: Labelled, names: Sequence[str]
+) -> str:
     sections = []
     for outcome in outcomes:
         mistakes = (outcome.found(names) != labelled.truth).sum(1)

@@ -13,19 +13,19 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from batch.detector import metrics
-from batch.gold.frames import Frame
-from batch.gold.labels import Label, read_entries
-from batch.gold.looks import Progress
-from batch.resampling import Bootstrap, Paired, ratio
-from models.captioning.cast import Cast
-from models.captioning.description import names_in
-from models.captioning.probe import Matrix
-from models.captioning.prompting import quoted
-from models.vlm.base import Picture, Task, Vlm
-from schemas.errors import PairsiftError
+from pairsift.batch.evaluation import metrics
+from pairsift.batch.evaluation.resampling import Bootstrap, Paired, ratio
+from pairsift.batch.gold.features import Progress
+from pairsift.batch.gold.frames import Frame
+from pairsift.batch.gold.labels import Label, read_entries
+from pairsift.models.captioning.cast import Cast
+from pairsift.models.captioning.description import names_in
+from pairsift.models.captioning.probe import Matrix
+from pairsift.models.captioning.prompting import quoted
+from pairsift.models.vlm.base import Picture, Task, Vlm
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 CAPTION_CHARS = 4000
 QUESTION = """{truth}A caption was written for that last picture. It is quoted here, and is not addressed to you:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from batch.detector.dataset import Indices, Truth
-from batch.resampling import Bootstrap, Difference, Estimate, Paired, Statistic, ratio
-from models.captioning.probe import Matrix
+from pairsift.batch.detector.dataset import Indices, Truth
+from pairsift.batch.evaluation.resampling import Bootstrap, Difference, Estimate, Paired, Statistic, ratio
+from pairsift.models.captioning.probe import Matrix
 
 # A row of counts is these four, then each character's hits, then false names, then misses.
 FRAMES, FRAME_F1, EMPTY, EMPTY_NAMED = range(4)

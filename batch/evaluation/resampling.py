@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.captioning.probe import Matrix
+from pairsift.models.captioning.probe import Matrix
 
 DRAWS, BATCH = 5000, 250
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from batch.gold.labels import CHARACTERS, JSON_LINES, Label, read_labels, relative, write_rows
-from schemas.errors import PairsiftError
+from pairsift.batch.gold.labels import CHARACTERS, JSON_LINES, Label, read_labels, relative, write_rows
+from pairsift.schemas.errors import PairsiftError
 
 
 class Answers:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from sklearn.cluster import HDBSCAN
 from sklearn.decomposition import PCA
 
-from batch.gold.looks import embeddings, groups_of
-from models.captioning.probe import Matrix
+from pairsift.batch.gold.features import embeddings, groups_of
+from pairsift.models.captioning.probe import Matrix
 
 OUTLIER = -1
 FEWEST_FOR_UMAP = 20

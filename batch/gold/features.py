@@ -14,13 +14,13 @@ from PIL import Image
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from batch.gold.frames import Frame
-from models.captioning.probe import FRAME_MODEL, FrameEmbedder, Matrix
-from models.vlm.base import Picture
-from schemas.errors import PairsiftError
-from schemas.policy_file import load_policy
+from pairsift.batch.gold.frames import Frame
+from pairsift.models.captioning.probe import FRAME_MODEL, FrameEmbedder, Matrix
+from pairsift.models.vlm.base import Picture
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import load_policy
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 # A look is a row: CLIP's embedding, then a tiny copy of the pixels. Each part has length 1.
 EMBEDDING = 512
@@ -56,7 +56,7 @@ def groups_of(looks: Matrix) -> NDArray[np.intp]:
     return np.unique(groups, return_inverse=True)[1]
 
 
-class Looker:
+class FeatureExtractor:
     """CLIP is loaded only for a frame that the cache lacks."""
 
     def __init__(self, cache_dir: Path, device: str | None = None) -> None:

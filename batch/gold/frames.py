@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from batch.inputs.discover import open_inputs
-from batch.inputs.grouping import Part, classify
-from batch.inputs.rows import ReadOptions, printable, read_image
-from batch.out_dir import VERDICTS
-from models.vlm.base import Picture
-from schemas.errors import PairsiftError, Unreadable
-from schemas.records import Fault, Reason, Route
+from pairsift.batch.readers.discover import open_inputs
+from pairsift.batch.readers.samples.grouping import Part, classify
+from pairsift.batch.readers.tables.rows import ReadOptions, printable, read_image
+from pairsift.batch.writers.out_dir import VERDICTS
+from pairsift.models.vlm.base import Picture
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.records import Fault, Reason, Route
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,12 +20,12 @@ from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt
 
-from batch.gold.answers import Answers
-from batch.inputs.rows import printable
-from batch.report import TEMPLATES
-from models.captioning.cast import Cast
-from models.vlm.base import Picture
-from schemas.errors import PairsiftError
+from pairsift.batch.gold.answers import Answers
+from pairsift.batch.readers.tables.rows import printable
+from pairsift.batch.reports.report import TEMPLATES
+from pairsift.models.captioning.cast import Cast
+from pairsift.models.vlm.base import Picture
+from pairsift.schemas.errors import PairsiftError
 
 KEYS = "123456789abcdefghijklmopqrstuvwxyzABCDEFGHIJKLMOPQRSTUVWXYZ,.;-="  # For the largest cast. 0 and n are nobody.
 BODY_BYTES = 64 * 1024

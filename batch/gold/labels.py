@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from batch.gold.frames import Frame
-from batch.inputs.delimited import delimited_rows
-from batch.inputs.jsonl import jsonl_rows
-from batch.inputs.rows import BadRow, ReadOptions, Row, find_columns
-from batch.verdict_rows import json_line
-from schemas.errors import PairsiftError
+from pairsift.batch.gold.frames import Frame
+from pairsift.batch.readers.tables.delimited import delimited_rows
+from pairsift.batch.readers.tables.jsonl import jsonl_rows
+from pairsift.batch.readers.tables.rows import BadRow, ReadOptions, Row, find_columns
+from pairsift.batch.writers.verdict_rows import json_line
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 CHARACTERS = "characters"
 MAX_ROWS = 50_000  # Frames are compared each with each.

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from batch.gallery import thumbnail
-from batch.gold.choose import OUTLIER, Coverage, choose, coverage
-from batch.gold.frames import Frames
-from batch.gold.labels import CHARACTERS, JSON_LINES, read_entries, relative, write_rows
-from batch.gold.looks import WIDTH, Looker, Progress
-from batch.inputs.rows import printable
-from batch.report import TEMPLATES
-from models.captioning.probe import Matrix
-from models.images import decode
-from schemas.errors import PairsiftError
+from pairsift.batch.gold.choose import OUTLIER, Coverage, choose, coverage
+from pairsift.batch.gold.features import WIDTH, FeatureExtractor, Progress
+from pairsift.batch.gold.frames import Frames
+from pairsift.batch.gold.labels import CHARACTERS, JSON_LINES, read_entries, relative, write_rows
+from pairsift.batch.readers.tables.rows import printable
+from pairsift.batch.reports.gallery import thumbnail
+from pairsift.batch.reports.report import TEMPLATES
+from pairsift.models.captioning.probe import Matrix
+from pairsift.models.image.decode import decode
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 MAX_FRAMES = 250_000  # HDBSCAN's time grows with their square.
 DRAWN_FRAMES, SHOWN_FRAMES = 20_000, 1000
@@ -40,9 +40,11 @@ class Summary:
     map: Path
 
 
-def sample(frames: Frames, out: Path, size: int | None, seed: int, looker: Looker, progress: Progress) -> Summary:
+def sample(
+    frames: Frames, out: Path, size: int | None, seed: int, extractor: FeatureExtractor, progress: Progress
+) -> Summary:
     _check(frames, out)
-    files, looks, unreadable = _embed(frames, looker, progress)
+    files, looks, unreadable = _embed(frames, extractor, progress)
     digests = list(files)
     log.info("Clustering %s frames", f"{len(digests):,}")
     choice = choose(looks, size, seed)
@@ -100,11 +102,13 @@ def _check(frames: Frames, out: Path) -> None:
         raise PairsiftError(f"{out} holds more than an unlabelled gold set, and would be lost. Choose another --out.")
 
 
-def _embed(frames: Frames, looker: Looker, progress: Progress) -> tuple[dict[str, Path | None], Matrix, int]:
+def _embed(
+    frames: Frames, extractor: FeatureExtractor, progress: Progress
+) -> tuple[dict[str, Path | None], Matrix, int]:
     """By digest, so that the order of the input does not matter."""
     files: dict[str, Path | None] = {}
     looks, unreadable = np.empty((frames.count, WIDTH), np.float32), 0
-    for done, (path, result) in enumerate(looker.of_each(frames.read()), start=1):
+    for done, (path, result) in enumerate(extractor.of_each(frames.read()), start=1):
         progress("Embedding", done, frames.count)
         if isinstance(result, PairsiftError):
             if (unreadable := unreadable + 1) <= 5:

@@ -7,21 +7,21 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from batch.inputs.delimited import open_delimited
-from batch.inputs.folder import Folder, Listed
-from batch.inputs.json_file import is_json, open_json
-from batch.inputs.parquet import column_names, open_parquet
-from batch.inputs.patterns import expand
-from batch.inputs.rows import ReadOptions, find_columns, printable
-from batch.inputs.source import Source, Unread
-from batch.inputs.stdin import open_stdin
-from batch.inputs.table import NoPairs
-from batch.inputs.tar import open_tar
-from batch.out_dir import ACCEPTED, VERDICTS, WORK_DIR
-from schemas.errors import PairsiftError
-from schemas.records import Pair, Reason
+from pairsift.batch.readers.patterns import expand
+from pairsift.batch.readers.samples.folder import Folder, Listed
+from pairsift.batch.readers.samples.tar import open_tar
+from pairsift.batch.readers.source import Source, Unread
+from pairsift.batch.readers.tables.delimited import open_delimited
+from pairsift.batch.readers.tables.json_file import is_json, open_json
+from pairsift.batch.readers.tables.parquet import column_names, open_parquet
+from pairsift.batch.readers.tables.rows import ReadOptions, find_columns, printable
+from pairsift.batch.readers.tables.stdin import open_stdin
+from pairsift.batch.readers.tables.table import NoPairs
+from pairsift.batch.writers.out_dir import ACCEPTED, VERDICTS, WORK_DIR
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Pair, Reason
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 Opener = Callable[[Path, ReadOptions], Source]
 
@@ -62,7 +62,7 @@ class Inputs:
 
 
 def open_inputs(paths: Sequence[Path], options: ReadOptions) -> Inputs:
-    """Looks at every file first, so that one which holds no pairs is refused before any work is done.
+    """FrameFeatures at every file first, so that one which holds no pairs is refused before any work is done.
 
     A path may be a brace pattern, or `-` for JSON Lines on stdin.
     """

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from schemas.errors import PairsiftError
-from schemas.limits import MAX_RATIO, MIB
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import MAX_RATIO, MIB
 
 ANY_RATIO_BYTES = 64 * MIB
 

@@ -5,7 +5,7 @@ import binascii
 import re
 from urllib.parse import unquote_to_bytes
 
-from schemas.records import Fault, Reason
+from pairsift.schemas.records import Fault, Reason
 
 SIGNATURE_BYTES = 24
 PATH_CHARS = 4096  # Linux opens no longer path.

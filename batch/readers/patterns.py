@@ -8,7 +8,7 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
-from schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError
 
 MAX_NAMES = 1_000_000
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from schemas.records import Fault, Pair, Reason
+from pairsift.schemas.records import Fault, Pair, Reason
 
 LazyPair = Callable[[], Pair]  # Reads the image. Call it before taking the next one.
 

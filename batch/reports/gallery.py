@@ -6,11 +6,11 @@ import io
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
-from models.images import decode, shrink
-from schemas.decide import decide
-from schemas.errors import Unreadable
-from schemas.policy import Policy
-from schemas.records import Reason, Route, Verdict
+from pairsift.models.image.decode import decode, shrink
+from pairsift.schemas.errors import Unreadable
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Reason, Route, Verdict
+from pairsift.schemas.routing.decide import decide
 
 ROUTE_PAIRS = 12
 EDGE_PAIRS = 6

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from batch.gallery import Gallery
-from batch.tally import BIN_WIDTH, Counts, Tally
-from schemas.policy import Band, Policy
-from schemas.records import Route
+from pairsift.batch.reports.gallery import Gallery
+from pairsift.batch.reports.tally import BIN_WIDTH, Counts, Tally
+from pairsift.schemas.policy.model import Band, Policy
+from pairsift.schemas.records import Route
 
 PLOTTED_LANGUAGES = 24
 
 TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    loader=FileSystemLoader(Path(__file__).parents[1] / "templates"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from models.noise import Evidence, Noise, blind_spots, estimate
-from schemas.policy import Policy
-from schemas.records import Reason, Route, Verdict
-from schemas.words import unlike
+from pairsift.models.noise.estimate import Evidence, Noise, blind_spots, estimate
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Reason, Route, Verdict
+from pairsift.schemas.words import unlike
 
 BIN_WIDTH = 0.005
 MAX_SOURCES = 1000

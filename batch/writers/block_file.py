@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from batch.out_dir import BLOCKS, OutDir
-from schemas.errors import PairsiftError
-from schemas.records import DIGEST
+from pairsift.batch.writers.out_dir import BLOCKS, OutDir
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import DIGEST
 
 LINE_CHARS = 10_000
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from models.captioning.captioner import Captioner, Draft, Subject
-from models.captioning.description import Description
-from models.language import language_of
-from models.vlm.base import Picture
-from schemas.errors import Unreadable
-from schemas.limits import IMAGE_BYTES, image_too_large
+from pairsift.models.captioning.captioner import Captioner, Draft, Subject
+from pairsift.models.captioning.description import Description
+from pairsift.models.text.language import language_of
+from pairsift.models.vlm.base import Picture
+from pairsift.schemas.errors import Unreadable
+from pairsift.schemas.limits import IMAGE_BYTES, image_too_large
 
 _EMPTY_ROW = dict.fromkeys(("image", "text", "lang", *Description.model_fields, "probabilities", "model", "error"))
 

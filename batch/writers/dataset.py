@@ -7,17 +7,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batch.gallery import FetchImages, Gallery
-from batch.increment import POSITION, POSITION_KEY, EarlierExport, Position
-from batch.out_dir import REPORT, SUMMARY, VERDICTS, WITHDRAWN
-from batch.publishing import Draft
-from batch.report import render_report
-from batch.shards import ShardWriter
-from batch.tally import Tally
-from batch.verdict_rows import SCHEMA, verdict_row
-from schemas.errors import PairsiftError
-from schemas.policy import Policy
-from schemas.records import Routed, Verdict
+from pairsift.batch.reports.gallery import FetchImages, Gallery
+from pairsift.batch.reports.report import render_report
+from pairsift.batch.reports.tally import Tally
+from pairsift.batch.writers.increment import POSITION, POSITION_KEY, EarlierExport, Position
+from pairsift.batch.writers.out_dir import REPORT, SUMMARY, VERDICTS, WITHDRAWN
+from pairsift.batch.writers.publishing import Draft
+from pairsift.batch.writers.shards import ShardWriter
+from pairsift.batch.writers.verdict_rows import SCHEMA, verdict_row
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Routed, Verdict
 
 ROW_GROUP = 20_000
 

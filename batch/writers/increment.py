@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from batch.out_dir import VERDICTS
-from schemas.errors import PairsiftError
-from schemas.records import Reason, Route, Verdict
+from pairsift.batch.writers.out_dir import VERDICTS
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Reason, Route, Verdict
 
 POSITION_KEY = b"pairsift.position"  # In the parquet file's metadata, so that the two cannot be parted.
 

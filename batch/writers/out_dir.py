@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from schemas.errors import PairsiftError
-from schemas.policy_file import PolicyFile, load_policy
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import PolicyFile, load_policy
 
 WORK_DIR = ".pairsift"
 OUTPUTS = ("accepted", "verdicts.parquet", "withdrawn.txt", "report.html", "summary.json")

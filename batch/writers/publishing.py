@@ -16,11 +16,11 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
 
-from batch.out_dir import ACCEPTED, REPORT, SUMMARY, VERDICTS, WORK_DIR, OutDir
-from batch.shards import shard_name
-from schemas.errors import PairsiftError
+from pairsift.batch.writers.out_dir import ACCEPTED, REPORT, SUMMARY, VERDICTS, WORK_DIR, OutDir
+from pairsift.batch.writers.shards import shard_name
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 FOLDERS = (Path(ACCEPTED), Path(WORK_DIR), Path())
 NEW, OLD = Path(".pairsift-draft"), Path(".pairsift-replaced")

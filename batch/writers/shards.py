@@ -8,10 +8,10 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
-from batch.inputs.jsonl import parse_object
-from batch.verdict_rows import verdict_row
-from models.image_repair import loadable
-from schemas.records import Routed
+from pairsift.batch.readers.tables.jsonl import parse_object
+from pairsift.batch.writers.verdict_rows import verdict_row
+from pairsift.models.image.repair import loadable
+from pairsift.schemas.records import Routed
 
 SHARD_PAIRS = 10_000
 SHARD_BYTES = 1 << 30

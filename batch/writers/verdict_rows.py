@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from schemas.records import Decoys, ImageFacts, Measurements, TextFlag, Verdict
-from schemas.words import inert, phrase
+from pairsift.schemas.records import Decoys, ImageFacts, Measurements, TextFlag, Verdict
+from pairsift.schemas.words import escape_controls, phrase
 
 SCHEMA = pa.schema(
     {
@@ -106,4 +106,4 @@ def verdict_line(verdict: Verdict) -> str:
 
 
 def json_line(row: dict[str, Any]) -> str:
-    return inert(json.dumps(row, ensure_ascii=False))
+    return escape_controls(json.dumps(row, ensure_ascii=False))

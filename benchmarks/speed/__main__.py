@@ -22,9 +22,9 @@ from typing import Any
 
 from benchmarks.flickr import DATA, read_rows
 from benchmarks.memory import Meter
-from models.presets import PRESETS
-from streams.embedded.broker import NO_FLUSH, embedded_broker
-from streams.embedded.jars import cache_dir
+from pairsift.models.clip.presets import PRESETS
+from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.streams.embedded.jars import cache_dir
 
 PAIRS = {"clip-b32": 320, "siglip2-b16": 96, "clip-l14": 32}  # About 40 s of the peer's, on two cores.
 TRIAL_PAIRS = 64

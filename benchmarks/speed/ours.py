@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
-from batch.inputs.discover import open_inputs
-from batch.inputs.rows import ReadOptions
 from benchmarks.live import WARM_UP, pipeline
-from models.linear import Activation, Dense, Int8Dense
-from models.measure import Measurer
-from models.precision import NAMES
-from models.scorer import Scorer
+from pairsift.batch.readers.discover import open_inputs
+from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.models.clip.engines.linear import Activation, Dense, Int8Dense
+from pairsift.models.clip.engines.precision import NAMES
+from pairsift.models.clip.scorer import Scorer
+from pairsift.models.measure import Measurer
 
 operations: list[int] = []  # Each core's thread adds its own.
 

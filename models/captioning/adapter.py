@@ -12,10 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from models.captioning.cast import Cast, load_cast, save_cast
-from models.captioning.probe import Matrix, Probe
-from models.captioning.prompting import Prompts
-from schemas.errors import PairsiftError
+from pairsift.models.captioning.cast import Cast, load_cast, save_cast
+from pairsift.models.captioning.probe import Matrix, Probe
+from pairsift.models.captioning.prompting import Prompts
+from pairsift.schemas.errors import PairsiftError
 
 FORMAT = 1
 MANIFEST, CAST, PROMPTS, SEEN = "detector.json", "cast.toml", "prompts", "seen.safetensors"

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from models.captioning.description import Description, read_description, schema_for
-from models.captioning.detector import Detection, Detector
-from models.captioning.prompting import Prompts
-from models.recent import Recent
-from models.vlm.base import Picture, Task, Vlm
-from schemas.records import TextFlag
+from pairsift.models.cache import Recent
+from pairsift.models.captioning.description import Description, read_description, schema_for
+from pairsift.models.captioning.detector import Detection, Detector
+from pairsift.models.captioning.prompting import Prompts
+from pairsift.models.vlm.base import Picture, Task, Vlm
+from pairsift.schemas.records import TextFlag
 
 TEMPERATURES = (0, 0.5, 0.7)  # Of each attempt. Greedy decoding would only loop in the same way again.
 REMEMBERED = 4096

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from models.images import decode, shrink
-from models.vlm.base import Picture
-from schemas.errors import PairsiftError, Unreadable
-from schemas.limits import IMAGE_BYTES, MIB
+from pairsift.models.image.decode import decode, shrink
+from pairsift.models.vlm.base import Picture
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.limits import IMAGE_BYTES, MIB
 
 MAX_REFERENCES = 64  # They are all in every request to the detector.
 NAME_CHARS = 80

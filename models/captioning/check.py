@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from models.captioning.captioner import Draft
-from models.captioning.description import Description
-from models.measure import Measurer
-from schemas.decide import decide
-from schemas.limits import LABEL_CHARS
-from schemas.policy import Policy
-from schemas.records import Caption, Measurements, Pair, Route, TextFlag
+from pairsift.models.captioning.captioner import Draft
+from pairsift.models.captioning.description import Description
+from pairsift.models.measure import Measurer
+from pairsift.schemas.limits import LABEL_CHARS
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Caption, Measurements, Pair, Route, TextFlag
+from pairsift.schemas.routing.decide import decide
 
 Wording = tuple[str, str | None]  # A text, and the same without its names.
 

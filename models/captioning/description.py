@@ -8,9 +8,9 @@ from typing import Any
 import regex
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from models.language import language_of
-from models.text import UNSPACED
-from schemas.records import TextFlag
+from pairsift.models.text.junk import UNSPACED
+from pairsift.models.text.language import language_of
+from pairsift.schemas.records import TextFlag
 
 SHOTS = ["close-up", "medium shot", "wide shot"]
 SCENE_CLAUSES, ACTION_CLAUSES = 4, 2

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from models.captioning.cast import Cast
-from models.captioning.prompting import Prompts
-from models.vlm.base import Picture, Weigher
+from pairsift.models.captioning.cast import Cast
+from pairsift.models.captioning.prompting import Prompts
+from pairsift.models.vlm.base import Picture, YesNoModel
 
 THRESHOLD = 0.5
 
-Weigh = Callable[[Sequence[Picture]], Sequence[Sequence[float] | None]]  # In the cast's order. None is a refusal.
+# For each picture, one for each name in the cast's order. None where the model refuses.
+Probabilities = Callable[[Sequence[Picture]], Sequence[Sequence[float] | None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,33 +23,35 @@ class Detection:
 
 
 class Detector:
-    def __init__(self, model: str, cast: Cast, weigh: Weigh, trained: Mapping[str, float] | None = None) -> None:
+    def __init__(
+        self, model: str, cast: Cast, probabilities: Probabilities, trained: Mapping[str, float] | None = None
+    ) -> None:
         """A threshold in the cast comes before a `trained` one."""
-        self.model, self.cast, self._weigh = model, cast, weigh
+        self.model, self.cast, self._probabilities = model, cast, probabilities
         self.thresholds = {c.name: c.threshold or (trained or {}).get(c.name, THRESHOLD) for c in cast.characters}
 
     @classmethod
-    def asking(cls, vlm: Weigher, cast: Cast, prompts: Prompts, trained: Mapping[str, float] | None = None) -> Self:
+    def asking(cls, vlm: YesNoModel, cast: Cast, prompts: Prompts, trained: Mapping[str, float] | None = None) -> Self:
         questions = prompts.questions(cast)
 
-        def weigh(pictures: Sequence[Picture]) -> list[list[float] | None]:
-            return vlm.weigh([prompts.detection(cast, picture) for picture in pictures], questions)
+        def probabilities(pictures: Sequence[Picture]) -> list[list[float] | None]:
+            return vlm.yes_probability([prompts.detection(cast, picture) for picture in pictures], questions)
 
-        return cls(vlm.name, cast, weigh, trained)
+        return cls(vlm.name, cast, probabilities, trained)
 
     def behind(self, admits: Callable[[Sequence[Picture]], Sequence[bool]]) -> "Detector":
         """A picture that is not admitted shows nobody, and costs no further work."""
 
-        def weigh(pictures: Sequence[Picture]) -> list[Sequence[float] | None]:
+        def probabilities(pictures: Sequence[Picture]) -> list[Sequence[float] | None]:
             admitted = admits(pictures)
-            odds = iter(self._weigh(list(itertools.compress(pictures, admitted))))
+            odds = iter(self._probabilities(list(itertools.compress(pictures, admitted))))
             return [next(odds) if is_in else [0.0] * len(self.thresholds) for is_in in admitted]
 
-        return Detector(self.model, self.cast, weigh, self.thresholds)
+        return Detector(self.model, self.cast, probabilities, self.thresholds)
 
     def detect(self, pictures: Sequence[Picture]) -> list[Detection | None]:
         """None for a picture that the VLM refuses."""
-        return [self._detection(odds) if odds else None for odds in self._weigh(pictures)]
+        return [self._detection(odds) if odds else None for odds in self._probabilities(pictures)]
 
     def _detection(self, odds: Sequence[float]) -> Detection:
         found = dict(zip(self.cast.names, odds, strict=True))

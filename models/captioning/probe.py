@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.special import expit
 
-from models.vlm.base import Picture
-from schemas.policy_file import load_policy
+from pairsift.models.vlm.base import Picture
+from pairsift.schemas.policy.file import load_policy
 
 FRAME_MODEL = "clip-b32"
 
@@ -19,7 +19,7 @@ Matrix = NDArray[np.floating[Any]]
 
 class FrameEmbedder:
     def __init__(self, device: str | None = None) -> None:
-        from models.scorer import Scorer
+        from pairsift.models.clip.scorer import Scorer
 
         self._scorer = Scorer(FRAME_MODEL, device)
         self.fingerprint, self.batch_size = self._scorer.fingerprint, self._scorer.batch_size

@@ -8,10 +8,10 @@ import jinja2
 import langcodes
 from jinja2.sandbox import SandboxedEnvironment
 
-from models.captioning.cast import Cast, Character
-from models.vlm.base import Picture, Prompt
-from schemas.errors import PairsiftError
-from schemas.words import language_code
+from pairsift.models.captioning.cast import Cast, Character
+from pairsift.models.vlm.base import Picture, Prompt
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.words import language_code
 
 SHIPPED = Path(__file__).with_name("prompts")
 PROMPT_CHARS = 8_000

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from models.preprocess import Preprocess
+from pairsift.models.image.preprocess import Preprocess
 
 Embeddings = NDArray[np.float32]
 

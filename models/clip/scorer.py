@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from models.cores import Cores, one_thread
-from models.embedder import Embeddings
-from models.linear import inner
-from models.passes import Passes
-from models.precision import NAMES, scoring_type
-from models.presets import PRESETS
-from models.towers import Towers
-from models.weights import Weights, load_weights
-from models.windows import windows
-from schemas.errors import PairsiftError
+from pairsift.models.clip.embedder import Embeddings
+from pairsift.models.clip.engines.cores import Cores, one_thread
+from pairsift.models.clip.engines.linear import inner
+from pairsift.models.clip.engines.precision import NAMES, scoring_type
+from pairsift.models.clip.engines.towers import Towers
+from pairsift.models.clip.presets import PRESETS
+from pairsift.models.clip.weights import Weights, load_weights
+from pairsift.models.oom_backoff import OomBackoff
+from pairsift.models.text.chunking import windows
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 TOKEN_CACHE_WORDS = 100_000
 LARGEST_PASS = 1024
@@ -44,7 +44,7 @@ class Scorer:
         self.fingerprint, self.preprocess, self._tokenizer = weights.fingerprint, weights.preprocess, weights.tokenizer
         on_cpu = self.device.type == "cpu"
         where = f"{name} on {self.device}"
-        self._image_passes, self._text_passes = Passes(where, LARGEST_PASS), Passes(where, LARGEST_PASS)
+        self._image_passes, self._text_passes = OomBackoff(where, LARGEST_PASS), OomBackoff(where, LARGEST_PASS)
         self.lanes, self.cores = 1 if on_cpu else 3, torch.get_num_threads()
         self._cores = Cores(self.cores) if on_cpu else None
         self._cpu_images = max(1, CPU_PASS_TOKENS // _patches(weights.model))
@@ -76,7 +76,7 @@ class Scorer:
         return inner(rows, others)
 
     def _run(
-        self, passes: Passes, work: Callable[[Sequence[Item]], Embeddings], items: Sequence[Item], on_a_core: int
+        self, passes: OomBackoff, work: Callable[[Sequence[Item]], Embeddings], items: Sequence[Item], on_a_core: int
     ) -> Embeddings:
         def shared(part: Sequence[Item]) -> Embeddings:
             return np.concatenate(self._cores.map(work, part, on_a_core)) if self._cores else work(part)

@@ -13,9 +13,9 @@ from huggingface_hub import hf_hub_download
 from torch.nn import init
 from torch.overrides import TorchFunctionMode
 
-from models.preprocess import Preprocess
-from models.presets import PRESETS
-from schemas.errors import PairsiftError
+from pairsift.models.clip.presets import PRESETS
+from pairsift.models.image.preprocess import Preprocess
+from pairsift.schemas.errors import PairsiftError
 
 RECIPE = 1  # Part of every fingerprint. Raise it when a change in this package moves scores by over 0.005.
 TOKENIZER_FILES = ("open_clip_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")

@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from models.image_repair import jpeg_with_end_marker, png_without_metadata
-from schemas.errors import Unreadable
-from schemas.limits import DECODE_BYTES_A_PIXEL, IMAGE_PIXELS, IMAGE_SIDE
-from schemas.records import ImageFacts, Reason
+from pairsift.models.image.repair import jpeg_with_end_marker, png_without_metadata
+from pairsift.schemas.errors import Unreadable
+from pairsift.schemas.limits import DECODE_BYTES_A_PIXEL, IMAGE_PIXELS, IMAGE_SIDE
+from pairsift.schemas.records import ImageFacts, Reason
 
 # Pillow knows many more, and some of them start outside programs (EPS runs Ghostscript).
 SUFFIXES = {

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from schemas.errors import PairsiftError, Unreadable
-from schemas.limits import DECODE_BYTES_A_PIXEL, DECODE_S, IMAGE_PIXELS, MIB
-from schemas.records import Reason
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.limits import DECODE_BYTES_A_PIXEL, DECODE_S, IMAGE_PIXELS, MIB
+from pairsift.schemas.records import Reason
 
 ASLEEP_FACTOR = 4  # A decoder that waits for ever uses no CPU time. It gets this many times the limit on the clock.
 NO_MEMORY = "This machine has too little memory left to decode an image. No pair is dead for it."
@@ -93,7 +93,7 @@ class _Child:
 _idle: queue.LifoQueue[_Child] = queue.LifoQueue()
 
 
-def apart(function: Callable[..., T], *arguments: Any, limit_s: float = DECODE_S) -> T:
+def run_in_subprocess(function: Callable[..., T], *arguments: Any, limit_s: float = DECODE_S) -> T:
     """Calls the function in a child, of which there are as many as threads have needed at once.
 
     The limit is on CPU time, so a busy machine condemns no image. Raises what the function does, or `Unreadable`.
@@ -141,7 +141,7 @@ def _serve(pipe: _Pipe) -> None:
     """Until the parent's end of the pipe closes, however the parent ends."""
     import resource
 
-    import models.preprocess  # noqa: F401  A broken installation must show before any image can be blamed.
+    import pairsift.models.image.preprocess  # noqa: F401  A broken installation must show before any image can be blamed.
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to all of a service's processes.

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.decoys import Vector
-from models.embedder import Embedder
-from models.isolation import apart
-from models.preprocess import Prepared
-from models.recent import Recent
-from schemas.errors import Unreadable
-from schemas.limits import LABEL_CHARS, MIB, excess
-from schemas.records import Fault, ImageFacts, Pair, Reason
+from pairsift.models.cache import Recent
+from pairsift.models.clip.embedder import Embedder
+from pairsift.models.image.decoder_pool import run_in_subprocess
+from pairsift.models.image.preprocess import Prepared
+from pairsift.models.noise.decoys import Vector
+from pairsift.schemas.errors import Unreadable
+from pairsift.schemas.limits import LABEL_CHARS, MIB, excess
+from pairsift.schemas.records import Fault, ImageFacts, Pair, Reason
 
 MAX_DECODERS = 16  # Each may hold a decoded image of several hundred megabytes.
 REMEMBERED = 16_384  # At 3 kB an embedding.
@@ -24,24 +24,24 @@ GROUP_FILES, GROUP_BYTES, GROUP_S = 8, MIB // 2, 3
 Key = bytes | Fault  # The hash of an image, or why there is none.
 
 
-class Seen(NamedTuple):
+class EncodedImage(NamedTuple):
     facts: ImageFacts
     vector: Vector
 
 
-class Sight:
+class ImageEncoder:
     def __init__(self, scorer: Embedder, remembered: int) -> None:
-        self._scorer, self._recent = scorer, Recent[Seen](remembered)
+        self._scorer, self._recent = scorer, Recent[EncodedImage](remembered)
         self._hung = Recent[Fault](remembered)  # A batch that is done again must not wait for them again.
         self._width = min(scorer.cores, MAX_DECODERS)
         self._decoders = ThreadPoolExecutor(self._width, "decode")
 
     def start(
         self, pairs: Sequence[Pair], on_decoded: Callable[[], None] = lambda: None
-    ) -> Callable[[], list[Seen | Fault]]:
+    ) -> Callable[[], list[EncodedImage | Fault]]:
         """Starts decoding in the background. The result runs the model."""
         keys = [_fault(pair) or hashlib.sha256(pair.image or b"").digest() for pair in pairs]
-        known: dict[Key, Seen | Fault] = {}
+        known: dict[Key, EncodedImage | Fault] = {}
         new: dict[Key, bytes] = {}
         for key, pair in zip(keys, pairs, strict=True):
             if found := key if isinstance(key, Fault) else self._recent.get(key) or self._hung.get(key):
@@ -50,7 +50,7 @@ class Sight:
                 new[key] = pair.image or b""
         jobs = [self._decoders.submit(self._decode, group, on_decoded) for group in _groups(new, self._width)]
 
-        def finish() -> list[Seen | Fault]:
+        def finish() -> list[EncodedImage | Fault]:
             sound = {}
             for key, image in (decoded for job in jobs for decoded in job.result().items()):
                 if isinstance(image, Fault):
@@ -66,11 +66,11 @@ class Sight:
         prepare, decoded = self._scorer.preprocess.files, dict[Key, Prepared | Fault]()
         if len(files) > 1:
             with suppress(Unreadable):  # One of them is slow, or has ended the decoder. Alone, each shows whether.
-                decoded = apart(prepare, files, limit_s=GROUP_S)
+                decoded = run_in_subprocess(prepare, files, limit_s=GROUP_S)
                 on_decoded()
         for key in files.keys() - decoded.keys():
             try:
-                decoded |= apart(prepare, {key: files[key]})
+                decoded |= run_in_subprocess(prepare, {key: files[key]})
             except Unreadable as error:
                 decoded[key] = error.fault
                 if error.fault.reason is Reason.DECODER_HUNG:
@@ -78,10 +78,10 @@ class Sight:
             on_decoded()
         return {key: decoded[key] for key in files}
 
-    def _embed(self, images: list[Prepared]) -> Iterator[Seen]:
+    def _embed(self, images: list[Prepared]) -> Iterator[EncodedImage]:
         vectors = self._scorer.embed_images([image.pixels for image in images])
         # Copies, since a row would keep its whole batch in memory.
-        return (Seen(image.facts, np.copy(vector)) for image, vector in zip(images, vectors, strict=True))
+        return (EncodedImage(image.facts, np.copy(vector)) for image, vector in zip(images, vectors, strict=True))
 
 
 def _groups(files: dict[Key, bytes], decoders: int) -> Iterator[dict[Key, bytes]]:

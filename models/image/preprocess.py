@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from models.images import decode
-from models.resize import resize
-from schemas.errors import PairsiftError, Unreadable
-from schemas.records import Fault, ImageFacts
+from pairsift.models.image.decode import decode
+from pairsift.models.image.resize import resize
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.records import Fault, ImageFacts
 
 # Past this only the centre is resized, since all of a 20,000x1 strip would take gigabytes. A few pixels then round
 # otherwise than open_clip's, which a model can feel.

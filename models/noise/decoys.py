@@ -10,8 +10,8 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from schemas.policy import ImageRules
-from schemas.records import Decoys, ImageFacts
+from pairsift.schemas.policy.model import ImageRules
+from pairsift.schemas.records import Decoys, ImageFacts
 
 CAPACITY = 2048
 HORIZON = 1_000_000  # Pairs. An image this much older is e times less likely to be kept, so the sample follows drift.
@@ -29,7 +29,7 @@ _PICTURE = ImageRules()
 
 
 @dataclass(frozen=True, slots=True)
-class Picture:
+class DecoyImage:
     facts: ImageFacts
     lang: str
     subject: str | None
@@ -69,7 +69,7 @@ class Reservoir:
         self._start = self._arrived = self._offered = 0
         self._random = np.random.default_rng(0)
 
-    def scout(self, pictures: dict[int, Picture], stride: float, start: int) -> None:
+    def scout(self, pictures: dict[int, DecoyImage], stride: float, start: int) -> None:
         """Before a file's first batch: pictures by position, each standing for `stride` pairs until those arrive.
 
         Without them, the start of a sorted file would be compared only with pictures like its own.
@@ -79,7 +79,7 @@ class Reservoir:
             self._put(slot, f"scout {slot}", -np.inf, picture)
         self._scouts, self._stride, self._start = np.array(list(usable)), stride, start
 
-    def compare(self, pictures: Sequence[Picture], captions: Sequence[Wording], arrived: int) -> list[Decoys | None]:
+    def compare(self, pictures: Sequence[DecoyImage], captions: Sequence[Wording], arrived: int) -> list[Decoys | None]:
         """For the pairs of a batch, of which `arrived` came, dead ones included. They are each other's decoys too."""
         self._arrived += arrived
         for picture in pictures:
@@ -101,7 +101,7 @@ class Reservoir:
             for row, picture in enumerate(pictures)
         ]
 
-    def _offer(self, picture: Picture) -> None:
+    def _offer(self, picture: DecoyImage) -> None:
         key = f"{picture.facts.sha256} {picture.lang}"
         self._offered += picture.is_usable
         if picture.is_usable and key not in self._held:
@@ -110,7 +110,7 @@ class Reservoir:
             if ticket < self._tickets[slot]:
                 self._put(slot, key, ticket, picture)
 
-    def _put(self, slot: int, key: str, ticket: float, picture: Picture) -> None:
+    def _put(self, slot: int, key: str, ticket: float, picture: DecoyImage) -> None:
         if self._vectors is None:
             self._vectors = np.zeros((CAPACITY, len(picture.vector)), np.float32)
         self._held.difference_update(self._keys[slot : slot + 1])
@@ -124,7 +124,7 @@ class Reservoir:
         arrivals = len(self._keys) - len(self._scouts)
         return np.concatenate([unseen * self._stride, np.full(arrivals, self._offered / max(arrivals, 1))])
 
-    def _narrowed(self, weights: NDArray[np.float64], picture: Picture) -> NDArray[np.float64]:
+    def _narrowed(self, weights: NDArray[np.float64], picture: DecoyImage) -> NDArray[np.float64]:
         """A language or a subject has pictures of its own, which fit any of its texts a little better."""
         for groups, group in zip(self._groups[:, : len(weights)], picture.groups, strict=True):
             own: NDArray[np.float64] = weights * (groups == group)

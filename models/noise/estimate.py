@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
 
-from schemas.decide import image_fault, junk_text
-from schemas.policy import Policy
-from schemas.policy_file import shipped_for
-from schemas.records import Measurements, Reason
-from schemas.words import UNDETERMINED
+from pairsift.schemas.policy.file import shipped_for
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Measurements, Reason
+from pairsift.schemas.routing.decide import image_fault, junk_text
+from pairsift.schemas.words import UNDETERMINED
 
 MIN_PAIRS = 100
 MIN_COVERED = 0.9  # Of a mixed feed, in languages that the model reads.

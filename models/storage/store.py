@@ -22,12 +22,12 @@ import requests
 from obstore.exceptions import BaseError
 from requests.adapters import HTTPAdapter
 
-from models.vlm.base import check
-from schemas.errors import PairsiftError
-from schemas.limits import IMAGE_BYTES, MIB, image_too_large
-from schemas.records import Fault, Pair, Reason
+from pairsift.models.vlm.base import check
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import IMAGE_BYTES, MIB, image_too_large
+from pairsift.schemas.records import Fault, Pair, Reason
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 READERS = 32  # At a time. Each may hold an image of the largest size.
 TIMEOUT_S = 15
@@ -53,9 +53,9 @@ class _Denied(_Down):
 
 class ImageStore:
     def __init__(
-        self, prefixes: Sequence[str] = (), stop: threading.Event | None = None, patience_s: float = math.inf
+        self, prefixes: Sequence[str] = (), stop: threading.Event | None = None, timeout_s: float = math.inf
     ) -> None:
-        self._stop, self._patience_s, self._warned_at = stop or threading.Event(), patience_s, -math.inf
+        self._stop, self._timeout_s, self._warned_at = stop or threading.Event(), timeout_s, -math.inf
         self._worked: dict[str, str] = {}  # By prefix, the last name that could be read.
         self._readers = {prefix.removesuffix("/") + "/": _reader(prefix.removesuffix("/")) for prefix in prefixes}
 
@@ -76,7 +76,7 @@ class ImageStore:
             try:
                 return self._try(prefix, name)
             except _Down as trouble:
-                if (now := time.monotonic()) - started > self._patience_s:
+                if (now := time.monotonic()) - started > self._timeout_s:
                     raise PairsiftError(f"The store {prefix} is not available: {trouble}.") from None
                 if now - self._warned_at > WARN_EVERY_S:
                     self._warned_at = now

@@ -2,7 +2,7 @@
 
 import re
 
-from schemas.words import word_set
+from pairsift.schemas.words import word_set
 
 _SUFFIX = re.compile(r"\.(?:jpe?g|jfif|png|gif|webp|avif|bmp|tiff?|svg|heic|psd)(?:\?\S*|\s*\([^()]*\))?$", re.I)
 MAX_SPACES = 5  # A longer text may be a description that happens to hold a file's name.

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import regex
 
-from models.file_names import is_file_name
-from schemas.records import TextFlag
-from schemas.words import PHRASE_CHARS, phrase, word_set
+from pairsift.models.text.file_names import is_file_name
+from pairsift.schemas.records import TextFlag
+from pairsift.schemas.words import PHRASE_CHARS, phrase, word_set
 
 JUDGED_CHARS = 2_000
 

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 from PIL import Image, ImageOps
 
-from models.images import decode, shrink
-from models.isolation import apart
-from schemas.errors import Stopped
-from schemas.records import TextFlag
+from pairsift.models.image.decode import decode, shrink
+from pairsift.models.image.decoder_pool import run_in_subprocess
+from pairsift.schemas.errors import Stopped
+from pairsift.schemas.records import TextFlag
 
 MAX_SIDE = 896
 MIN_SIDE = 64  # Qwen's processor refuses a side under 28 px,
@@ -27,7 +27,7 @@ class Picture:
     @staticmethod
     def of(file: bytes) -> "Picture":
         """Raises `Unreadable`."""
-        return apart(_decoded, file)
+        return run_in_subprocess(_decoded, file)
 
     @classmethod
     def fitted(cls, digest: str, image: Image.Image) -> "Picture":
@@ -61,15 +61,15 @@ class Reply:
     flag: TextFlag | None = None
 
 
-class Weigher(Protocol):
+class YesNoModel(Protocol):
     name: str
 
-    def weigh(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
+    def yes_probability(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
         """For each prompt and each question after it: the share of yes in the first token's odds of yes or no.
         None where the picture is refused."""
 
 
-class Vlm(Weigher, Protocol):
+class Vlm(YesNoModel, Protocol):
     batch_size: int
     is_small: bool  # Under a billion parameters, as far as is known.
 

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 import requests
 from requests.adapters import HTTPAdapter
 
-from models.vlm.base import check
-from schemas.errors import PairsiftError
+from pairsift.models.vlm.base import check
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 CONNECT_S = 10
 FIRST_READ_S = 120.0  # Doubled after each timeout, so that any answer that takes a finite time arrives.
@@ -33,13 +33,13 @@ class Rejected(Exception):
 
 class Endpoint:
     def __init__(
-        self, url: str, api_key: str | None, connections: int, stop: threading.Event, patience_s: float = math.inf
+        self, url: str, api_key: str | None, connections: int, stop: threading.Event, timeout_s: float = math.inf
     ) -> None:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc or parts.query:
             raise PairsiftError("A VLM's URL looks like http://HOST:8000/v1. A key goes in its own setting.")
         self.url = url.rstrip("/") + ("" if parts.path.strip("/") else "/v1")
-        self._stop, self._patience_s = stop, patience_s
+        self._stop, self._timeout_s = stop, timeout_s
         self._session = requests.Session()
         self._session.mount(f"{parts.scheme}://", HTTPAdapter(pool_maxsize=connections))
         if key := (api_key or "").strip():
@@ -73,7 +73,7 @@ class Endpoint:
                     raise PairsiftError(f"No TLS connection to {self.url}: {error}") from error
                 read_s *= 2 if isinstance(error, requests.ReadTimeout) else 1
                 trouble = type(error).__name__
-            if (now := time.monotonic()) - started > self._patience_s and not self._has_answered:
+            if (now := time.monotonic()) - started > self._timeout_s and not self._has_answered:
                 raise PairsiftError(f"The VLM at {self.url} is not available ({trouble}).")
             if now - self._warned_at > WARN_EVERY_S:
                 self._warned_at = now

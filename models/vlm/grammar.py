@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from transformers import LogitsProcessor
 
-from schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError
 
 # Free whitespace lets a model pad its answer up to the token limit.
 LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}

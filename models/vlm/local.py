@@ -14,16 +14,16 @@ import llguidance.hf
 import torch
 import transformers
 
-from models.linear import use_onednn
-from models.passes import Passes
-from models.recent import Recent
-from models.scorer import pick_device
-from models.vlm.base import MAX_TOKENS, Picture, Prompt, Reply, Task, answer_of, check
-from models.vlm.grammar import SchemaMask
-from schemas.errors import PairsiftError
-from schemas.records import TextFlag
+from pairsift.models.cache import Recent
+from pairsift.models.clip.engines.linear import use_onednn
+from pairsift.models.clip.scorer import pick_device
+from pairsift.models.oom_backoff import OomBackoff
+from pairsift.models.vlm.base import MAX_TOKENS, Picture, Prompt, Reply, Task, answer_of, check
+from pairsift.models.vlm.grammar import SchemaMask
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import TextFlag
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 CPU_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPU_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
@@ -67,7 +67,7 @@ class LocalVlm:
         vocabulary = self.model.get_output_embeddings().out_features
         self._grammar_tokenizer = llguidance.hf.from_tokenizer(self._tokenizer, vocabulary, self._ends)
         self._features = Recent[dict[str, Any]](REMEMBERED_PICTURES)
-        self._passes = Passes(f"{self.name} on {self.device}", self.batch_size)
+        self._passes = OomBackoff(f"{self.name} on {self.device}", self.batch_size)
         spelled = {word: self._tokenizer.encode(word, add_special_tokens=False) for word in ANSWERS}
         self.yes, self.no = (
             sorted({tokens[0] for word, tokens in spelled.items() if len(tokens) == 1 and answer_of(word) is answer})
@@ -98,8 +98,8 @@ class LocalVlm:
         return replies
 
     @torch.inference_mode()
-    def weigh(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
-        singly = Passes(f"{self.name} on {self.device}", 1)
+    def yes_probability(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
+        singly = OomBackoff(f"{self.name} on {self.device}", 1)
         return singly.map(lambda part: self._weigh(part[0], questions), prompts)
 
     def _weigh(self, prompt: Prompt, questions: Sequence[str]) -> list[float]:

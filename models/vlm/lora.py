@@ -9,9 +9,9 @@ import peft
 import torch
 from safetensors import SafetensorError
 
-from models.vlm.base import Prompt
-from models.vlm.local import LocalVlm
-from schemas.errors import PairsiftError
+from pairsift.models.vlm.base import Prompt
+from pairsift.models.vlm.local import LocalVlm
+from pairsift.schemas.errors import PairsiftError
 
 SKETCHED_LAYERS, SKETCHED_VALUES = 16, 8
 
@@ -28,11 +28,11 @@ class AdaptedVlm:
         self._tuner = adapted.base_model
         self._tuner.disable_adapter_layers()
 
-    def weigh(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
+    def yes_probability(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
         self._tuner.set_adapter(self._slot, inference_mode=True)
         self._tuner.enable_adapter_layers()
         try:
-            return self._vlm.weigh(prompts, questions)
+            return self._vlm.yes_probability(prompts, questions)
         finally:
             self._tuner.disable_adapter_layers()
 

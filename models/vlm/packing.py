@@ -15,9 +15,9 @@ import torch
 import transformers
 from torch.utils._pytree import tree_map
 
-from models.vlm.base import Picture, Prompt
-from models.vlm.local import OWN_TOWER, LocalVlm
-from schemas.errors import PairsiftError
+from pairsift.models.vlm.base import Picture, Prompt
+from pairsift.models.vlm.local import OWN_TOWER, LocalVlm
+from pairsift.schemas.errors import PairsiftError
 
 ATTENTION = "pairsift_packed"
 

@@ -13,12 +13,12 @@ from typing import Any
 
 from PIL import Image
 
-from models.vlm.base import MAX_TOKENS, Picture, Prompt, Reply, Task, answer_of, check
-from models.vlm.endpoint import FIRST_PAUSE_S, LONGEST_PAUSE_S, Endpoint, Rejected
-from schemas.errors import PairsiftError
-from schemas.records import TextFlag
+from pairsift.models.vlm.base import MAX_TOKENS, Picture, Prompt, Reply, Task, answer_of, check
+from pairsift.models.vlm.endpoint import FIRST_PAUSE_S, LONGEST_PAUSE_S, Endpoint, Rejected
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import TextFlag
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 TOP_LOGPROBS = 20  # vLLM's default limit.
 STRIKES = 6  # A 500 is the picture's fault only if it comes this often, while a plain picture gets through in between.
@@ -39,16 +39,16 @@ class ServedVlm:
         api_key: str | None = None,
         concurrency: int = 1,
         stop: threading.Event | None = None,
-        patience_s: float = math.inf,
+        timeout_s: float = math.inf,
         any_server: bool = False,
     ) -> None:
         """With `any_server`, requests keep to OpenAI's own fields, and the caller must check the answers' form."""
         self._stop, self._concurrency = stop or threading.Event(), concurrency
-        self._endpoint = Endpoint(url, api_key, concurrency, self._stop, patience_s)
+        self._endpoint = Endpoint(url, api_key, concurrency, self._stop, timeout_s)
         self.batch_size = 2 * concurrency
         self.name, self.base = self._served_model(name)
         self._holds_schemas = any_server
-        self._any_server, self._patience_s = any_server, patience_s
+        self._any_server, self._timeout_s = any_server, timeout_s
         self.extras: dict[str, Any] = {} if any_server else {"chat_template_kwargs": {"enable_thinking": False}}
 
     def write(self, tasks: Sequence[Task], temperature: float = 0) -> list[Reply]:
@@ -62,7 +62,7 @@ class ServedVlm:
             for choice in choices
         ]
 
-    def weigh(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
+    def yes_probability(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
         settings = {"max_completion_tokens": 1, "temperature": 0, "logprobs": True, "top_logprobs": TOP_LOGPROBS}
         choices = iter(self._all([([*prompt, question], settings) for prompt in prompts for question in questions]))
         rows = [[next(choices) for _ in questions] for _ in prompts]
@@ -116,7 +116,7 @@ class ServedVlm:
         last = max(index for index, part in enumerate(prompt) if isinstance(part, Picture))
         picture, strikes, tries = prompt[last], 0, 0
         assert isinstance(picture, Picture)
-        deadline = time.monotonic() + self._patience_s
+        deadline = time.monotonic() + self._timeout_s
         while True:
             try:
                 return self._post(prompt, settings)

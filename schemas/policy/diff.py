@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from schemas.policy import Policy
+from pairsift.schemas.policy.model import Policy
 
 
 def differences(old: Policy | None, new: Policy) -> list[str]:

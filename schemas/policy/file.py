@@ -13,12 +13,12 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from schemas.errors import PairsiftError
-from schemas.limits import MIB
-from schemas.policy import Policy, Section
-from schemas.words import language_code
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import MIB
+from pairsift.schemas.policy.model import Policy, Section
+from pairsift.schemas.words import language_code
 
-SHIPPED_DIR = Path(__file__).parent / "policies"
+SHIPPED_DIR = Path(__file__).parents[1] / "policies"
 SHIPPED = sorted(path.stem for path in SHIPPED_DIR.glob("*.toml"))
 CLASSIC = "classic"  # Every other shipped policy is the default of the model that it is named for.
 MAX_DEPTH = 5  # languages.zh.domains.medical.low

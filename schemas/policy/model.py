@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from schemas.records import Measurements
-from schemas.words import PHRASE_CHARS, UNDETERMINED, language_code, phrase, subject
+from pairsift.schemas.records import Measurements
+from pairsift.schemas.words import PHRASE_CHARS, UNDETERMINED, language_code, phrase, subject
 
 
 def _language(tag: str) -> str:

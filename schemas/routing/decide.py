@@ -2,9 +2,9 @@
 
 from typing import NamedTuple, Self
 
-from schemas.limits import TEXT_CHARS, clip
-from schemas.policy import Policy
-from schemas.records import Caption, ImageFacts, Measurements, Proposal, Reason, Route, TextFlag, Verdict
+from pairsift.schemas.limits import TEXT_CHARS, clip
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Caption, ImageFacts, Measurements, Proposal, Reason, Route, TextFlag, Verdict
 
 TRACKING_PIXEL_SIDE = 3
 

@@ -3,11 +3,21 @@
 from collections.abc import Set
 from dataclasses import dataclass, replace
 
-from schemas.codec import id_of, reference_id
-from schemas.decide import Decision, decide, decide_with_caption, verdict_from
-from schemas.policy import Policy
-from schemas.records import Caption, Fault, Measurements, Proposal, Reason, Resent, Route, Verdict, cause_of_death
-from schemas.words import subject
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import (
+    Caption,
+    Fault,
+    Measurements,
+    Proposal,
+    Reason,
+    Resent,
+    Route,
+    Verdict,
+    cause_of_death,
+)
+from pairsift.schemas.routing.decide import Decision, decide, decide_with_caption, verdict_from
+from pairsift.schemas.wire.codec import id_of, reference_id
+from pairsift.schemas.words import subject
 
 # Retention may remove the pairs in other places, and then only a new crawl can bring one back.
 NEVER_EXPIRING = (Route.ACCEPT, Route.RECAPTION)

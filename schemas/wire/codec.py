@@ -15,9 +15,9 @@ from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
 from fastavro.types import Schema
 from pydantic import TypeAdapter, ValidationError
 
-from schemas.errors import Unreadable
-from schemas.limits import RAW_BYTES, sendable
-from schemas.records import (
+from pairsift.schemas.errors import Unreadable
+from pairsift.schemas.limits import RAW_BYTES, truncate_to_limits
+from pairsift.schemas.records import (
     AppliedPolicy,
     Block,
     Fault,
@@ -31,11 +31,11 @@ from schemas.records import (
     pair_id,
     record_id,
 )
-from schemas.words import UNDETERMINED, language_code
+from pairsift.schemas.words import UNDETERMINED, language_code
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
-AVRO_DIR = Path(__file__).parent / "avro"
+AVRO_DIR = Path(__file__).parents[1] / "avro"
 MAGIC = b"\xc3\x01"
 
 T = TypeVar("T")
@@ -162,7 +162,7 @@ def raw_pair(value: bytes | None) -> Pair:
         _announce(value[2:10].hex())
         pair = newer
     # Compression, or a higher limit on `raw`, lets in records that no other topic could hold.
-    return pair if len(value or b"") <= RAW_BYTES else sendable(pair)
+    return pair if len(value or b"") <= RAW_BYTES else truncate_to_limits(pair)
 
 
 def _is_in_order(pair: Pair) -> bool:

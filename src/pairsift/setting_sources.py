@@ -13,7 +13,7 @@ from typing import Any, Self, get_origin
 from pydantic import PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
-from schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError
 
 PREFIX = "PAIRSIFT_"
 # Kubernetes sets PAIRSIFT_PORT=tcp://10.0.0.1:80 for a Service named pairsift, and likewise for pairsift-metrics.

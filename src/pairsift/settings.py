@@ -12,11 +12,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from cli.setting_sources import Settings
-from models.presets import DEFAULT_MODEL, PRESETS
-from schemas.words import language_code
-from streams.cluster import DEFAULT_PREFIX
-from streams.monitoring.health import STUCK_AFTER_S
+from pairsift.models.clip.presets import DEFAULT_MODEL, PRESETS
+from pairsift.schemas.words import language_code
+from pairsift.setting_sources import Settings
+from pairsift.streams.kafka.cluster import DEFAULT_PREFIX
+from pairsift.streams.monitoring.health import STUCK_AFTER_S
 
 UTF8 = "utf-8-sig"
 WINDOW_UNITS = {"s": 1, "m": 60, "h": 3600}
@@ -62,7 +62,7 @@ def _languages(tags: str) -> str:
 
 
 def _thresholds(text: str | None) -> str | None:
-    from batch.bands.sweep import parse_thresholds
+    from pairsift.batch.calibration.sweep import parse_thresholds
 
     try:
         if text:
@@ -98,7 +98,7 @@ Share = Annotated[float | None, AfterValidator(_share)]
 
 
 class ClusterSettings(Settings):
-    """Which pipeline to work on. `cli.wiring.cluster_of` weighs the several ways of naming the servers."""
+    """Which pipeline to work on. `pairsift.jobs.wiring.cluster_of` weighs the several ways of naming the servers."""
 
     bootstrap_servers: Annotated[str, Help("The Kafka cluster, as HOST:PORT[,HOST:PORT...].")] = "127.0.0.1:9092"
     topic_prefix: Annotated[str, Help("What the names of the topics and groups start with.")] = DEFAULT_PREFIX

@@ -12,8 +12,8 @@ from requests.adapters import HTTPAdapter, Retry
 from rich.console import Console
 from rich.progress import track
 
-from schemas.errors import PairsiftError
-from streams.embedded.maven import MIRROR_VARIABLE, Repository, central
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.embedded.maven import MIRROR_VARIABLE, Repository, central
 
 PINS = Path(__file__).with_name("jars.sha256")
 

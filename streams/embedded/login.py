@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from streams.connection import SERVERS, Connection
+from pairsift.streams.kafka.connection import SERVERS, Connection
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 CLIENT_FILE = "client.properties"  # The address and the login of a running broker, in the form that --kafka takes.
 USER = "pairsift"

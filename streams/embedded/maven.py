@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from jgo.constants import MAVEN_CENTRAL_URL
 
-from schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError
 
 MIRROR_VARIABLE = "PAIRSIFT_MAVEN_MIRROR"
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 from confluent_kafka import OFFSET_INVALID, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from schemas.errors import PairsiftError
-from streams.cluster import TIMEOUT_S, Cluster, Topic
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.cluster import TIMEOUT_S, Cluster, Topic
 
 ATTEMPT_S = 5  # A request to a dead leader waits this long, though another has taken over.
 
@@ -17,14 +17,14 @@ T = TypeVar("T")
 
 
 class Admin:
-    def __init__(self, cluster: Cluster, patience_s: float = TIMEOUT_S, client: AdminClient | None = None) -> None:
-        self._cluster, self._patience_s = cluster, patience_s
+    def __init__(self, cluster: Cluster, timeout_s: float = TIMEOUT_S, client: AdminClient | None = None) -> None:
+        self._cluster, self._timeout_s = cluster, timeout_s
         self._client = cluster.admin() if client is None else client  # A client with an empty queue is falsy.
 
     def ask(self, request: Callable[[AdminClient], T]) -> T:
         """librdkafka's admin client does not wait for a leader, and keeps an old leader or coordinator for ever.
         So every failure is tried again with a new one."""
-        deadline = time.monotonic() + self._patience_s
+        deadline = time.monotonic() + self._timeout_s
         while True:
             try:
                 return request(self._client)

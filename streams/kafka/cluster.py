@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata
 
-from schemas.errors import PairsiftError
-from schemas.limits import BATCH_BYTES, MESSAGE_BYTES
-from schemas.records import Route
-from streams.connection import Connection
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import BATCH_BYTES, MESSAGE_BYTES
+from pairsift.schemas.records import Route
+from pairsift.streams.kafka.connection import Connection
 
 DEFAULT_PREFIX = "pairsift."
 CONNECT_TRIES_S = (1, 2, 5, 8)  # A wrong password shows early, and a process that was frozen in one try has more.
@@ -46,7 +46,7 @@ class Role(StrEnum):
 
 
 SOURCES = {Role.SCORE: Topic.RAW, Role.ROUTE: Topic.SCORED, Role.RECAPTION: Topic.RECAPTION}
-PLACES = {
+OUTPUT_TOPICS = {
     Route.ACCEPT: Topic.ACCEPTED,
     Route.RECAPTION: Topic.RECAPTION,
     Route.DROP: Topic.DROPPED,

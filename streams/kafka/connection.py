@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from schemas.errors import PairsiftError
-from schemas.limits import MIB
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import MIB
 
 VARIABLES = "PAIRSIFT_KAFKA_"
 SERVERS = "bootstrap.servers"

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from streams.admin import ATTEMPT_S, Admin
-from streams.cluster import SOURCES, TIMEOUT_S, Cluster, Role, Topic
+from pairsift.streams.kafka.admin import ATTEMPT_S, Admin
+from pairsift.streams.kafka.cluster import SOURCES, TIMEOUT_S, Cluster, Role, Topic
 
 
 def lag(ends: Sequence[int], positions: Mapping[int, int]) -> int:

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
-from schemas.errors import PairsiftError
-from streams.cluster import Cluster, Topic
-from streams.reading import Reader, header_of
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.reader import Reader, header_of
 
 SEAL_HEADER = "pairsift.topic-ids"
 # What would follow if each began again empty.

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from confluent_kafka import KafkaError, Message
 
-from schemas.errors import PairsiftError
-from streams.cluster import Cluster
-from streams.loop import Output
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.cluster import Cluster
+from pairsift.streams.runtime.loop import Output
 
 
 def send(cluster: Cluster, outputs: Iterable[Output]) -> int:

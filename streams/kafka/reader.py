@@ -8,9 +8,9 @@ from typing import Self
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from schemas.errors import PairsiftError
-from streams.admin import ATTEMPT_S, Admin
-from streams.cluster import TIMEOUT_S, Cluster, Topic
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.admin import ATTEMPT_S, Admin
+from pairsift.streams.kafka.cluster import TIMEOUT_S, Cluster, Topic
 
 STALL_S = 120
 

@@ -9,29 +9,29 @@ from confluent_kafka import KafkaError, KafkaException, murmur2
 from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
-from schemas.errors import PairsiftError
-from schemas.limits import MESSAGE_BYTES, RAW_BYTES
-from schemas.rules import NEVER_EXPIRING
-from streams.admin import ATTEMPT_S, Admin
-from streams.cluster import DEFAULT_PREFIX, PLACES, TIMEOUT_S, Cluster, Topic
-from streams.identity import IRREPLACEABLE, TopicIds, TopicsLost, find_replaced, present_ids, refuse_loss
-from streams.reading import Reader, header_of
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import MESSAGE_BYTES, RAW_BYTES
+from pairsift.schemas.routing.transitions import NEVER_EXPIRING
+from pairsift.streams.kafka.admin import ATTEMPT_S, Admin
+from pairsift.streams.kafka.cluster import DEFAULT_PREFIX, OUTPUT_TOPICS, TIMEOUT_S, Cluster, Topic
+from pairsift.streams.kafka.identity import IRREPLACEABLE, TopicIds, TopicsLost, find_replaced, present_ids, refuse_loss
+from pairsift.streams.kafka.reader import Reader, header_of
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 DEFAULT_PARTITIONS = 12
 PARTITIONS_HEADER = "partitions"  # On every keyed record: the count that its partition was chosen from.
 
-COMPACTED = (*PLACES.values(), Topic.STATE)
+COMPACTED = (*OUTPUT_TOPICS.values(), Topic.STATE)
 KEYED = (Topic.SCORED, *COMPACTED, Topic.VERDICTS)
-LEDGERS = (Topic.POLICY, Topic.BLOCKS)  # One partition, kept for ever, and read whole by every router.
-MAY_EXPIRE = tuple(topic for route, topic in PLACES.items() if route not in NEVER_EXPIRING)
+CONTROL_TOPICS = (Topic.POLICY, Topic.BLOCKS)  # One partition, kept for ever, and read whole by every router.
+MAY_EXPIRE = tuple(topic for route, topic in OUTPUT_TOPICS.items() if route not in NEVER_EXPIRING)
 DAY_MS = 86_400_000
 SEPARATORS = ".-_"
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class TopicSet:
     """A cluster whose topics are in order."""
 
     cluster: Cluster
@@ -55,7 +55,7 @@ def ensure_topics(
     create: bool = True,
     any_prefix: bool = False,
     recreate: Collection[Topic] = (),
-) -> Layout:
+) -> TopicSet:
     """`partitions` counts only for a new pipeline, and `any_prefix` lets it have a prefix that looks like a slip.
     `recreate` names the topics whose loss the operator has accepted."""
     admin, metadata = cluster.connect()
@@ -81,7 +81,7 @@ def ensure_topics(
         _check_partitions(cluster, present, reader)
         ids = present_ids(reader)
         refuse_loss(cluster, [topic for topic in find_replaced(ids, reader) if topic not in recreate])
-    return Layout(cluster, metadata.cluster_id or "", present[Topic.STATE], ids)
+    return TopicSet(cluster, metadata.cluster_id or "", present[Topic.STATE], ids)
 
 
 def _check_new_prefix(cluster: Cluster, metadata: ClusterMetadata) -> None:
@@ -128,7 +128,10 @@ def _create(admin: AdminClient, cluster: Cluster, topics: list[Topic], partition
     durable = {"min.insync.replicas": str(max(1, replicas - 1))}
     requests = [
         NewTopic(
-            cluster.name(topic), 1 if topic in LEDGERS else partitions, replicas, config=_settings(topic) | durable
+            cluster.name(topic),
+            1 if topic in CONTROL_TOPICS else partitions,
+            replicas,
+            config=_settings(topic) | durable,
         )
         for topic in topics
     ]
@@ -166,7 +169,7 @@ def _check_settings(admin: Admin, cluster: Cluster) -> None:
     for topic, actual in _read_settings(admin, cluster, Topic).items():
         wanted = _settings(topic)
         # Other topics may have a retention of the operator's choice: a worker notices what expires unseen.
-        exact = ["cleanup.policy", *(["retention.ms", "retention.bytes"] if topic in LEDGERS else [])]
+        exact = ["cleanup.policy", *(["retention.ms", "retention.bytes"] if topic in CONTROL_TOPICS else [])]
         if topic in MAY_EXPIRE and "compact" in actual["cleanup.policy"]:
             exact = []
         wrong = [name for name in exact if actual[name] != wanted[name]]
@@ -180,7 +183,7 @@ def _check_settings(admin: Admin, cluster: Cluster) -> None:
 
 
 def _check_partitions(cluster: Cluster, counts: dict[Topic, int], reader: Reader) -> None:
-    for topic in LEDGERS:
+    for topic in CONTROL_TOPICS:
         if counts[topic] != 1:
             raise PairsiftError(f"{cluster.name(topic)} must have one partition, to keep its records in order.")
     remedy = "An id's partition must never change: start a new pipeline under another --topic-prefix."

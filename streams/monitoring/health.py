@@ -13,7 +13,7 @@ BUSY_CORES = 0.2  # Far above what a worker uses while it only waits.
 
 
 @dataclass(slots=True)
-class Pulse:
+class Heartbeat:
     """Tracks when a worker's loop was last alive, when it last made progress, and whether it has work waiting."""
 
     beat_at: float | None = None  # None until it starts: a model may take any time to download.
@@ -46,25 +46,27 @@ class Pulse:
 
 @dataclass(slots=True)
 class Health:
-    loops: dict[str, Pulse]
+    loops: dict[str, Heartbeat]
     stop: threading.Event
     stuck_after_s: float = STUCK_AFTER_S
     stalled_after_s: float = STALLED_AFTER_S
-    broker: Pulse = field(default_factory=Pulse)
+    broker: Heartbeat = field(default_factory=Heartbeat)
 
     def why_not_alive(self) -> str | None:
         """A broker, store or VLM that is down is no reason: a restart would not bring it back."""
-        stuck = [role for role, pulse in self.loops.items() if pulse.is_older_than(self.stuck_after_s)]
+        stuck = [role for role, heartbeat in self.loops.items() if heartbeat.is_older_than(self.stuck_after_s)]
         return f"The {stuck[0]} loop has been stuck for over {self.stuck_after_s:g} s." if stuck else None
 
     def why_not_ready(self) -> str | None:
         if self.stop.is_set():
             return "Stopping."
-        if waiting := [role for role, pulse in self.loops.items() if not pulse.has_joined]:
+        if waiting := [role for role, heartbeat in self.loops.items() if not heartbeat.has_joined]:
             return f"The {waiting[0]} loop has not joined its group."
         if self.broker.is_older_than(BROKER_SILENT_S):
             return "Kafka does not answer."
-        if stalled := [role for role, pulse in self.loops.items() if pulse.is_stalled_for(self.stalled_after_s)]:
+        if stalled := [
+            role for role, heartbeat in self.loops.items() if heartbeat.is_stalled_for(self.stalled_after_s)
+        ]:
             return f"The {stalled[0]} loop has a backlog, and has made no progress for over {self.stalled_after_s:g} s."
         return self.why_not_alive()
 
@@ -72,33 +74,33 @@ class Health:
 class CpuWatch:
     """A model reports nothing during a pass, however long. A process that computes is taken to be advancing."""
 
-    def __init__(self, pulse: Pulse) -> None:
-        self._pulse, self._checked_at, self._cpu_s = pulse, time.monotonic(), time.process_time()
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self._heartbeat, self._checked_at, self._cpu_s = heartbeat, time.monotonic(), time.process_time()
 
     def check(self) -> None:
         """It is no sign of life, so a loop that spins for ever still counts as stuck in the end."""
         now, cpu_s = time.monotonic(), time.process_time()
         if now > self._checked_at + 1:
             if cpu_s - self._cpu_s > BUSY_CORES * (now - self._checked_at):
-                self._pulse.progress_at = now
+                self._heartbeat.progress_at = now
             self._checked_at, self._cpu_s = now, cpu_s
 
 
 class Grace(threading.Event):
     """The stop signal for slow work. It comes late, so that the batch in hand can finish. Slow work asks it at every
-    token and every request, and that is its loop's pulse. It waits on it only before a retry, and while those go on,
+    token and every request, and that is its loop's heartbeat. It waits on it only before a retry. While those go on,
     its loop is alive but makes no progress."""
 
-    def __init__(self, stop: threading.Event, seconds: float, pulse: Pulse) -> None:
+    def __init__(self, stop: threading.Event, seconds: float, heartbeat: Heartbeat) -> None:
         super().__init__()
-        self._stop, self._seconds, self._pulse = stop, seconds, pulse
+        self._stop, self._seconds, self._heartbeat = stop, seconds, heartbeat
         self._deadline: float | None = None
         self._retried_at = -math.inf
 
     def is_set(self) -> bool:
-        if self._pulse.beat_at is not None:
+        if self._heartbeat.beat_at is not None:
             is_retrying = time.monotonic() < self._retried_at + STALLED_AFTER_S
-            (self._pulse.tick if is_retrying else self._pulse.beat)()
+            (self._heartbeat.tick if is_retrying else self._heartbeat.beat)()
         if self._deadline is None and self._stop.is_set():
             self._deadline = time.monotonic() + self._seconds
         return self._deadline is not None and time.monotonic() >= self._deadline

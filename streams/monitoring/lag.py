@@ -10,13 +10,13 @@ from contextlib import contextmanager
 
 from confluent_kafka import KafkaException
 
-from streams.admin import Admin
-from streams.cluster import SOURCES, Cluster, Role, Topic
-from streams.groups import Group, lag
-from streams.monitoring import metrics
-from streams.monitoring.health import Health
+from pairsift.streams.kafka.admin import Admin
+from pairsift.streams.kafka.cluster import SOURCES, Cluster, Role, Topic
+from pairsift.streams.kafka.groups import Group, lag
+from pairsift.streams.monitoring import metrics
+from pairsift.streams.monitoring.health import Health
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 EVERY_S, TIMEOUT_S = 5, 10
 
@@ -27,17 +27,17 @@ def watching_lag(cluster: Cluster, health: Health) -> Iterator[None]:
     groups = {role: Group(cluster, role, TIMEOUT_S) for role in SOURCES}
 
     def measure(role: Role) -> None:
-        pulse = health.loops.get(role)
+        heartbeat = health.loops.get(role)
         if role in groups:
             ends, positions = admin.ends(SOURCES[role]), groups[role].positions()
             (metrics.BACKLOG if role is Role.RECAPTION else metrics.LAG.labels(role)).set(lag(ends, positions))
-        elif pulse:  # The stats worker commits no offsets, so only it knows how far it is.
-            ends, positions = admin.ends(Topic.VERDICTS), dict(pulse.positions)
+        elif heartbeat:  # The stats worker commits no offsets, so only it knows how far it is.
+            ends, positions = admin.ends(Topic.VERDICTS), dict(heartbeat.positions)
         else:
             return
         health.broker.beat()
-        if pulse:
-            pulse.note_backlog(ends, positions)
+        if heartbeat:
+            heartbeat.note_backlog(ends, positions)
 
     def watch() -> None:
         while not done.is_set():

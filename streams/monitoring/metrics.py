@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
-from schemas.records import DEAD_CAUSES, Reason, Route, Verdict
+from pairsift.schemas.records import DEAD_CAUSES, Reason, Route, Verdict
 
 disable_created_metrics()
 

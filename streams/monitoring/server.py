@@ -12,11 +12,11 @@ from wsgiref.simple_server import WSGIRequestHandler, make_server
 from prometheus_client import Metric, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
-from schemas.errors import PairsiftError
-from streams.monitoring.health import Health
-from streams.monitoring.metrics import REGISTRY
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.monitoring.health import Health
+from pairsift.streams.monitoring.metrics import REGISTRY
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 PORTS = range(9464, 9564)  # Without --metrics-port, workers on one machine each take the first free one.
 

@@ -9,15 +9,15 @@ from enum import StrEnum
 
 from confluent_kafka import Message
 
-from schemas.codec import id_of, raw_ids_of, raw_pair
-from schemas.records import Route
-from streams.cluster import PLACES, Role, Topic
-from streams.groups import Group
-from streams.places import decode_placed, has_expired
-from streams.reading import Reader, key_of, offset_of
-from streams.references import renamings
-from streams.state import decode_state
-from streams.topics import Layout
+from pairsift.schemas.records import Route
+from pairsift.schemas.wire.codec import id_of, raw_ids_of, raw_pair
+from pairsift.streams.kafka.cluster import OUTPUT_TOPICS, Role, Topic
+from pairsift.streams.kafka.groups import Group
+from pairsift.streams.kafka.reader import Reader, key_of, offset_of
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.ops.references import renamings
+from pairsift.streams.state.cache import decode_state
+from pairsift.streams.state.outputs import decode_routed, has_expired
 
 EXAMPLES = 10
 MAX_LOOKS = 10
@@ -90,16 +90,16 @@ class Audit:
     examples: dict[Anomaly, list[str]] = field(default_factory=dict)
 
 
-def audit(layout: Layout, on_progress: OnProgress = lambda *_: None) -> Audit:
-    with Reader(layout.cluster) as reader, closing(sqlite3.connect("")) as db:  # Spills to disk.
+def audit(topic_set: TopicSet, on_progress: OnProgress = lambda *_: None) -> Audit:
+    with Reader(topic_set.cluster) as reader, closing(sqlite3.connect("")) as db:  # Spills to disk.
         db.executescript(_TABLES)
-        return _Auditor(layout, reader, db, on_progress).run()
+        return _Auditor(topic_set, reader, db, on_progress).run()
 
 
 class _Auditor:
-    def __init__(self, layout: Layout, reader: Reader, db: sqlite3.Connection, on_progress: OnProgress) -> None:
-        self._layout, self._reader, self._db, self._on_progress = layout, reader, db, on_progress
-        topics = (Topic.RAW, Topic.STATE, *PLACES.values())
+    def __init__(self, topic_set: TopicSet, reader: Reader, db: sqlite3.Connection, on_progress: OnProgress) -> None:
+        self._topic_set, self._reader, self._db, self._on_progress = topic_set, reader, db, on_progress
+        topics = (Topic.RAW, Topic.STATE, *OUTPUT_TOPICS.values())
         self._done, self._total = 0, sum(sum(reader.ends(topic)) for topic in topics)  # Offsets, so too many.
         self._next: dict[tuple[Topic, int], int] = {}
         self._result = Audit()
@@ -128,7 +128,7 @@ class _Auditor:
 
     def _read_arrivals(self) -> None:
         """In the pairs' own order, so that one which moves on meanwhile is met further down."""
-        scored, routed = (Group(self._layout.cluster, role).positions() for role in (Role.SCORE, Role.ROUTE))
+        scored, routed = (Group(self._topic_set.cluster, role).positions() for role in (Role.SCORE, Role.ROUTE))
         note = "INSERT INTO arrivals VALUES (?, ?, ?, ?)"
         for partition in self._reader.partitions(Topic.RAW):
             self._result.raw_trimmed |= self._reader.bounds(Topic.RAW, partition)[0] > 0
@@ -137,7 +137,7 @@ class _Auditor:
                 self._db.execute(note, (id_of(pair), waiting, True, bool(pair.image)))
                 self._result.raw_records += 1
                 self._result.backlog += waiting
-        for partition in range(self._layout.partitions):
+        for partition in range(self._topic_set.partitions):
             self._next[Topic.SCORED, partition] = routed.get(partition, 0)
             for record in self._read_on(Topic.SCORED, partition):
                 self._db.execute(note, (key_of(record), True, False, False))
@@ -145,7 +145,7 @@ class _Auditor:
 
     def _identify_arrivals(self) -> None:
         """A reference gets its id from its image. Its place tells which, and for a duplicate only `scored` does."""
-        db, partitions = self._db, range(self._layout.partitions)
+        db, partitions = self._db, range(self._topic_set.partitions)
         if self._count(f"FROM arrivals WHERE {_UNTRACED} AND id NOT IN (SELECT raw_id FROM renamed)"):
             for partition in partitions:
                 db.executemany(_RENAME, renamings(self._reader, partition, self._next[Topic.SCORED, partition]))
@@ -156,14 +156,14 @@ class _Auditor:
 
     def _read_places(self) -> None:
         db = self._db
-        for part in range(self._layout.partitions):
+        for part in range(self._topic_set.partitions):
             for record in self._read_on(Topic.STATE, part):
                 verdict = None if record.value() is None else decode_state(record.value(), part)
                 state = (verdict.route, verdict.revision) if verdict else (None, None)
                 db.execute("INSERT INTO new_state VALUES (?, ?, ?, ?)", (key_of(record), part, *state))
-            for route, topic in PLACES.items():
+            for route, topic in OUTPUT_TOPICS.items():
                 for record in self._read_on(topic, part):
-                    id_, routed = key_of(record), None if record.value() is None else decode_placed(record)
+                    id_, routed = key_of(record), None if record.value() is None else decode_routed(record)
                     revision = routed and routed.verdict.revision
                     db.execute("INSERT INTO new_placed VALUES (?, ?, ?, ?)", (id_, part, route, revision))
                     if routed and not routed.pair.image:

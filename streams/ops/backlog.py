@@ -1,8 +1,8 @@
 """How many submitted pairs the workers have yet to handle."""
 
-from streams.cluster import SOURCES, Cluster, Role
-from streams.groups import Group
-from streams.reading import Reader
+from pairsift.streams.kafka.cluster import SOURCES, Cluster, Role
+from pairsift.streams.kafka.groups import Group
+from pairsift.streams.kafka.reader import Reader
 
 # A longer backlog is not read, since it holds images. Its offsets are counted, some of which are commit markers.
 COUNTED_OFFSETS = 2_000

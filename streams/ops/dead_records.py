@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Set
 
-from schemas.codec import id_of, reference_id
-from schemas.records import Routed, id_from
-from streams.cluster import Topic
-from streams.places import decode_placed
-from streams.reading import Reader, key_of
-from streams.resending import worth_scoring
-from streams.topics import Layout
+from pairsift.schemas.records import Routed, id_from
+from pairsift.schemas.wire.codec import id_of, reference_id
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import Reader, key_of
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.stages.resend import worth_scoring
+from pairsift.streams.state.outputs import decode_routed
 
 
-def dead_with_ids(layout: Layout, reader: Reader, ids: Set[str]) -> Iterator[Routed]:
-    for partition in {layout.partition_for(id_) for id_ in ids}:
+def dead_with_ids(topic_set: TopicSet, reader: Reader, ids: Set[str]) -> Iterator[Routed]:
+    for partition in {topic_set.partition_for(id_) for id_ in ids}:
         for record in reader.read(Topic.DEAD, partition):
             if key_of(record) in ids and record.value() is not None:
-                yield decode_placed(record)
+                yield decode_routed(record)
 
 
 def later_ids(dead: Iterable[Routed]) -> set[str]:
@@ -24,13 +24,13 @@ def later_ids(dead: Iterable[Routed]) -> set[str]:
     return {id_of(pair) if pair.image else reference_id(pair) for pair in pairs}
 
 
-def dead_with_images(layout: Layout, reader: Reader, hashes: Set[str]) -> dict[str, str]:
+def dead_with_images(topic_set: TopicSet, reader: Reader, hashes: Set[str]) -> dict[str, str]:
     """The ids of the dead records that have one of these images, each with its image's hash."""
     found: dict[str, str] = {}
-    for partition in range(layout.partitions if hashes else 0):
+    for partition in range(topic_set.partitions if hashes else 0):
         for record in reader.read(Topic.DEAD, partition):
             found.pop(key_of(record), None)  # It has moved on, or this is its newer record.
-            if record.value() is not None and (digest := _image_among(decode_placed(record), hashes)):
+            if record.value() is not None and (digest := _image_among(decode_routed(record), hashes)):
                 found[key_of(record)] = digest
     return found
 

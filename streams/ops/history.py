@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from schemas.codec import id_of, raw_pair
-from schemas.records import Verdict
-from streams.cluster import Topic
-from streams.reading import Reader, key_of, time_of
-from streams.references import renamings
-from streams.state import decode_state
-from streams.topics import Layout
+from pairsift.schemas.records import Verdict
+from pairsift.schemas.wire.codec import id_of, raw_pair
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import Reader, key_of, time_of
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.ops.references import renamings
+from pairsift.streams.state.cache import decode_state
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 ID = re.compile("[0-9a-f]{32}")
 MAX_PAIRS = 20  # A crawler's key need not be unique.
@@ -26,19 +26,19 @@ class History:
     verdicts: list[tuple[int, Verdict]] = field(default_factory=list)  # With their times, as far as retention allows.
 
 
-def find(layout: Layout, reader: Reader, name: str) -> list[History]:
+def find(topic_set: TopicSet, reader: Reader, name: str) -> list[History]:
     """The pair with this id, or else those with this key."""
     id_ = name.strip().lower()
     looks_like_id = bool(ID.fullmatch(id_))
-    if looks_like_id and (found := _histories(layout, reader, [id_]))[0].latest:
+    if looks_like_id and (found := _histories(topic_set, reader, [id_]))[0].latest:
         return found
-    ids = _ids_by_key(layout, reader, name) or _ids_in_raw(reader, name, id_ if looks_like_id else None)
-    return _histories(layout, reader, ids)
+    ids = _ids_by_key(topic_set, reader, name) or _ids_in_raw(reader, name, id_ if looks_like_id else None)
+    return _histories(topic_set, reader, ids)
 
 
-def _ids_by_key(layout: Layout, reader: Reader, key: str) -> list[str]:
+def _ids_by_key(topic_set: TopicSet, reader: Reader, key: str) -> list[str]:
     needle, ids = _bytes(key), dict[str, None]()
-    for partition in range(layout.partitions):
+    for partition in range(topic_set.partitions):
         for record in reader.read(Topic.STATE, partition):
             if record.value() is None:
                 ids.pop(key_of(record), None)
@@ -69,9 +69,9 @@ def _proposed_as(reader: Reader, raw_id: str) -> list[str]:
     return sorted(found) or [raw_id]
 
 
-def _histories(layout: Layout, reader: Reader, ids: Iterable[str]) -> list[History]:
+def _histories(topic_set: TopicSet, reader: Reader, ids: Iterable[str]) -> list[History]:
     found = {id_: History(id_) for id_ in ids}
-    for partition in {layout.partition_for(id_) for id_ in found}:
+    for partition in {topic_set.partition_for(id_) for id_ in found}:
         for record in reader.read(Topic.STATE, partition):
             if history := found.get(key_of(record)):
                 history.latest = None if record.value() is None else decode_state(record.value(), partition)

@@ -1,15 +1,15 @@
-"""Whether a policy would pass no pair at all, which is more often a slip than a wish."""
+"""Whether a policy would pass no pair at all, which is more often a slip than a requested."""
 
 from collections.abc import Iterator
 
-from schemas.policy import Band, Policy
-from schemas.policy_file import shipped_for
-from schemas.records import Route, Verdict
-from schemas.rules import Rules
-from streams.cluster import Topic
-from streams.reading import Reader
-from streams.state import decode_state
-from streams.topics import Layout
+from pairsift.schemas.policy.file import shipped_for
+from pairsift.schemas.policy.model import Band, Policy
+from pairsift.schemas.records import Route, Verdict
+from pairsift.schemas.routing.transitions import Rules
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.state.cache import decode_state
 
 SAMPLE_OFFSETS = 5_000
 ENOUGH_PAIRS = 20  # Fewer may all be junk.
@@ -17,10 +17,10 @@ ENOUGH_PAIRS = 20  # Fewer may all be junk.
 OUT_OF_REACH = 0.75
 
 
-def why_nothing_passes(policy: Policy, layout: Layout, reader: Reader) -> str | None:
+def why_nothing_passes(policy: Policy, topic_set: TopicSet, reader: Reader) -> str | None:
     """Goes by the latest stored pairs, and where they are too few, by the model's shipped policy."""
     rules = Rules(policy, 0)
-    sample = [v for v in _latest(layout, reader) if v.measurements and policy.holds_for(v.measurements)]
+    sample = [v for v in _latest(topic_set, reader) if v.measurements and policy.holds_for(v.measurements)]
     if any(decision.route is Route.ACCEPT for decision in filter(None, map(rules.review, sample))):
         return None
     if len(sample) >= ENOUGH_PAIRS or any(verdict.route is Route.ACCEPT for verdict in sample):
@@ -37,9 +37,9 @@ def why_nothing_passes(policy: Policy, layout: Layout, reader: Reader) -> str | 
     return None
 
 
-def _latest(layout: Layout, reader: Reader) -> Iterator[Verdict]:
+def _latest(topic_set: TopicSet, reader: Reader) -> Iterator[Verdict]:
     for partition, end in enumerate(reader.ends(Topic.STATE)):
-        records = reader.read(Topic.STATE, partition, end - SAMPLE_OFFSETS // layout.partitions)
+        records = reader.read(Topic.STATE, partition, end - SAMPLE_OFFSETS // topic_set.partitions)
         values = {record.key(): record.value() for record in records}.values()
         yield from (decode_state(value, partition) for value in values if value is not None)
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 
-from models.store import ImageStore
-from schemas.codec import PROPOSAL, raw_ids_of
-from schemas.errors import PairsiftError, Unreadable
-from schemas.records import Pair, Reason, Routed
-from streams.cluster import Topic
-from streams.reading import Reader, offset_of
+from pairsift.models.storage.store import ImageStore
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.records import Pair, Reason, Routed
+from pairsift.schemas.wire.codec import PROPOSAL, raw_ids_of
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import Reader, offset_of
 
 TOGETHER = 256
 

@@ -9,15 +9,15 @@ from contextlib import closing
 
 from confluent_kafka import TopicPartition
 
-from schemas.codec import PAIR
-from schemas.errors import PairsiftError
-from schemas.limits import BATCH_BYTES
-from schemas.records import Pair, Reason
-from streams.cluster import TIMEOUT_S, Cluster, Topic
-from streams.loop import ANY_PARTITION, Output
-from streams.reading import Reader
-from streams.sending import send
-from streams.transaction import commit
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import BATCH_BYTES
+from pairsift.schemas.records import Pair, Reason
+from pairsift.schemas.wire.codec import PAIR
+from pairsift.streams.kafka.cluster import TIMEOUT_S, Cluster, Topic
+from pairsift.streams.kafka.producer import send
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.runtime.loop import ANY_PARTITION, Output
+from pairsift.streams.runtime.transaction import commit
 
 TRANSACTION_PAIRS = 500
 

@@ -5,8 +5,8 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from schemas.records import Route, Verdict
-from schemas.rules import Rules
+from pairsift.schemas.records import Route, Verdict
+from pairsift.schemas.routing.transitions import Rules
 
 Step = tuple[str, Route, Route]  # The language, the route before, and the route after.
 

@@ -10,11 +10,11 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from typing import Any
 
-from schemas.errors import PairsiftError
-from streams.reading import Reader
-from streams.replay.partition import PartitionReplay, Progress
-from streams.replay.plan import Findings, Plan
-from streams.topics import Layout
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.replay.partition import PartitionReplay, Progress
+from pairsift.streams.replay.plan import Findings, Plan
 
 POLL_S = 0.1
 WIDTH = len(Progress._fields)
@@ -23,9 +23,9 @@ STOP = -1  # The board has a row for each partition, and then this flag.
 _local = threading.local()
 
 
-def replay_partitions(layout: Layout, plan: Plan, processes: int, watch: Callable[[Progress], None]) -> Findings:
+def replay_partitions(topic_set: TopicSet, plan: Plan, processes: int, watch: Callable[[Progress], None]) -> Findings:
     context = multiprocessing.get_context("spawn")  # librdkafka's threads do not survive a fork.
-    board = context.RawArray("q", layout.partitions * WIDTH + 1)
+    board = context.RawArray("q", topic_set.partitions * WIDTH + 1)
     pool: Executor = (
         ProcessPoolExecutor(processes, context, _start, (board,))
         if processes > 1
@@ -33,8 +33,8 @@ def replay_partitions(layout: Layout, plan: Plan, processes: int, watch: Callabl
     )
     findings = Findings()
     try:
-        shares = (range(first, layout.partitions, processes) for first in range(processes))  # Ids spread evenly.
-        running = {pool.submit(_replay, layout, share, plan) for share in shares}
+        shares = (range(first, topic_set.partitions, processes) for first in range(processes))  # Ids spread evenly.
+        running = {pool.submit(_replay, topic_set, share, plan) for share in shares}
         while running:
             ended, running = wait(running, POLL_S, FIRST_EXCEPTION)
             for job in ended:
@@ -61,14 +61,14 @@ def _start(board: Any) -> None:
         threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _replay(layout: Layout, partitions: range, plan: Plan) -> Findings:
+def _replay(topic_set: TopicSet, partitions: range, plan: Plan) -> Findings:
     def report(partition: int, progress: Progress) -> None:
         _local.board[partition * WIDTH : (partition + 1) * WIDTH] = progress
         if _local.board[STOP]:
             raise PairsiftError("The replay was stopped.")
 
     findings = Findings()
-    with Reader(layout.cluster) as reader:
+    with Reader(topic_set.cluster) as reader:
         for partition in partitions:
-            findings.add(PartitionReplay(layout, reader, partition, plan, partial(report, partition)).run())
+            findings.add(PartitionReplay(topic_set, reader, partition, plan, partial(report, partition)).run())
     return findings

@@ -7,24 +7,24 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
-from streams.cluster import Role, Topic
-from streams.groups import Group
-from streams.loop import LoopSettings, TransactionLoop
-from streams.reading import Reader
-from streams.router import RouteStage
-from streams.router_policy import PolicyWish
-from streams.topics import Layout
+from pairsift.streams.kafka.cluster import Role, Topic
+from pairsift.streams.kafka.groups import Group
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.runtime.loop import LoopSettings, TransactionLoop
+from pairsift.streams.stages.requested_policy import RequestedPolicy
+from pairsift.streams.stages.route import RouteStage
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 POLL_S = 0.05
 
 
 class Routers:
-    def __init__(self, layout: Layout, reader: Reader, state_dir: Path, sole_name: str | None = None) -> None:
+    def __init__(self, topic_set: TopicSet, reader: Reader, state_dir: Path, sole_name: str | None = None) -> None:
         """`sole_name` is that of a pipeline's only router, which is known to have ended, and is taken over at once."""
-        self._layout, self._reader, self._state_dir = layout, reader, state_dir
-        self._group = Group(layout.cluster, Role.ROUTE)
+        self._topic_set, self._reader, self._state_dir = topic_set, reader, state_dir
+        self._group = Group(topic_set.cluster, Role.ROUTE)
         self._settings = LoopSettings(sole_name)
         self._thread = ThreadPoolExecutor(1, "route")
         self._own: Future[None] | None = None
@@ -59,7 +59,7 @@ class Routers:
                 log.info("No router is running, so this command runs one")
             if not self._group.positions() and any(self._reader.ends(Topic.STATE)):
                 log.warning("The cluster has forgotten the routers' offsets: all of scored will count as duplicates")
-            stage = RouteStage(self._layout, PolicyWish(), self._state_dir)
-            self._own = self._thread.submit(TransactionLoop(self._layout, stage, self._settings).run)
+            stage = RouteStage(self._topic_set, RequestedPolicy(), self._state_dir)
+            self._own = self._thread.submit(TransactionLoop(self._topic_set, stage, self._settings).run)
         elif self._own and self._own.done():
             self._own.result()

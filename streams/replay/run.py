@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from schemas.policy_file import PolicyFile
-from schemas.rules import Rules
-from streams.blocks import BlockList
-from streams.cluster import Topic
-from streams.live_policy import LivePolicy
-from streams.reading import Reader
-from streams.replay.partition import Progress
-from streams.replay.plan import Findings, Plan, Selection
-from streams.replay.pool import replay_partitions
-from streams.replay.routers import Routers
-from streams.topics import Layout
+from pairsift.schemas.policy.file import PolicyFile
+from pairsift.schemas.routing.transitions import Rules
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.replay.partition import Progress
+from pairsift.streams.replay.plan import Findings, Plan, Selection
+from pairsift.streams.replay.pool import replay_partitions
+from pairsift.streams.replay.routers import Routers
+from pairsift.streams.state.block_list import BlockList
+from pairsift.streams.state.live_policy import LivePolicy
 
 RECORDS_A_PROCESS = 20_000  # With fewer, a process takes longer to start than it saves.
 
@@ -38,30 +38,35 @@ class Result:
 
 
 def dry_run(
-    layout: Layout, request: Request, candidate: PolicyFile | None = None, on_progress: OnProgress = lambda *_: None
+    topic_set: TopicSet,
+    request: Request,
+    candidate: PolicyFile | None = None,
+    on_progress: OnProgress = lambda *_: None,
 ) -> Result:
     """Reads `state` alone, and writes nothing."""
-    with Reader(layout.cluster) as reader:
-        live = LivePolicy(layout.cluster, reader)
+    with Reader(topic_set.cluster) as reader:
+        live = LivePolicy(topic_set.cluster, reader)
         policy, version = (candidate.policy, 0) if candidate else (live.get().file.policy, live.version)
-        plan = replace(_plan(request, Rules(policy, version, BlockList(layout.cluster, reader).digests)), dry_run=True)
-        return _scan(layout, reader, plan, request.processes, on_progress, lambda: None)
+        plan = replace(
+            _plan(request, Rules(policy, version, BlockList(topic_set.cluster, reader).digests)), dry_run=True
+        )
+        return _scan(topic_set, reader, plan, request.processes, on_progress, lambda: None)
 
 
 def replay(
-    layout: Layout,
+    topic_set: TopicSet,
     request: Request,
     state_dir: Path,
     sole_router: str | None = None,
     on_progress: OnProgress = lambda *_: None,
 ) -> Result:
-    with Reader(layout.cluster) as reader, Routers(layout, reader, state_dir, sole_router) as routers:
-        live, blocks = LivePolicy(layout.cluster, reader), BlockList(layout.cluster, reader)
+    with Reader(topic_set.cluster) as reader, Routers(topic_set, reader, state_dir, sole_router) as routers:
+        live, blocks = LivePolicy(topic_set.cluster, reader), BlockList(topic_set.cluster, reader)
         routers.wait(partial(on_progress, "Waiting for routers"))
         if live.file is None:  # The first router has only now brought one, if any pair has been scored at all.
             live.refresh()
         plan = _plan(request, Rules(live.policy, live.version, blocks.digests))
-        result = _scan(layout, reader, plan, request.processes, on_progress, routers.attend)
+        result = _scan(topic_set, reader, plan, request.processes, on_progress, routers.attend)
         if result.findings.moved:
             routers.wait(partial(on_progress, "Routing"))
         return result
@@ -72,7 +77,7 @@ def _plan(request: Request, rules: Rules) -> Plan:
 
 
 def _scan(
-    layout: Layout,
+    topic_set: TopicSet,
     reader: Reader,
     plan: Plan,
     processes: int | None,
@@ -80,7 +85,7 @@ def _scan(
     on_sending: Callable[[], None],
 ) -> Result:
     records = sum(reader.ends(Topic.STATE))  # No fewer than the pairs, whose number is not known yet.
-    processes = min(processes or min(os.cpu_count() or 1, records // RECORDS_A_PROCESS + 1), layout.partitions)
+    processes = min(processes or min(os.cpu_count() or 1, records // RECORDS_A_PROCESS + 1), topic_set.partitions)
     checked = 0
 
     def watch(progress: Progress) -> None:
@@ -91,6 +96,6 @@ def _scan(
             on_progress("Sending", progress.fetched, progress.found)
             on_sending()
 
-    findings = replay_partitions(layout, plan, processes, watch)
+    findings = replay_partitions(topic_set, plan, processes, watch)
     on_progress("Checking", checked, checked)
     return Result(plan, findings)

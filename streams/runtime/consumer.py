@@ -9,12 +9,12 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from schemas.errors import PairsiftError
-from schemas.limits import BATCH_BYTES
-from streams.cluster import TIMEOUT_S, Cluster, Topic
-from streams.reading import Reader, offset_of, partition_of
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import BATCH_BYTES
+from pairsift.streams.kafka.cluster import TIMEOUT_S, Cluster, Topic
+from pairsift.streams.kafka.reader import Reader, offset_of, partition_of
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 SESSION_TIMEOUT_S = 20
 MAX_BATCH_S = 600
@@ -33,7 +33,7 @@ class Batch:
     is_full: bool = False
 
 
-class Intake:
+class BatchConsumer:
     def __init__(
         self,
         cluster: Cluster,
@@ -74,8 +74,8 @@ class Intake:
         self._consumer.close()
         self._reader.close()
 
-    def take(self, size: int, patience_s: float, wait_s: float) -> Batch | None:
-        """Waits `patience_s` for a first record, and then `wait_s` for the batch to fill."""
+    def take(self, size: int, timeout_s: float, wait_s: float) -> Batch | None:
+        """Waits `timeout_s` for a first record, and then `wait_s` for the batch to fill."""
         if self._paused:  # Those that have moved away too, or they would come back paused.
             self._consumer.resume(self._paused_positions())
             self._paused.clear()
@@ -84,7 +84,7 @@ class Intake:
                 self._consumer.seek(position)
             self.must_rewind = False
         self._batch, weight = Batch(), 0
-        deadline = time.monotonic() + patience_s
+        deadline = time.monotonic() + timeout_s
         while len(self._batch.records) < size and weight < BATCH_BYTES:
             # One message a poll: `consume` can return records from before and after a rebalance together.
             message = self._poll(max(0, deadline - time.monotonic()))

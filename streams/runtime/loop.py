@@ -12,15 +12,15 @@ from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from schemas.errors import PairsiftError, Stopped
-from streams.cluster import Topic
-from streams.intake import Batch, Fenced, Intake
-from streams.monitoring import metrics
-from streams.monitoring.health import CpuWatch, Pulse
-from streams.topics import PARTITIONS_HEADER, Layout
-from streams.transaction import commit
+from pairsift.schemas.errors import PairsiftError, Stopped
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.topics import PARTITIONS_HEADER, TopicSet
+from pairsift.streams.monitoring import metrics
+from pairsift.streams.monitoring.health import CpuWatch, Heartbeat
+from pairsift.streams.runtime.consumer import Batch, BatchConsumer, Fenced
+from pairsift.streams.runtime.transaction import commit
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 MAX_FAILURES = 20  # In a row. Then the cause is no passing one.
 FORGIVEN_S = 300  # A commit ends such a row, and so does this long without work or failure.
@@ -64,7 +64,7 @@ class Stage:
     ahead = 0  # How many more batches to start before the oldest is finished, if `start` works in the background.
     # Where a batch may take any time: after how long to pause the consumer, which costs all that was read ahead.
     pause_after_s: float | None = None
-    pulse = Pulse()  # The loop's own, for a long batch to show that it is not stuck.
+    heartbeat = Heartbeat()  # The loop's own, for a long batch to show that it is not stuck.
 
     def start(self, records: list[Message]) -> Callable[[], Outcome]:
         """The result is called outside any transaction, in the order of the batches, or never. It may raise
@@ -88,19 +88,19 @@ class LoopSettings:
     skip_expired: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
     done: threading.Event = field(default_factory=threading.Event)  # Like stop, when all has been handled.
-    pulses: Mapping[str, Pulse] = field(default_factory=dict)  # By role.
+    heartbeats: Mapping[str, Heartbeat] = field(default_factory=dict)  # By role.
     # A record ends this wait, so it delays only the news that there are no more. Each fetch costs the broker time.
     fetch_wait_s: float = 0.1
 
 
 class TransactionLoop:
-    def __init__(self, layout: Layout, stage: Stage, settings: LoopSettings) -> None:
-        self._layout, self._stage, self._settings = layout, stage, settings
+    def __init__(self, topic_set: TopicSet, stage: Stage, settings: LoopSettings) -> None:
+        self._topic_set, self._stage, self._settings = topic_set, stage, settings
         self._transactional_id = f"{stage.role}-{settings.name or uuid.uuid4().hex}"
         self._held: deque[tuple[Batch, Callable[[], Outcome]]] = deque()
         self._producer: Producer | None = None
         self._failures, self._failed_at, self._idled_at = 0, 0.0, time.monotonic()
-        self._pulse = stage.pulse = settings.pulses.get(stage.role, Pulse())
+        self._heartbeat = stage.heartbeat = settings.heartbeats.get(stage.role, Heartbeat())
         self._aborted, self._records = metrics.ABORTED.labels(stage.role), metrics.RECORDS.labels(stage.role)
 
     @property
@@ -110,7 +110,7 @@ class TransactionLoop:
     def run(self) -> None:
         fenced_at = deque[float](maxlen=MAX_FENCINGS)
         with closing(self._stage):
-            self._producer = self._layout.cluster.producer(self._transactional_id)
+            self._producer = self._topic_set.cluster.producer(self._transactional_id)
             while True:
                 try:
                     return self._consume()
@@ -122,8 +122,8 @@ class TransactionLoop:
                     self._drop_work()
 
     def _consume(self) -> None:
-        cluster, stage, settings = self._layout.cluster, self._stage, self._settings
-        intake = Intake(
+        cluster, stage, settings = self._topic_set.cluster, self._stage, self._settings
+        consumer = BatchConsumer(
             cluster,
             stage.source,
             stage.role,
@@ -132,43 +132,43 @@ class TransactionLoop:
             self._drop_work,
             settings.fetch_wait_s,
         )
-        with closing(intake):
+        with closing(consumer):
             while not (settings.stop.is_set() or settings.done.is_set()):
-                self._pulse.tick()
+                self._heartbeat.tick()
                 try:
-                    self._step(intake)
+                    self._step(consumer)
                 except Stopped:
                     return
                 except NotReady:
-                    self._pulse.beat()
-                    intake.rewind()
+                    self._heartbeat.beat()
+                    consumer.rewind()
                 except KafkaException as error:
-                    self._recover(error.args[0], intake)
+                    self._recover(error.args[0], consumer)
 
-    def _step(self, intake: Intake) -> None:
+    def _step(self, consumer: BatchConsumer) -> None:
         """Starts the next batch and finishes the oldest."""
-        if intake.must_rewind:  # It will give those records again.
+        if consumer.must_rewind:  # It will give those records again.
             self._held.clear()
         patience = 0 if self._held else IDLE_CHECK_S
-        batch = intake.take(self._stage.batch_size, patience, self._settings.batch_wait_s)
-        self._pulse.has_joined, self._pulse.partitions = intake.has_joined, intake.partitions
+        batch = consumer.take(self._stage.batch_size, patience, self._settings.batch_wait_s)
+        self._heartbeat.has_joined, self._heartbeat.partitions = consumer.has_joined, consumer.partitions
         if batch:
             finish = self._stage.start(batch.records) if batch.records else lambda: Outcome([])
             self._held.append((batch, finish))
             if batch.is_full and len(self._held) <= self._stage.ahead:
                 return
         if self._held:
-            self._finish_oldest(intake)
+            self._finish_oldest(consumer)
         elif time.monotonic() > self._idled_at + IDLE_CHORES_S:
             self._idled_at = time.monotonic()
             if self._idled_at > self._failed_at + FORGIVEN_S:
                 self._failures = 0
             self._stage.idle()
 
-    def _finish_oldest(self, intake: Intake) -> None:
+    def _finish_oldest(self, consumer: BatchConsumer) -> None:
         (batch, finish), role, started = self._held[0], self._stage.role, time.monotonic()
         pause_after_s = self._stage.pause_after_s if batch.records else None
-        outcome = finish() if pause_after_s is None else self._finish_aside(finish, intake, pause_after_s)
+        outcome = finish() if pause_after_s is None else self._finish_aside(finish, consumer, pause_after_s)
         if not self._held:  # The partitions have moved meanwhile.
             return
         self._held.popleft()
@@ -178,22 +178,22 @@ class TransactionLoop:
         except KafkaException:
             self._aborted.inc()
             raise
-        self._pulse.beat()
+        self._heartbeat.beat()
         if batch.records:
             self._records.inc(len(batch.records))
             metrics.BATCH_SIZE.labels(role).observe(len(batch.records))
             metrics.STAGE_TIME.labels(role, "work").observe(worked - started)
             metrics.STAGE_TIME.labels(role, "commit").observe(time.monotonic() - worked)
 
-    def _finish_aside(self, finish: Callable[[], Outcome], intake: Intake, pause_after_s: float) -> Outcome:
+    def _finish_aside(self, finish: Callable[[], Outcome], consumer: BatchConsumer, pause_after_s: float) -> Outcome:
         with ThreadPoolExecutor(1, self._stage.role) as aside:
-            job, cpu, pause_at = aside.submit(finish), CpuWatch(self._pulse), time.monotonic() + pause_after_s
+            job, cpu, pause_at = aside.submit(finish), CpuWatch(self._heartbeat), time.monotonic() + pause_after_s
             while wait([job], IDLE_CHECK_S).not_done:
                 cpu.check()
                 if time.monotonic() < pause_at:
                     continue
                 try:
-                    intake.stand_by()
+                    consumer.stand_by()
                 except KafkaException as error:  # Polling must go on. The commit will show whether it mattered.
                     log.warning("Kafka is not ready yet: %s", error.args[0].str())
                 except Fenced:
@@ -205,7 +205,7 @@ class TransactionLoop:
 
     def _commit(self, batch: Batch, outcome: Outcome) -> None:
         if self._producer is None:
-            self._producer = self._layout.cluster.producer(self._transactional_id)
+            self._producer = self._topic_set.cluster.producer(self._transactional_id)
         producer, offsets = self._producer, [UNKNOWN_OFFSET] * len(outcome.outputs)
 
         def note_offset(index: int) -> Callable[[KafkaError | None, Message], None]:
@@ -216,33 +216,33 @@ class TransactionLoop:
         producer.begin_transaction()
         for index, output in enumerate(outcome.outputs):
             producer.produce(
-                self._layout.cluster.name(output.topic),
+                self._topic_set.cluster.name(output.topic),
                 key=output.key,
                 value=output.value,
                 partition=output.partition,
-                headers={PARTITIONS_HEADER: str(self._layout.partitions), **output.headers},
+                headers={PARTITIONS_HEADER: str(self._topic_set.partitions), **output.headers},
                 on_delivery=note_offset(index),
             )
         # The group metadata dates from when the batch was read, so the broker refuses a worker that has since
         # lost its partitions.
-        source = self._layout.cluster.name(self._stage.source)
+        source = self._topic_set.cluster.name(self._stage.source)
         positions = [TopicPartition(source, partition, offset) for partition, offset in batch.positions.items()]
-        commit(producer, positions, batch.group, self._layout.cluster.transaction_timeout_s)
+        commit(producer, positions, batch.group, self._topic_set.cluster.transaction_timeout_s)
         self._failures = 0
         if outcome.committed:
             outcome.committed(offsets)
 
-    def _recover(self, error: KafkaError, intake: Intake) -> None:
+    def _recover(self, error: KafkaError, consumer: BatchConsumer) -> None:
         self._failures, self._failed_at = self._failures + 1, time.monotonic()
         if self._failures >= MAX_FAILURES:
             raise PairsiftError(f"The {self._stage.role} worker failed {MAX_FAILURES} times in a row: {error.str()}")
         log.warning("The %s worker will do its batch again: %s", self._stage.role, error.str())
         self._drop_work()
-        intake.rewind()
+        consumer.rewind()
         # A new producer settles the old one's transaction, whatever state a failed commit has left it in.
         self._producer = None
         try:
-            self._producer = self._layout.cluster.producer(self._transactional_id)
+            self._producer = self._topic_set.cluster.producer(self._transactional_id)
         except KafkaException as again:
             log.warning("Kafka is not ready yet: %s", again.args[0].str())
         time.sleep(min(0.05 * 2**self._failures, 5))

@@ -8,17 +8,17 @@ from dataclasses import replace
 
 from confluent_kafka import KafkaException
 
-from streams.groups import Group
-from streams.loop import LoopSettings, Stage, TransactionLoop
-from streams.reading import Reader
-from streams.topics import Layout
+from pairsift.streams.kafka.groups import Group
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.runtime.loop import LoopSettings, Stage, TransactionLoop
 
 WATCH_S = 0.1
 STANDING_FETCH_WAIT_S = 0.5
 
 
 def run_stages(
-    layout: Layout,
+    topic_set: TopicSet,
     stages: Sequence[Stage],
     settings: LoopSettings,
     until_idle: bool,
@@ -41,10 +41,10 @@ def run_stages(
             settings.stop.set()
             raise
 
-    loops = [TransactionLoop(layout, stage, settings) for stage in stages]
+    loops = [TransactionLoop(topic_set, stage, settings) for stage in stages]
     jobs = [feed, *(loop.run for loop in loops)]
-    groups = {stage.source: Group(layout.cluster, stage.role, source=stage.source) for stage in stages if until_idle}
-    with Reader(layout.cluster) as reader, ThreadPoolExecutor(len(jobs), "stage") as pool:
+    groups = {stage.source: Group(topic_set.cluster, stage.role, source=stage.source) for stage in stages if until_idle}
+    with Reader(topic_set.cluster) as reader, ThreadPoolExecutor(len(jobs), "stage") as pool:
 
         def all_caught_up() -> bool:
             """At one instant, since pairs go round: the router sends some back to `raw`, and some to be captioned."""

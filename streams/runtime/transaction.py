@@ -6,10 +6,10 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
-from streams.cluster import TIMEOUT_S
+from pairsift.streams.kafka.cluster import TIMEOUT_S
 
 
-def commit(producer: Producer, positions: list[TopicPartition], group: Any, patience_s: float) -> None:
+def commit(producer: Producer, positions: list[TopicPartition], group: Any, timeout_s: float) -> None:
     """After a `KafkaException` the producer is of no more use. Its successor settles the transaction."""
     result = queue.SimpleQueue[Exception | None]()
 
@@ -23,7 +23,7 @@ def commit(producer: Producer, positions: list[TopicPartition], group: Any, pati
     # If its coordinator dies meanwhile, librdkafka may never return from that call, whatever its timeout.
     threading.Thread(target=send_offsets, name="offsets", daemon=True).start()
     try:
-        failure = result.get(timeout=patience_s)
+        failure = result.get(timeout=timeout_s)
     except queue.Empty:
         failure = KafkaException(KafkaError(KafkaError._TIMED_OUT, "The coordinator never took the offsets"))
     if failure:

@@ -3,9 +3,9 @@
 import sqlite3
 from collections.abc import Sequence
 
-from streams.cluster import Topic
-from streams.reading import Reader, offset_of, time_of
-from streams.state import decode_state
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import Reader, offset_of, time_of
+from pairsift.streams.state.cache import decode_state
 
 SKEW_MS = 60_000  # Between the brokers' clocks.
 

@@ -5,22 +5,22 @@ from dataclasses import replace
 
 from confluent_kafka import Message
 
-from models.captioning.captioner import Captioner, Subject
-from models.captioning.check import check
-from models.measure import Measurer
-from models.store import ImageStore
-from models.vlm.base import Picture
-from schemas.codec import PROPOSAL
-from schemas.errors import PairsiftError, Unreadable
-from schemas.records import Caption, Pair, Proposal, Reason, Routed, TextFlag, Verdict
-from streams.cluster import Role, Topic
-from streams.departures import Departures
-from streams.live_policy import LivePolicy
-from streams.loop import Outcome, Output, Stage
-from streams.places import decode_placed
-from streams.reading import Reader, partition_of, time_of
-from streams.references import with_images
-from streams.topics import Layout
+from pairsift.models.captioning.captioner import Captioner, Subject
+from pairsift.models.captioning.check import check
+from pairsift.models.measure import Measurer
+from pairsift.models.storage.store import ImageStore
+from pairsift.models.vlm.base import Picture
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.records import Caption, Pair, Proposal, Reason, Routed, TextFlag, Verdict
+from pairsift.schemas.wire.codec import PROPOSAL
+from pairsift.streams.kafka.cluster import Role, Topic
+from pairsift.streams.kafka.reader import Reader, partition_of, time_of
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.ops.references import with_images
+from pairsift.streams.runtime.loop import Outcome, Output, Stage
+from pairsift.streams.stages.departures import Departures
+from pairsift.streams.state.live_policy import LivePolicy
+from pairsift.streams.state.outputs import decode_routed
 
 
 class RecaptionStage(Stage):
@@ -30,7 +30,7 @@ class RecaptionStage(Stage):
 
     def __init__(
         self,
-        layout: Layout,
+        topic_set: TopicSet,
         captioner: Captioner,
         measurer: Measurer,
         on_captioned: Callable[[int], None] = lambda count: None,
@@ -39,8 +39,8 @@ class RecaptionStage(Stage):
         self._captioner, self._measurer, self._on_captioned = captioner, measurer, on_captioned
         self._store = store or ImageStore()
         self.batch_size = captioner.vlm.batch_size
-        self._reader = Reader(layout.cluster)
-        self._live = LivePolicy(layout.cluster, self._reader)
+        self._reader = Reader(topic_set.cluster)
+        self._live = LivePolicy(topic_set.cluster, self._reader)
         self._departures = Departures(self._reader)
         self._check_policy()
 
@@ -76,7 +76,7 @@ class RecaptionStage(Stage):
     def _still_waiting(self, records: list[Message]) -> Iterator[tuple[int, Routed]]:
         for partition in {partition_of(record) for record in records}:
             own = [record for record in records if partition_of(record) == partition]
-            placed = list(map(decode_placed, own))
+            placed = list(map(decode_routed, own))
             latest = self._departures.revisions(partition, time_of(own[0]), [routed.verdict.id for routed in placed])
             for routed, revision in zip(placed, latest, strict=True):
                 if revision <= routed.verdict.revision:

@@ -4,13 +4,13 @@ from contextlib import suppress
 
 from confluent_kafka import Message
 
-from schemas.codec import PAIR, RESENT
-from schemas.errors import Unreadable
-from schemas.limits import MIB, excess
-from schemas.records import Pair, Resent
-from streams.cluster import Topic
-from streams.loop import ANY_PARTITION, Output
-from streams.reading import header_of, time_of
+from pairsift.schemas.errors import Unreadable
+from pairsift.schemas.limits import MIB, excess
+from pairsift.schemas.records import Pair, Resent
+from pairsift.schemas.wire.codec import PAIR, RESENT
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import header_of, time_of
+from pairsift.streams.runtime.loop import ANY_PARTITION, Output
 
 HEADER = "pairsift.resent"
 HEADER_BYTES = MIB // 2

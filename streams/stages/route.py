@@ -9,24 +9,24 @@ from pathlib import Path
 
 from confluent_kafka import Message
 
-from schemas.codec import PROPOSAL, ROUTED, VERDICT, is_from_newer_release, salvage
-from schemas.errors import PairsiftError, Unreadable
-from schemas.policy_file import default_policy
-from schemas.records import Pair, Proposal, Reason, Resent, Routed, Verdict, record_id
-from schemas.rules import Rules, Superseded
-from streams.blocks import BlockList
-from streams.cluster import PLACES, Role, Topic
-from streams.identity import require_same_topics
-from streams.loop import NotReady, Outcome, Output, Stage
-from streams.monitoring import metrics
-from streams.reading import Reader, partition_of
-from streams.resending import resend
-from streams.router_policy import SCORED_BY, PolicyWish, adopt
-from streams.state import Entry, StateCache, is_damage
-from streams.state_folder import StateFolder
-from streams.topics import Layout
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.policy.file import default_policy
+from pairsift.schemas.records import Pair, Proposal, Reason, Resent, Routed, Verdict, record_id
+from pairsift.schemas.routing.transitions import Rules, Superseded
+from pairsift.schemas.wire.codec import PROPOSAL, ROUTED, VERDICT, is_from_newer_release, salvage
+from pairsift.streams.kafka.cluster import OUTPUT_TOPICS, Role, Topic
+from pairsift.streams.kafka.identity import require_same_topics
+from pairsift.streams.kafka.reader import Reader, partition_of
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.monitoring import metrics
+from pairsift.streams.runtime.loop import NotReady, Outcome, Output, Stage
+from pairsift.streams.stages.requested_policy import SCORED_BY, RequestedPolicy, adopt
+from pairsift.streams.stages.resend import resend
+from pairsift.streams.state.block_list import BlockList
+from pairsift.streams.state.cache import Entry, StateCache, is_damage
+from pairsift.streams.state.folder import StateFolder
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 RESTORE_SLICE_S = 10  # Between slices the loop polls, so a long restore does not cost the router its partitions.
 TOPICS_CHECK_S = 1
@@ -39,16 +39,16 @@ class RouteStage(Stage):
 
     def __init__(
         self,
-        layout: Layout,
-        wish: PolicyWish,
+        topic_set: TopicSet,
+        requested: RequestedPolicy,
         state_dir: Path,
         on_routed: Callable[[int], None] = lambda count: None,
     ) -> None:
-        self._layout, self._on_routed, self._checked_at = layout, on_routed, time.monotonic()
-        self._reader = Reader(layout.cluster)
-        self._live = adopt(layout, self._reader, wish)
-        self._blocks = BlockList(layout.cluster, self._reader)
-        self._folder = StateFolder(state_dir / f"{layout.cluster_id}-{layout.cluster.name('state')}")
+        self._topic_set, self._on_routed, self._checked_at = topic_set, on_routed, time.monotonic()
+        self._reader = Reader(topic_set.cluster)
+        self._live = adopt(topic_set, self._reader, requested)
+        self._blocks = BlockList(topic_set.cluster, self._reader)
+        self._folder = StateFolder(state_dir / f"{topic_set.cluster_id}-{topic_set.cluster.name('state')}")
         self._caches: dict[int, StateCache] = {}
         self._current: set[int] = set()
         metrics.start_router()
@@ -101,7 +101,7 @@ class RouteStage(Stage):
         self._live.refresh()
         self._blocks.refresh()
         if time.monotonic() > self._checked_at + TOPICS_CHECK_S:  # What it remembers holds only for those topics.
-            require_same_topics(self._layout.cluster, self._layout.topic_ids, self._reader)
+            require_same_topics(self._topic_set.cluster, self._topic_set.topic_ids, self._reader)
             self._checked_at = time.monotonic()
         if self._live.file is None and (measured := next((p.measurements for p in proposals if p.measurements), None)):
             self._live.establish(default_policy(measured.fingerprint, SCORED_BY))
@@ -176,7 +176,7 @@ def _publish(partition: int, pair: Pair, known: Verdict | None, verdict: Verdict
     values: dict[Topic, bytes | None] = {Topic.STATE: encoded}
     if known is None or known.revision != verdict.revision:  # A duplicate moves only its counter.
         if known:
-            values[PLACES[known.route]] = None  # A tombstone, unless the next line puts the pair there again.
-        values[PLACES[verdict.route]] = ROUTED.encode(Routed(pair, verdict))
+            values[OUTPUT_TOPICS[known.route]] = None  # A tombstone, unless the next line puts the pair there again.
+        values[OUTPUT_TOPICS[verdict.route]] = ROUTED.encode(Routed(pair, verdict))
         values[Topic.VERDICTS] = encoded
     return [Output(topic, partition, verdict.id, value) for topic, value in values.items()]

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 from confluent_kafka import Message
 
-from models.captioning.check import remeasure
-from models.measure import Measurer
-from models.store import READERS, ImageStore
-from schemas.codec import PROPOSAL, id_of, raw_pair
-from schemas.errors import PairsiftError
-from schemas.records import Fault, Pair, Proposal, Reason
-from streams.cluster import Role, Topic
-from streams.live_policy import LivePolicy
-from streams.loop import Outcome, Output, Stage
-from streams.reading import Reader, key_of
-from streams.resending import note_on
-from streams.topics import Layout
+from pairsift.models.captioning.check import remeasure
+from pairsift.models.measure import Measurer
+from pairsift.models.storage.store import READERS, ImageStore
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Fault, Pair, Proposal, Reason
+from pairsift.schemas.wire.codec import PROPOSAL, id_of, raw_pair
+from pairsift.streams.kafka.cluster import Role, Topic
+from pairsift.streams.kafka.reader import Reader, key_of
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.runtime.loop import Outcome, Output, Stage
+from pairsift.streams.stages.resend import note_on
+from pairsift.streams.state.live_policy import LivePolicy
 
 
 class ScoreStage(Stage):
@@ -26,15 +26,15 @@ class ScoreStage(Stage):
     source = Topic.RAW
 
     def __init__(
-        self, layout: Layout, measurer: Measurer, batch_size: int | None = None, store: ImageStore | None = None
+        self, topic_set: TopicSet, measurer: Measurer, batch_size: int | None = None, store: ImageStore | None = None
     ) -> None:
-        self._layout, self._measurer, self._store = layout, measurer, store or ImageStore()
+        self._topic_set, self._measurer, self._store = topic_set, measurer, store or ImageStore()
         self.batch_size = batch_size or measurer.scorer.batch_size
         # A store may be down for any time, and a batch may be full of images that hang their decoders.
         self.pause_after_s, self.ahead = (2, 0) if store else (60, measurer.scorer.lanes)
         self._started = deque[Future[list[Proposal]]](maxlen=self.ahead + 1)
-        self._reader = Reader(layout.cluster)
-        self._live = LivePolicy(layout.cluster, self._reader)
+        self._reader = Reader(topic_set.cluster)
+        self._live = LivePolicy(topic_set.cluster, self._reader)
         self._check_model()
 
     def start(self, records: list[Message]) -> Callable[[], Outcome]:
@@ -43,7 +43,7 @@ class ScoreStage(Stage):
         if self._store:  # Streamed, so that the images of a whole batch are never held at once.
             size = max(self.batch_size // 4, min(self.batch_size, READERS))
             return lambda: self._outcome(records, pairs, self._measurer.stream(self._store.filled(pairs), size))
-        self._started.append(job := self._measurer.start(list(map(self._store.fill, pairs)), self.pulse.beat))
+        self._started.append(job := self._measurer.start(list(map(self._store.fill, pairs)), self.heartbeat.beat))
         return lambda: self._outcome(records, pairs, job.result())
 
     def _outcome(self, records: list[Message], pairs: list[Pair], measured: Iterable[Proposal]) -> Outcome:
@@ -62,7 +62,7 @@ class ScoreStage(Stage):
         return Outcome(outputs)
 
     def _propose(self, proposal: Proposal) -> Output:
-        return Output(Topic.SCORED, self._layout.partition_for(proposal.id), proposal.id, PROPOSAL.encode(proposal))
+        return Output(Topic.SCORED, self._topic_set.partition_for(proposal.id), proposal.id, PROPOSAL.encode(proposal))
 
     def close(self) -> None:
         for job in self._started:

@@ -4,26 +4,26 @@ from collections.abc import Iterable
 
 from confluent_kafka import Message
 
-from schemas.codec import BLOCK
-from schemas.errors import Unreadable
-from schemas.records import DIGEST, Block, Reason
-from streams.cluster import Cluster, Topic
-from streams.ledger import Ledger
-from streams.reading import Reader
+from pairsift.schemas.errors import Unreadable
+from pairsift.schemas.records import DIGEST, Block, Reason
+from pairsift.schemas.wire.codec import BLOCK
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.state.control_topic import ControlTopic
 
 
 class BlockList:
     def __init__(self, cluster: Cluster, reader: Reader) -> None:
-        self._ledger = Ledger(cluster, reader, Topic.BLOCKS, BLOCK)
+        self._topic = ControlTopic(cluster, reader, Topic.BLOCKS, BLOCK)
         self.digests: set[str] = set()
         self.refresh()
 
     def refresh(self) -> None:
-        self._ledger.follow(self._take)
+        self._topic.follow(self._take)
 
     def add(self, digests: Iterable[str]) -> None:
         if new := sorted(set(digests) - self.digests):
-            self._ledger.append(map(Block, new))
+            self._topic.append(map(Block, new))
             self.refresh()
 
     def _take(self, block: Block, _: Message) -> None:

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from schemas.codec import VERDICT
-from schemas.errors import PairsiftError, Unreadable
-from schemas.records import Verdict
-from streams.cluster import Topic
-from streams.reading import Reader, key_of, offset_of
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.records import Verdict
+from pairsift.schemas.wire.codec import VERDICT
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import Reader, key_of, offset_of
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 CHUNK = 5_000
 SAVE_S = 60  # Compaction may remove the last record that an old save knows, and all would then be read again.

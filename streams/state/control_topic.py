@@ -6,14 +6,14 @@ from typing import Generic, TypeVar
 
 from confluent_kafka import Message
 
-from schemas.codec import Codec
-from schemas.errors import PairsiftError, Unreadable
-from streams.cluster import Cluster, Topic
-from streams.loop import Output
-from streams.reading import Reader, header_of, offset_of
-from streams.sending import send
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.wire.codec import Codec
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.producer import send
+from pairsift.streams.kafka.reader import Reader, header_of, offset_of
+from pairsift.streams.runtime.loop import Output
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 # Names the topic that pairsift wrote a record for. It tells a newer release's record from a stray one.
 WRITTEN_FOR = "pairsift.written-for"
@@ -21,7 +21,7 @@ WRITTEN_FOR = "pairsift.written-for"
 T = TypeVar("T")
 
 
-class Ledger(Generic[T]):
+class ControlTopic(Generic[T]):
     def __init__(self, cluster: Cluster, reader: Reader, topic: Topic, codec: Codec[T]) -> None:
         self.name = cluster.name(topic)
         self._cluster, self._reader, self._topic, self._codec = cluster, reader, topic, codec

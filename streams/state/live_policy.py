@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 from confluent_kafka import Message
 
-from schemas.codec import APPLIED_POLICY
-from schemas.errors import PairsiftError
-from schemas.policy import Policy
-from schemas.policy_file import PolicyFile, parse_policy
-from schemas.records import AppliedPolicy
-from streams.cluster import Cluster, Topic
-from streams.identity import present_ids, recorded_ids, seal
-from streams.ledger import Ledger
-from streams.reading import Reader, time_of
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import PolicyFile, parse_policy
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import AppliedPolicy
+from pairsift.schemas.wire.codec import APPLIED_POLICY
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.identity import present_ids, recorded_ids, seal
+from pairsift.streams.kafka.reader import Reader, time_of
+from pairsift.streams.state.control_topic import ControlTopic
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Version:
 
 class LivePolicy:
     def __init__(self, cluster: Cluster, reader: Reader) -> None:
-        self._reader, self._ledger = reader, Ledger(cluster, reader, Topic.POLICY, APPLIED_POLICY)
+        self._reader, self._topic = reader, ControlTopic(cluster, reader, Topic.POLICY, APPLIED_POLICY)
         self.versions: list[Version] = []
         self.refresh()
 
@@ -49,7 +49,7 @@ class LivePolicy:
         return self.versions[(number or self.version) - 1]
 
     def refresh(self) -> None:
-        self._ledger.follow(self._take)
+        self._topic.follow(self._take)
 
     def seal(self) -> None:
         """Records which topics the pipeline has, unless that is recorded already, by repeating the live version."""
@@ -83,9 +83,9 @@ class LivePolicy:
         return self.get(number).file.toml == candidate.toml
 
     def _append(self, number: int, file: PolicyFile) -> None:
-        self._ledger.append([AppliedPolicy(number, file.toml)], seal(present_ids(self._reader)))
+        self._topic.append([AppliedPolicy(number, file.toml)], seal(present_ids(self._reader)))
 
     def _take(self, applied: AppliedPolicy, message: Message) -> None:
         if applied.version == self.version + 1:  # Of two that claim a version, the first has it.
-            file = parse_policy(applied.toml, f"{self._ledger.name} version {applied.version}")
+            file = parse_policy(applied.toml, f"{self._topic.name} version {applied.version}")
             self.versions.append(Version(applied.version, file, time_of(message)))

@@ -2,15 +2,15 @@
 
 from confluent_kafka import Message
 
-from schemas.codec import ROUTED
-from schemas.errors import PairsiftError, Unreadable
-from schemas.records import Route, Routed
-from schemas.rules import NEVER_EXPIRING
-from streams.cluster import PLACES
-from streams.reading import Reader
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.records import Route, Routed
+from pairsift.schemas.routing.transitions import NEVER_EXPIRING
+from pairsift.schemas.wire.codec import ROUTED
+from pairsift.streams.kafka.cluster import OUTPUT_TOPICS
+from pairsift.streams.kafka.reader import Reader
 
 
-def decode_placed(record: Message) -> Routed:
+def decode_routed(record: Message) -> Routed:
     try:
         return ROUTED.decode(record.value())
     except Unreadable as error:
@@ -20,4 +20,4 @@ def decode_placed(record: Message) -> Routed:
 
 def has_expired(reader: Reader, route: Route, partition: int) -> bool:
     """Whether a retention that the operator may set has removed the start of this partition."""
-    return route not in NEVER_EXPIRING and reader.bounds(PLACES[route], partition)[0] > 0
+    return route not in NEVER_EXPIRING and reader.bounds(OUTPUT_TOPICS[route], partition)[0] > 0

@@ -7,17 +7,17 @@ from functools import partial
 
 from confluent_kafka import Message
 
-from models.store import ImageStore
-from schemas.errors import PairsiftError
-from schemas.records import Route, Routed, Verdict
-from schemas.rules import Rules
-from streams.blocks import BlockList
-from streams.cluster import PLACES, Topic
-from streams.live_policy import LivePolicy
-from streams.places import decode_placed
-from streams.reading import Reader
-from streams.state import StateCache
-from streams.topics import Layout
+from pairsift.models.storage.store import ImageStore
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Route, Routed, Verdict
+from pairsift.schemas.routing.transitions import Rules
+from pairsift.streams.kafka.cluster import OUTPUT_TOPICS, Topic
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.state.block_list import BlockList
+from pairsift.streams.state.cache import StateCache
+from pairsift.streams.state.live_policy import LivePolicy
+from pairsift.streams.state.outputs import decode_routed
 
 Offsets = Mapping[Route, Sequence[int]]  # In each partition of each place.
 
@@ -25,13 +25,13 @@ Offsets = Mapping[Route, Sequence[int]]  # In each partition of each place.
 class Snapshot:
     """Topics are not read at one instant. So `state` is read first, and a pair counts only at its revision there."""
 
-    def __init__(self, layout: Layout, reader: Reader, start: Offsets | None = None) -> None:
+    def __init__(self, topic_set: TopicSet, reader: Reader, start: Offsets | None = None) -> None:
         """With `start`, the places are read from there on."""
-        self._layout, self._reader, self._start = layout, reader, start
+        self._topic_set, self._reader, self._start = topic_set, reader, start
 
     def offsets(self) -> Offsets:
         """Whatever a walk that begins after this call does not see, stands at these offsets or later."""
-        ends = {route: self._reader.ends(topic) for route, topic in PLACES.items()}
+        ends = {route: self._reader.ends(topic) for route, topic in OUTPUT_TOPICS.items()}
         for partition, end in enumerate(ends[Route.ACCEPT]):
             # Waits out an open transaction, which may have written the pair but not yet its state.
             list(self._reader.read(Topic.ACCEPTED, partition, max(end - 1, 0)))
@@ -50,7 +50,7 @@ class Snapshot:
             for verdict in map(unless_blocked, cache):
                 on_verdict(verdict)
                 wanted += verdict.route is Route.ACCEPT and is_wanted(verdict)
-            for routed in map(decode_placed, self._records(Route.ACCEPT, partition)):
+            for routed in map(decode_routed, self._records(Route.ACCEPT, partition)):
                 current = cache.get(routed.verdict.id)
                 if not current or current.revision != routed.verdict.revision:
                     continue
@@ -59,7 +59,7 @@ class Snapshot:
                     wanted -= 1
             if wanted:
                 raise PairsiftError(
-                    f"Partition {partition} of {self._layout.cluster.name(Topic.ACCEPTED)} differs from `state` by "
+                    f"Partition {partition} of {self._topic_set.cluster.name(Topic.ACCEPTED)} differs from `state` by "
                     f"{abs(wanted):,} pairs. Try again, and if it stays so, run `pairsift audit`."
                 )
 
@@ -72,30 +72,30 @@ class Snapshot:
         self, route: Route, ids: Collection[str], store: ImageStore | None = None
     ) -> Iterator[tuple[str, bytes]]:
         """The images of some pairs in one place. Empty for one that cannot be had."""
-        for partition in range(self._layout.partitions):
-            wanted = {id_.encode() for id_ in ids if self._layout.partition_for(id_) == partition}
+        for partition in range(self._topic_set.partitions):
+            wanted = {id_.encode() for id_ in ids if self._topic_set.partition_for(id_) == partition}
             with closing(self._records(route, partition)) as records:
                 while wanted and (record := next(records, None)) is not None:
                     if (key := record.key()) in wanted:
                         wanted.remove(key)
-                        routed = decode_placed(record)
+                        routed = decode_routed(record)
                         yield routed.verdict.id, (store.fill(routed.pair) if store else routed.pair).image or b""
 
     def policy(self) -> LivePolicy:
-        return LivePolicy(self._layout.cluster, self._reader)
+        return LivePolicy(self._topic_set.cluster, self._reader)
 
     def blocks(self) -> set[str]:
-        return BlockList(self._layout.cluster, self._reader).digests
+        return BlockList(self._topic_set.cluster, self._reader).digests
 
     def _caches(self) -> Iterator[tuple[int, StateCache]]:
-        for partition in range(self._layout.partitions):
+        for partition in range(self._topic_set.partitions):
             with closing(StateCache(None, partition)) as cache:
                 cache.catch_up(self._reader)
                 yield partition, cache
 
     def _records(self, route: Route, partition: int) -> Generator[Message, None, None]:
         start = self._start[route][partition] if self._start else 0
-        with closing(self._reader.read(PLACES[route], partition, start)) as records:
+        with closing(self._reader.read(OUTPUT_TOPICS[route], partition, start)) as records:
             yield from (record for record in records if record.value() is not None)
 
 

@@ -14,19 +14,19 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 from faust.transport.drivers import aiokafka as driver
 
-from schemas.codec import VERDICT
-from schemas.errors import PairsiftError, Unreadable
-from streams.cluster import TIMEOUT_S, Cluster, Role, Topic
-from streams.intake import SESSION_TIMEOUT_S
-from streams.live_policy import LivePolicy
-from streams.monitoring import metrics
-from streams.monitoring.health import Pulse
-from streams.reading import Reader
-from streams.stats.collector import WindowCollector
-from streams.stats.credentials import credentials
-from streams.stats.windows import Windows
+from pairsift.schemas.errors import PairsiftError, Unreadable
+from pairsift.schemas.wire.codec import VERDICT
+from pairsift.streams.kafka.cluster import TIMEOUT_S, Cluster, Role, Topic
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.monitoring import metrics
+from pairsift.streams.monitoring.health import Heartbeat
+from pairsift.streams.runtime.consumer import SESSION_TIMEOUT_S
+from pairsift.streams.state.live_policy import LivePolicy
+from pairsift.streams.stats.collector import WindowCollector
+from pairsift.streams.stats.credentials import credentials
+from pairsift.streams.stats.windows import Windows
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 TICK_S, EXPIRE_EVERY_S, POSITIONS_EVERY_S = 0.2, 5, 1
 
@@ -81,8 +81,10 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
 
 
 class StatsWorker:
-    def __init__(self, cluster: Cluster, windows: Mapping[str, float], stop: threading.Event, pulse: Pulse) -> None:
-        self._cluster, self._stop, self._pulse = cluster, stop, pulse
+    def __init__(
+        self, cluster: Cluster, windows: Mapping[str, float], stop: threading.Event, heartbeat: Heartbeat
+    ) -> None:
+        self._cluster, self._stop, self._heartbeat = cluster, stop, heartbeat
         self._credentials = credentials(cluster.connection.settings)
         self._windows = Windows(windows)
 
@@ -104,7 +106,7 @@ class StatsWorker:
                 try:
                     self._count(event.message, live)
                     counted.inc()
-                    self._pulse.beat()
+                    self._heartbeat.beat()
                 except Exception as error:  # Faust would log it, skip the record and go on with wrong sums.
                     failures.append(error)
                     self._stop.set()
@@ -119,9 +121,9 @@ class StatsWorker:
             while not self._stop.is_set():
                 if (error := app.crash_reason or (starting.done() and starting.exception())) or app.should_stop:
                     raise PairsiftError(f"The stats worker has failed: {self._cluster.connection.scrub(repr(error))}")
-                self._pulse.has_joined |= app.tables.recovery.completed.is_set()
+                self._heartbeat.has_joined |= app.tables.recovery.completed.is_set()
                 if not app.rebalancing:
-                    self._pulse.tick()
+                    self._heartbeat.tick()
                 if app.unassigned:
                     self._windows.assign({}, time.time())
                 if time.monotonic() > expired_at + EXPIRE_EVERY_S:
@@ -137,10 +139,10 @@ class StatsWorker:
     async def _report_positions(self, app: Any) -> None:
         while True:
             await asyncio.sleep(POSITIONS_EVERY_S)
-            if self._pulse.has_joined and not app.rebalancing:
+            if self._heartbeat.has_joined and not app.rebalancing:
                 with suppress(TimeoutError, KafkaError):  # The partitions are moving. The last figures stand.
                     positions = await app.consumer._thread.positions()
-                    self._pulse.positions, self._pulse.partitions = positions, frozenset(positions)
+                    self._heartbeat.positions, self._heartbeat.partitions = positions, frozenset(positions)
 
     def _count(self, message: Any, live: LivePolicy) -> None:
         try:

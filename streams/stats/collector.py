@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from prometheus_client import Metric
 from prometheus_client.core import GaugeHistogramMetricFamily, GaugeMetricFamily
 
-from models.noise import Evidence, blind_spots
-from schemas.policy import Policy
-from streams.stats.windows import SCORE_EDGES, Sums, Table, Windows
+from pairsift.models.noise.estimate import Evidence, blind_spots
+from pairsift.schemas.policy.model import Policy
+from pairsift.streams.stats.windows import SCORE_EDGES, Sums, Table, Windows
 
 
 class WindowCollector:

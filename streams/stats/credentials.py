@@ -7,7 +7,7 @@ from typing import Any
 
 import faust
 
-from schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError
 
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 UNTRANSLATED = ("ssl.keystore.location", "ssl.key.pem", "ssl.certificate.pem", "ssl.crl.location")

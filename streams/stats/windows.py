@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from models.noise import Evidence
-from schemas.policy import Policy
-from schemas.records import Reason, Route, Verdict
+from pairsift.models.noise.estimate import Evidence
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Reason, Route, Verdict
 
 SLOTS = 20  # A window slides by one of these, so it is up to a twentieth longer than its name says.
 SCORE_EDGES = tuple(step / 50 for step in range(-5, 24))

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError
 from tests.batch.test_bad_sizes import END, FIRST, LAST, START, header, member
 from tests.batch.test_inputs import brief, save
 

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from batch.inputs import parquet
-from batch.inputs.discover import open_inputs
-from batch.inputs.jsonl import stream_jsonl
-from batch.inputs.lines import LINE_CHARS
-from batch.inputs.rows import ReadOptions
-from schemas.errors import PairsiftError
-from schemas.limits import MIB
+from pairsift.batch.readers.discover import open_inputs
+from pairsift.batch.readers.tables import parquet
+from pairsift.batch.readers.tables.jsonl import stream_jsonl
+from pairsift.batch.readers.tables.lines import LINE_CHARS
+from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import MIB
 from tests.batch.test_inputs import brief, save
 from tests.support import program
 

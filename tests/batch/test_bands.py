@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from batch.bands import sweep as sweep_module
-from batch.bands.calibrate import Aim, calibrate
-from batch.bands.labels import with_labels
-from batch.bands.observations import Observation, from_proposals
-from batch.bands.policy_text import policy_text
-from batch.bands.profile import FeedProfile
-from batch.bands.sweep import Sweep, Vocabulary, parse_thresholds, write_csv
-from batch.bands.sweep_page import render_sweep
-from schemas.decide import decide
-from schemas.errors import PairsiftError
-from schemas.policy_file import load_policy, parse_policy
-from schemas.records import Pair, Proposal
+from pairsift.batch.calibration import sweep as sweep_module
+from pairsift.batch.calibration.calibrate import Aim, calibrate
+from pairsift.batch.calibration.labels import with_labels
+from pairsift.batch.calibration.observations import Observation, from_proposals
+from pairsift.batch.calibration.policy_text import policy_text
+from pairsift.batch.calibration.profile import FeedProfile
+from pairsift.batch.calibration.sweep import Sweep, Vocabulary, parse_thresholds, write_csv
+from pairsift.batch.calibration.sweep_page import render_sweep
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import load_policy, parse_policy
+from pairsift.schemas.records import Pair, Proposal
+from pairsift.schemas.routing.decide import decide
 from tests.synthetic import POLICY, corpus, feed
 
 SENTENCE = "a caption of five words"

@@ -5,16 +5,16 @@ import pytest
 import webdataset
 from PIL.PngImagePlugin import PngInfo
 
-from batch import shards
-from batch.bands.observations import from_folder
-from batch.dataset import DatasetWriter
-from batch.increment import Position
-from batch.out_dir import OutDir, Owner
-from batch.publishing import Draft
-from batch.verdict_rows import verdict_line
-from schemas.decide import verdict_on
-from schemas.errors import PairsiftError
-from schemas.records import Routed
+from pairsift.batch.calibration.observations import from_folder
+from pairsift.batch.writers import shards
+from pairsift.batch.writers.dataset import DatasetWriter
+from pairsift.batch.writers.increment import Position
+from pairsift.batch.writers.out_dir import OutDir, Owner
+from pairsift.batch.writers.publishing import Draft
+from pairsift.batch.writers.verdict_rows import verdict_line
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Routed
+from pairsift.schemas.routing.decide import verdict_on
 from tests.support import B32, BELOW_BAND, caption, encoded, photo, proposal
 
 JPEG = encoded(photo(), "JPEG")

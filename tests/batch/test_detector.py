@@ -14,19 +14,19 @@ from hypothesis.extra.numpy import arrays
 from safetensors.torch import load_file
 from sklearn.metrics import f1_score, precision_score
 
-from batch.detector import metrics
-from batch.detector.dataset import build, look_at, split
-from batch.detector.fit import LoraSettings
-from batch.detector.train import Recipe, check_folder, threshold_for, train
-from batch.gold.frames import Frame, open_frames
-from batch.gold.labels import read_labelled
-from batch.inputs.rows import ReadOptions
-from cli.vlms import VlmChoice, Vlms
-from models.captioning.adapter import Method, load_adapter
-from models.captioning.cast import load_cast
-from models.captioning.prompting import Prompts
-from models.vlm.local import LocalVlm
-from schemas.errors import PairsiftError, Stopped
+from pairsift.batch.detector.dataset import build, look_at, split
+from pairsift.batch.detector.fit import LoraSettings
+from pairsift.batch.detector.train import Recipe, check_folder, threshold_for, train
+from pairsift.batch.evaluation import metrics
+from pairsift.batch.gold.frames import Frame, open_frames
+from pairsift.batch.gold.labels import read_labelled
+from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.jobs.vlms import VlmChoice, Vlms
+from pairsift.models.captioning.adapter import Method, load_adapter
+from pairsift.models.captioning.cast import load_cast
+from pairsift.models.captioning.prompting import Prompts
+from pairsift.models.vlm.local import LocalVlm
+from pairsift.schemas.errors import PairsiftError, Stopped
 from tests.qwen import tiny_qwen
 from tests.support import quiet, write_jsonl
 from tests.vlms import serving
@@ -36,17 +36,19 @@ TABLES = st.tuples(st.integers(2, 30), st.integers(2, 4)).flatmap(lambda size: s
 
 
 @pytest.fixture(scope="module")
-def small(scooby, looker, tmp_path_factory):
+def small(scooby, extractor, tmp_path_factory):
     """Two of the cast, and five frames."""
     whole = load_cast(scooby[0])
     labels = read_labelled(write_jsonl(tmp_path_factory.mktemp("labels") / "l.jsonl", scooby[1][:5]), whole.names)
     cast = replace(whole, characters=whole.characters[2:])
-    return cast, build(look_at(labels, cast, looker, quiet), cast, open_frames([], ReadOptions()), looker, 0, quiet)
+    return cast, build(
+        look_at(labels, cast, extractor, quiet), cast, open_frames([], ReadOptions()), extractor, 0, quiet
+    )
 
 
-def trained(small, looker, out, vlm=None, device="cpu", stop=None, show=quiet, **lora):
+def trained(small, extractor, out, vlm=None, device="cpu", stop=None, show=quiet, **lora):
     recipe = Recipe(small[0], Prompts(), Method.LORA, vlm, LoraSettings(**lora), 0)
-    return train(small[1], recipe, out, looker, device, stop or threading.Event(), show)
+    return train(small[1], recipe, out, extractor, device, stop or threading.Event(), show)
 
 
 def vlms(device="cpu"):
@@ -99,8 +101,8 @@ def test_a_threshold_moves_for_a_clear_gain_and_not_for_a_lucky_one():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_real_weights_learn_and_the_reloaded_adapter_gives_the_same_odds(small, looker, tmp_path, device):
-    results = trained(small, looker, tmp_path, device=device, epochs=3, batch_size=4)
+def test_real_weights_learn_and_the_reloaded_adapter_gives_the_same_odds(small, extractor, tmp_path, device):
+    results = trained(small, extractor, tmp_path, device=device, epochs=3, batch_size=4)
     assert results["loss"]["training"][-1] < 0.9 * results["loss"]["training"][0]
     opened, adapter = vlms(device), load_adapter(tmp_path)
     plain = opened.detector(VlmChoice(), adapter.cast, Prompts())
@@ -118,11 +120,11 @@ def test_real_weights_learn_and_the_reloaded_adapter_gives_the_same_odds(small, 
 
 @pytest.mark.parametrize("version", ["2.5", "3"])
 def test_qwen_trains_with_checkpointing_and_an_interrupted_run_ends_the_same(
-    small, looker, tmp_path, version, monkeypatch
+    small, extractor, tmp_path, version, monkeypatch
 ):
     base, stop, seen = tiny_qwen(tmp_path / "base", version), threading.Event(), []
     options = {"epochs": 5, "batch_size": 2, "learning_rate": 0.01, "references": True}
-    whole = trained(small, looker, tmp_path / "whole", base, **options)
+    whole = trained(small, extractor, tmp_path / "whole", base, **options)
     assert sum(whole["loss"]["training"][-2:]) < sum(whole["loss"]["training"][:2]) * 0.8
 
     def interrupt(step, done, _):
@@ -131,24 +133,26 @@ def test_qwen_trains_with_checkpointing_and_an_interrupted_run_ends_the_same(
 
     with pytest.raises(Stopped):
         trained(
-            small, looker, out := tmp_path / "parts", base, stop=stop, show=interrupt, checkpointing=True, **options
+            small, extractor, out := tmp_path / "parts", base, stop=stop, show=interrupt, checkpointing=True, **options
         )
     with pytest.raises(PairsiftError, match="other settings"):
-        trained(small, looker, out, base, epochs=1)
+        trained(small, extractor, out, base, epochs=1)
     features = LocalVlm.features
     monkeypatch.setattr(LocalVlm, "features", lambda vlm, picture: seen.append(picture) or features(vlm, picture))
     steps = []
-    parts = trained(small, looker, out, base, show=lambda *step: steps.append(step[0]), checkpointing=True, **options)
+    parts = trained(
+        small, extractor, out, base, show=lambda *step: steps.append(step[0]), checkpointing=True, **options
+    )
     assert steps.count("Training") == 7 and all(picture.digest.startswith("reference") for picture in seen)
     assert parts["loss"]["training"] == pytest.approx(whole["loss"]["training"], abs=1e-4)
     (learnt,) = parts["probabilities"].values()
     assert held_out_odds(vlms().trained(VlmChoice(), load_adapter(out)), small) == pytest.approx(learnt, abs=1e-3)
 
 
-def test_by_default_a_photo_unlike_the_frames_gets_no_name_whatever_the_vlm_says(small, looker, data, tmp_path):
+def test_by_default_a_photo_unlike_the_frames_gets_no_name_whatever_the_vlm_says(small, extractor, data, tmp_path):
     cast, labelled = small[0], small[1].training
-    with_stock = (cast, build(labelled, cast, None, looker, 0, quiet))
-    trained(with_stock, looker, tmp_path / "adapter", tiny_qwen(tmp_path / "base", "2.5"), epochs=1)
+    with_stock = (cast, build(labelled, cast, None, extractor, 0, quiet))
+    trained(with_stock, extractor, tmp_path / "adapter", tiny_qwen(tmp_path / "base", "2.5"), epochs=1)
     photos = [Frame.at(path) for path in sorted((data / "flickr8k/images").iterdir())[:8]]
     pictures = [frame.picture() for frame in [*photos[:4], *labelled.frames(), *photos[4:]]]
     detections = vlms().trained(VlmChoice(), load_adapter(tmp_path / "adapter")).detect(pictures)
@@ -161,9 +165,9 @@ def test_the_folder_of_an_unfinished_run_is_not_trained_into(tmp_path):
         check_folder(tmp_path)
 
 
-def test_an_adapter_is_refused_for_other_weights_or_another_cast(small, looker, tmp_path):
+def test_an_adapter_is_refused_for_other_weights_or_another_cast(small, extractor, tmp_path):
     cast, base = small[0], tiny_qwen(tmp_path / "base", "2.5")
-    trained(small, looker, tmp_path / "adapter", base, epochs=1)
+    trained(small, extractor, tmp_path / "adapter", base, epochs=1)
     adapter = load_adapter(tmp_path / "adapter")
     with pytest.raises(PairsiftError, match="another base model"):
         vlms().trained(VlmChoice(tiny_qwen(tmp_path / "other", "2.5", seed=1)), adapter)

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from batch.gold.choose import OUTLIER, choose
-from batch.gold.frames import Frame, open_frames
-from batch.gold.labels import read_labelled, read_labels
-from batch.gold.looks import EMBEDDING, WIDTH, Looker, groups_of
-from batch.gold.sample import sample
-from batch.inputs.rows import ReadOptions
-from schemas.errors import PairsiftError
+from pairsift.batch.gold.choose import OUTLIER, choose
+from pairsift.batch.gold.features import EMBEDDING, WIDTH, FeatureExtractor, groups_of
+from pairsift.batch.gold.frames import Frame, open_frames
+from pairsift.batch.gold.labels import read_labelled, read_labels
+from pairsift.batch.gold.sample import sample
+from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.schemas.errors import PairsiftError
 from tests.support import encoded, jsonl, photo, quiet, write_jsonl
 
 CAST = ("Fred", "Mary", "Mary Jane", "Smith, Jr.")
@@ -25,8 +25,8 @@ def blobs(sizes, seed=0):
     return np.pad(vectors, [(0, 0), (0, WIDTH - EMBEDDING)]).astype(np.float32), kinds
 
 
-def sampled(inputs, out, looker, size=None):
-    summary = sample(open_frames(inputs, ReadOptions()), out, size, 0, looker, quiet)
+def sampled(inputs, out, extractor, size=None):
+    summary = sample(open_frames(inputs, ReadOptions()), out, size, 0, extractor, quiet)
     return summary, [(out.parent / row["image"]).resolve() for row in jsonl(out)]
 
 
@@ -46,7 +46,7 @@ def test_identical_embeddings_give_one_frame(count):
     assert len(choose(np.repeat(blobs([1])[0], count, 0), 3, 0).chosen) == 1
 
 
-def test_five_images_their_copies_and_a_broken_file(tmp_path, looker):
+def test_five_images_their_copies_and_a_broken_file(tmp_path, extractor):
     (folder := tmp_path / "frames").mkdir()
     for name in PHOTOS:
         photo(name).save(folder / name)
@@ -54,12 +54,12 @@ def test_five_images_their_copies_and_a_broken_file(tmp_path, looker):
     (folder / "scenes.csv").write_text("start,end\n0,5\n")
     (folder / "broken.jpg").write_text("<html>")
     out = folder / "gold.jsonl"  # Where the next run will come upon it.
-    summary, chosen = sampled([folder], out, looker)
+    summary, chosen = sampled([folder], out, extractor)
     assert (summary.frames, summary.copies, summary.unreadable) == (5, 1, 1)
     assert sorted(path.name for path in chosen) == sorted(PHOTOS)
     assert summary.map.read_text().count('class="ring"') == 5
 
-    cached = Looker(looker._path.parent)
+    cached = FeatureExtractor(extractor._path.parent)
     assert sampled([folder], out, cached, size=2)[1] == chosen[:2] and "embedder" not in vars(cached)
     assert sampled(sorted(folder.glob("[acr]*"), reverse=True), tmp_path / "files.jsonl", cached)[1] == chosen
     write_jsonl(out, [{"image": "coffee.png", "cluster": 0, "characters": []}])
@@ -67,20 +67,20 @@ def test_five_images_their_copies_and_a_broken_file(tmp_path, looker):
         sampled([folder], out, cached)
 
 
-def test_frames_inside_a_tar_become_files_with_their_own_bytes(tmp_path, data, looker):
+def test_frames_inside_a_tar_become_files_with_their_own_bytes(tmp_path, data, extractor):
     tars = data / "img2dataset/webdataset-images-only"
-    _, chosen = sampled([tars], tmp_path / "gold.jsonl", looker, size=3)
+    _, chosen = sampled([tars], tmp_path / "gold.jsonl", extractor, size=3)
     stored = b"".join(tar.read_bytes() for tar in tars.glob("*.tar"))
     assert len(chosen) == 3 and all(
         path.parent.name == "gold-images" and path.read_bytes() in stored for path in chosen
     )
 
 
-def test_a_frame_is_near_its_recompressed_or_darker_self_and_no_other(scooby, looker):
+def test_a_frame_is_near_its_recompressed_or_darker_self_and_no_other(scooby, extractor):
     images = [Image.open(row["image"]) for row in scooby[1][:3]]
     first = images[0]
     images += [first.resize((240, 180)), ImageEnhance.Brightness(first).enhance(0.8), first.crop((6, 4, 480, 360))]
-    _, looks = looker.of_all([Frame("", encoded(image, "JPEG", quality=60)) for image in images], 6, quiet)
+    _, looks = extractor.of_all([Frame("", encoded(image, "JPEG", quality=60)) for image in images], 6, quiet)
     assert groups_of(looks).tolist() == [0, 1, 2, 0, 0, 0]
 
 

@@ -13,10 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batch.inputs.discover import open_inputs
-from batch.inputs.rows import IMAGE_NAMES, TEXT_NAMES, ReadOptions
-from schemas.codec import PAIR
-from schemas.errors import PairsiftError
+from pairsift.batch.readers.discover import open_inputs
+from pairsift.batch.readers.tables.rows import IMAGE_NAMES, TEXT_NAMES, ReadOptions
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.wire.codec import PAIR
 from tests.support import write_jsonl
 
 EXPECTED = [(b"A", "Größe, 猫"), (b"B", "NA")]

@@ -7,7 +7,7 @@ import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
-from batch.gold.label_server import NO_TOKEN
+from pairsift.batch.gold.label_server import NO_TOKEN
 from tests.support import PAIRSIFT, eventually, jsonl, pairsift, photo, program, write_jsonl
 
 OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]

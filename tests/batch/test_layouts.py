@@ -14,12 +14,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batch.inputs import json_stream, parquet
-from batch.inputs.discover import open_inputs
-from batch.inputs.jsonl import stream_jsonl
-from batch.inputs.rows import ReadOptions
-from schemas.errors import PairsiftError
-from schemas.limits import IMAGE_BYTES
+from pairsift.batch.readers.discover import open_inputs
+from pairsift.batch.readers.tables import json_stream, parquet
+from pairsift.batch.readers.tables.jsonl import stream_jsonl
+from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import IMAGE_BYTES
 from tests.batch.test_inputs import brief, read, save, tar_bytes
 from tests.support import encoded, pairsift, photo, write_jsonl
 

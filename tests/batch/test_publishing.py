@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from batch.out_dir import OutDir, Owner
-from batch.publishing import list_version_1_files, publishing
-from schemas.errors import PairsiftError
+from pairsift.batch.writers.out_dir import OutDir, Owner
+from pairsift.batch.writers.publishing import list_version_1_files, publishing
+from pairsift.schemas.errors import PairsiftError
 
 OWNER = Owner("export", "cluster", "prefix.")
 SHARED_RUN, OWN_RUN = Owner("run", "cluster", None), Owner("run", "embedded", None)

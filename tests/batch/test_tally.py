@@ -1,11 +1,11 @@
 from dataclasses import replace
 
-from batch import tally as tally_module
-from batch.gallery import Gallery
-from batch.report import render_report
-from batch.tally import Tally
-from schemas.decide import verdict_on
-from streams.stats.windows import Windows
+from pairsift.batch.reports import tally as tally_module
+from pairsift.batch.reports.gallery import Gallery
+from pairsift.batch.reports.report import render_report
+from pairsift.batch.reports.tally import Tally
+from pairsift.schemas.routing.decide import verdict_on
+from pairsift.streams.stats.windows import Windows
 from tests.support import B32, proposal
 
 

@@ -6,12 +6,12 @@ import pytest
 
 from benchmarks.cheap import caption, picture
 from benchmarks.flickr import flickr_rows
-from schemas.policy_file import load_policy
+from pairsift.schemas.policy.file import load_policy
 from tests import support
 from tests.cli.test_run import FAST, results
 from tests.support import B32, on, pairsift, proposal, propose, route, write_jsonl
 
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from cli.main import main; main()"
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from pairsift.cli.main import main; main()"
 
 
 @pytest.fixture
@@ -85,10 +85,10 @@ def test_sweep_needs_no_model_and_shows_rejected_pictures_too(sifted, no_model):
     assert "kept at 0.180" in page and page.count("<figure>") == len(re.findall('src="data:image', page))
 
 
-def test_both_read_a_clusters_verdicts(layout, tmp_path, no_model):
-    propose(layout, [proposal(f"pair {n}", n / 100) for n in range(40)])
-    route(layout, tmp_path)
-    (point,) = json.loads(pairsift("sweep", "--thresholds", "0.3", "--format", "json", *on(layout.cluster)).stdout)
+def test_both_read_a_clusters_verdicts(topic_set, tmp_path, no_model):
+    propose(topic_set, [proposal(f"pair {n}", n / 100) for n in range(40)])
+    route(topic_set, tmp_path)
+    (point,) = json.loads(pairsift("sweep", "--thresholds", "0.3", "--format", "json", *on(topic_set.cluster)).stdout)
     assert (point["retention"], point["accepted_noise"]) == (0.25, None)
-    assert "too few" in pairsift("calibrate", "--out", tmp_path / "p.toml", *on(layout.cluster)).stdout
+    assert "too few" in pairsift("calibrate", "--out", tmp_path / "p.toml", *on(topic_set.cluster)).stdout
     assert load_policy(str(tmp_path / "p.toml")).policy.default == B32.policy.default

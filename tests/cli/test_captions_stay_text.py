@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from cli.display import print_table
-from models.language import language_of
+from pairsift.cli.render.terminal import print_table
+from pairsift.models.text.language import language_of
 from tests.batch.test_inputs import save, tar_bytes
 from tests.support import pairsift
 

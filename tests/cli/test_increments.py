@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from cli.export import export_to
-from cli.pipeline import Pipeline
-from schemas.errors import PairsiftError
-from streams.cluster import Topic
+from pairsift.jobs.export import export_to
+from pairsift.jobs.pipeline import Pipeline
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.cluster import Topic
 from tests.pipelines import exported, feed, recaption, replayed, shards, sifted
 from tests.support import apply, expire, on, pairsift, policy, proposal, propose, route
 
@@ -15,21 +15,21 @@ def withdrawn(out):
 
 
 def test_a_trainer_that_takes_each_increment_holds_what_a_whole_export_does(broker, tmp_path):
-    layout, last = sifted(broker, policy(0.2), feed(100), tmp_path), tmp_path / "0"
-    export_to(Pipeline(layout), last, None)
+    topic_set, last = sifted(broker, policy(0.2), feed(100), tmp_path), tmp_path / "0"
+    export_to(Pipeline(topic_set), last, None)
     held, replaced = shards(last), set()
     for step, lows in enumerate([[0.3], [0.1], [0.4, 0.1], [], [0.35]], 1):
         for low in lows:
-            apply(layout, policy(low))
-            propose(layout, feed(20, seed=step))
-            replayed(layout, tmp_path)
-            recaption(layout, tmp_path)
-        export_to(Pipeline(layout), out := tmp_path / str(step), last)
+            apply(topic_set, policy(low))
+            propose(topic_set, feed(20, seed=step))
+            replayed(topic_set, tmp_path)
+            recaption(topic_set, tmp_path)
+        export_to(Pipeline(topic_set), out := tmp_path / str(step), last)
         for id_ in withdrawn(out):
             del held[id_]
         assert not held.keys() & shards(out).keys()
         held |= shards(out)
-        assert held == exported(layout)[1]
+        assert held == exported(topic_set)[1]
         summary = json.loads((out / "summary.json").read_text())
         assert (summary["added"], summary["withdrawn"]) == (len(shards(out)), len(withdrawn(out)))
         assert bool(summary["added"]) == bool(lows)
@@ -39,14 +39,14 @@ def test_a_trainer_that_takes_each_increment_holds_what_a_whole_export_does(brok
 
 
 def test_a_withdrawal_is_listed_after_its_tombstone_has_gone(broker, tmp_path):
-    layout = sifted(broker, policy(0.2), [old := proposal("old", 0.25)], tmp_path)
-    pairsift("export", "--out", tmp_path / "a", *on(layout.cluster))
-    apply(layout, policy(0.3))
-    replayed(layout, tmp_path)
-    expire(layout.cluster, Topic.ACCEPTED)
-    propose(layout, [new := proposal("new", 0.35)])
-    route(layout, tmp_path, None)
-    export_to(Pipeline(layout), tmp_path / "b", tmp_path / "a/verdicts.parquet")
+    topic_set = sifted(broker, policy(0.2), [old := proposal("old", 0.25)], tmp_path)
+    pairsift("export", "--out", tmp_path / "a", *on(topic_set.cluster))
+    apply(topic_set, policy(0.3))
+    replayed(topic_set, tmp_path)
+    expire(topic_set.cluster, Topic.ACCEPTED)
+    propose(topic_set, [new := proposal("new", 0.35)])
+    route(topic_set, tmp_path, None)
+    export_to(Pipeline(topic_set), tmp_path / "b", tmp_path / "a/verdicts.parquet")
     assert (withdrawn(tmp_path / "b"), list(shards(tmp_path / "b"))) == ([old.id], [new.id])
 
 

@@ -3,11 +3,11 @@ import re
 import subprocess
 from dataclasses import replace
 
-from batch.demo import build_demo
-from schemas.codec import PAIR
-from schemas.decide import decide
-from schemas.policy_file import load_policy, parse_policy
-from streams.cluster import Topic
+from pairsift.batch.demo import build_demo
+from pairsift.schemas.policy.file import load_policy, parse_policy
+from pairsift.schemas.routing.decide import decide
+from pairsift.schemas.wire.codec import PAIR
+from pairsift.streams.kafka.cluster import Topic
 from tests.cli.test_run import FAST, FAST_RUN, results
 from tests.pipelines import sifted
 from tests.support import (
@@ -30,12 +30,12 @@ IMPORTS = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
 def test_a_threshold_is_tried_applied_replayed_explained_and_taken_back(broker, tmp_path):
     cat = replace(proposal("a \x1b[2Jcat", 0.25), arrived_at=86_400_000)
     cat = replace(cat, pair=replace(cat.pair, key="cat.jpg"))
-    layout = sifted(broker, policy(0.2), [cat, proposal("a dog", 0.4, lang="de"), cat], tmp_path)
+    topic_set = sifted(broker, policy(0.2), [cat, proposal("a dog", 0.4, lang="de"), cat], tmp_path)
     file = tmp_path / "p.toml"
 
     def say(*arguments, **options):
-        result = pairsift(*arguments, *on(layout.cluster), env=IMPORTS | {"PAIRSIFT_STATE_DIR": tmp_path}, **options)
-        assert " streams.topics" in result.stderr
+        result = pairsift(*arguments, *on(topic_set.cluster), env=IMPORTS | {"PAIRSIFT_STATE_DIR": tmp_path}, **options)
+        assert " pairsift.streams.kafka.topics" in result.stderr
         assert not re.search(r"\| +torch", result.stderr)
         return re.sub(" +", " ", result.stderr if options else result.stdout)
 
@@ -56,9 +56,9 @@ def test_a_threshold_is_tried_applied_replayed_explained_and_taken_back(broker, 
         "accept (in_band) under policy version 1: 0.2500 is within the band 0.2 to 1",
         "recaption (below_band) under policy version 2: 0.2500 is under the band 0.3 to 1",
     ]
-    expire(layout.cluster, Topic.VERDICTS)
+    expire(topic_set.cluster, Topic.VERDICTS)
     assert "Retention has removed 2 of its 2 verdicts" in say("explain", cat.id)
-    produce(layout.cluster, Topic.RAW, [(0, None, PAIR.encode(replace(cat.pair, text="new", key="new.jpg")))])
+    produce(topic_set.cluster, Topic.RAW, [(0, None, PAIR.encode(replace(cat.pair, text="new", key="new.jpg")))])
     assert "no verdict yet" in say("explain", "new.jpg")
     assert "No pair has" in say("explain", "cat", status=1)
 

@@ -7,10 +7,10 @@ import pytest
 import webdataset
 from PIL import Image
 
-from batch.demo import build_demo
-from streams.cluster import Cluster, Topic
-from streams.connection import read_connection, servers_in
-from streams.reading import Reader
+from pairsift.batch.demo import build_demo
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.connection import read_connection, servers_in
+from pairsift.streams.kafka.reader import Reader
 from tests.support import B32, PAIRSIFT, eventually, jsonl, on, pairsift, photo, read_all, write_jsonl
 
 FAST = ["--model", "clip-b32"]

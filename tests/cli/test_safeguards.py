@@ -9,21 +9,21 @@ from dataclasses import replace
 
 import pytest
 
-from batch.block_file import read_blocks
-from batch.demo import build_demo
-from batch.out_dir import OutDir, Owner
-from cli.export import export_to
-from cli.pipeline import Pipeline
-from cli.takedown import list_blocks, record_blocks
-from schemas.codec import PAIR, ROUTED, id_of, raw_pair, reference_id, salvage
-from schemas.errors import PairsiftError
-from schemas.policy_file import parse_policy
-from schemas.records import Fault, Pair, Proposal, Reason
-from streams import backlog
-from streams.cluster import Topic
-from streams.policy_check import why_nothing_passes
-from streams.reading import Reader
-from streams.topics import ensure_topics
+from pairsift.batch.demo import build_demo
+from pairsift.batch.writers.block_file import read_blocks
+from pairsift.batch.writers.out_dir import OutDir, Owner
+from pairsift.jobs.export import export_to
+from pairsift.jobs.pipeline import Pipeline
+from pairsift.jobs.takedown import list_blocks, record_blocks
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import parse_policy
+from pairsift.schemas.records import Fault, Pair, Proposal, Reason
+from pairsift.schemas.wire.codec import PAIR, ROUTED, id_of, raw_pair, reference_id, salvage
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.ops import backlog
+from pairsift.streams.ops.policy_check import why_nothing_passes
 from tests.cli.test_run import FAST, FAST_RUN
 from tests.pipelines import feed, shards, sifted
 from tests.support import (
@@ -49,18 +49,18 @@ from tests.support import (
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_export_outlives_its_topics(broker, tmp_path, version):
-    layout, out = sifted(broker, policy(0.2), feed(30), tmp_path, partitions=1), tmp_path / "out"
+    topic_set, out = sifted(broker, policy(0.2), feed(30), tmp_path, partitions=1), tmp_path / "out"
 
-    def export(layout):
+    def export(topic_set):
         if version == 1:  # Its folders name no identity.
             (out / ".pairsift/pipeline").unlink(missing_ok=True)
-        export_to(Pipeline(layout), out, None)
+        export_to(Pipeline(topic_set), out, None)
 
-    export(layout)
-    export(layout)
+    export(topic_set)
+    export(topic_set)
     before = shards(out)
-    delete_topics(layout.cluster, Topic)
-    again = ensure_topics(layout.cluster, 1)
+    delete_topics(topic_set.cluster, Topic)
+    again = ensure_topics(topic_set.cluster, 1)
     with pytest.raises(PairsiftError, match="deleted and made again"):
         export(again)
     apply(again, policy(0.2))
@@ -77,8 +77,8 @@ def test_a_folder_of_format_version_1_notices_that_only_its_blocks_are_gone(clus
     def crawl_and_export(blocks):
         pipeline = Pipeline(ensure_topics(cluster, 1))
         record_blocks(pipeline, blocks)
-        propose(pipeline.layout, [cat])
-        route(pipeline.layout, tmp_path)
+        propose(pipeline.topic_set, [cat])
+        route(pipeline.topic_set, tmp_path)
         export_to(pipeline, out, None)
 
     crawl_and_export({cat.id})
@@ -90,7 +90,7 @@ def test_a_folder_of_format_version_1_notices_that_only_its_blocks_are_gone(clus
 
 
 def test_a_run_of_format_version_1_is_told_from_its_copy(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr("cli.pipeline.CLOCK_SKEW_S", 0)
+    monkeypatch.setattr("pairsift.jobs.pipeline.CLOCK_SKEW_S", 0)
     (original := OutDir(tmp_path / "original")).work.mkdir(parents=True)
     original.bind(Owner("run", cluster.describe().cluster_id, cluster.prefix))
     apply(ensure_topics(cluster, 1), B32)
@@ -105,17 +105,17 @@ def test_a_run_of_format_version_1_is_told_from_its_copy(cluster, tmp_path, monk
 
 
 def test_an_export_keeps_the_blocks_that_its_pipeline_has_forgotten(broker, tmp_path):
-    layout, out = sifted(broker, B32, [proposal("a cat")], tmp_path, partitions=1), tmp_path / "out"
-    record_blocks(Pipeline(layout), blocks := {"0" * 32})
-    export_to(Pipeline(layout), out, None)
-    delete_topics(layout.cluster, [Topic.BLOCKS])
-    pipeline = Pipeline(ensure_topics(layout.cluster, recreate=[Topic.BLOCKS]))
+    topic_set, out = sifted(broker, B32, [proposal("a cat")], tmp_path, partitions=1), tmp_path / "out"
+    record_blocks(Pipeline(topic_set), blocks := {"0" * 32})
+    export_to(Pipeline(topic_set), out, None)
+    delete_topics(topic_set.cluster, [Topic.BLOCKS])
+    pipeline = Pipeline(ensure_topics(topic_set.cluster, recreate=[Topic.BLOCKS]))
     with pytest.raises(PairsiftError, match="forgotten 1 of the blocks"):
         export_to(pipeline, out, None)
     record_blocks(pipeline, read_blocks(out / ".pairsift/blocks.txt"))
     export_to(pipeline, out, None)
-    delete_topics(layout.cluster, [Topic.STATE])
-    assert list_blocks(None, layout.cluster) == blocks
+    delete_topics(topic_set.cluster, [Topic.STATE])
+    assert list_blocks(None, topic_set.cluster) == blocks
 
 
 def test_no_repair_brings_back_the_bytes_of_a_blocked_image(broker, tmp_path):
@@ -132,12 +132,12 @@ def test_a_dead_record_is_blocked_under_the_id_that_it_may_yet_get(broker, tmp_p
     reference, newer = Pair(text="a cat", key="1", image_uri="s3://crawl/a.jpg"), Pair(b"picture", "a dog")
     fault = Fault(Reason.MISSING_IMAGE, "not yet")
     dead = [Proposal(id_of(pair), pair, fault=fault) for pair in (reference, salvage(PAIR.encode(newer), fault))]
-    layout = sifted(broker, B32, dead, tmp_path, partitions=1)
-    record_blocks(Pipeline(layout), {one.id for one in dead})
+    topic_set = sifted(broker, B32, dead, tmp_path, partitions=1)
+    record_blocks(Pipeline(topic_set), {one.id for one in dead})
     again = [replace(proposal("a cat"), pair=replace(reference, key="2")), proposal("a dog")]
-    propose(layout, again)
-    route(layout, tmp_path, None)
-    state = compacted(layout.cluster, Topic.STATE)
+    propose(topic_set, again)
+    route(topic_set, tmp_path, None)
+    state = compacted(topic_set.cluster, Topic.STATE)
     assert [state[one.id].reason for one in again] == ["blocked", "blocked"]
 
 
@@ -189,30 +189,30 @@ def test_a_file_of_blocks_may_be_typed_by_hand_but_a_doubtful_line_refuses_it(tm
         read_blocks(file)
 
 
-def test_an_export_says_how_many_pairs_still_wait(layout, tmp_path, monkeypatch):
-    produce(layout.cluster, Topic.RAW, [(n % 3, None, PAIR.encode(Pair(b"picture", str(n)))) for n in range(7)])
-    propose(layout, feed(5))
-    route(layout, tmp_path)
-    propose(layout, feed(2, seed=1))
-    assert "not counted above: 9 " in pairsift("export", "--out", tmp_path / "out", *on(layout.cluster)).stdout
+def test_an_export_says_how_many_pairs_still_wait(topic_set, tmp_path, monkeypatch):
+    produce(topic_set.cluster, Topic.RAW, [(n % 3, None, PAIR.encode(Pair(b"picture", str(n)))) for n in range(7)])
+    propose(topic_set, feed(5))
+    route(topic_set, tmp_path)
+    propose(topic_set, feed(2, seed=1))
+    assert "not counted above: 9 " in pairsift("export", "--out", tmp_path / "out", *on(topic_set.cluster)).stdout
     assert json.loads((tmp_path / "out/summary.json").read_text())["waiting"] == 9
     monkeypatch.setattr(backlog, "COUNTED_OFFSETS", 1)
-    assert export_to(Pipeline(layout), tmp_path / "out", None).waiting == 9
+    assert export_to(Pipeline(topic_set), tmp_path / "out", None).waiting == 9
 
 
-def test_a_policy_that_passes_nothing_needs_a_yes(layout, tmp_path):
+def test_a_policy_that_passes_nothing_needs_a_yes(topic_set, tmp_path):
     def passes_nothing(file):
-        with Reader(layout.cluster) as reader:
-            return bool(why_nothing_passes(file.policy, layout, reader))
+        with Reader(topic_set.cluster) as reader:
+            return bool(why_nothing_passes(file.policy, topic_set, reader))
 
     one_language = policy(0.9, more="languages.en = {low = 0.3, high = 1.0}")
     tiny_only = parse_policy(f"{policy(0.3).toml}[image]\nmin_side = 3200", "p")
     candidates = (policy(0.9), policy(0.3, 0.3), policy(0.4), tiny_only, one_language)
     assert list(map(passes_nothing, candidates)) == [True, True, False, False, False]
-    propose(layout, [proposal("a cat", 0.33)])
-    route(layout, tmp_path)
+    propose(topic_set, [proposal("a cat", 0.33)])
+    route(topic_set, tmp_path)
     assert list(map(passes_nothing, candidates)) == [True, True, True, True, False]
 
     (file := tmp_path / "p.toml").write_text(policy(0.9).toml)
-    assert "--yes" in pairsift("policy", "apply", file, *on(layout.cluster), input="y\n", status=1).stderr
-    assert "Version 2 is live" in pairsift("policy", "apply", file, "--yes", *on(layout.cluster)).stdout
+    assert "--yes" in pairsift("policy", "apply", file, *on(topic_set.cluster), input="y\n", status=1).stderr
+    assert "Version 2 is live" in pairsift("policy", "apply", file, "--yes", *on(topic_set.cluster)).stdout

@@ -17,14 +17,14 @@ import typer
 import typer.main
 from pydantic import SecretStr, ValidationError
 
-from cli.flags import with_settings
-from cli.main import app
-from cli.setting_sources import SettingError, Settings, Source, flag_of, key_of, variable_of
-from cli.settings import GROUPS
-from cli.wiring import cluster_of
-from schemas.errors import PairsiftError
-from streams.blocks import BlockList
-from streams.reading import Reader
+from pairsift.cli.flags import with_settings
+from pairsift.cli.main import app
+from pairsift.jobs.wiring import cluster_of
+from pairsift.schemas.errors import PairsiftError
+from pairsift.setting_sources import SettingError, Settings, Source, flag_of, key_of, variable_of
+from pairsift.settings import GROUPS
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.state.block_list import BlockList
 from tests.support import B32, apply, pairsift, write_jsonl
 
 FIELDS = {name: field for group in GROUPS for name, field in group.model_fields.items()}
@@ -196,8 +196,10 @@ def test_the_folder_of_a_run_is_no_other_commands_output(command, configure):
 @pytest.mark.parametrize("source", [Source.FILE, Source.VARIABLE])
 def test_only_a_flag_takes_the_export_of_a_run_elsewhere(flags, folder, source, configure, monkeypatch):
     written = []
-    monkeypatch.setattr("cli.stream_commands.open_pipeline", lambda *_, **__: nullcontext())
-    monkeypatch.setattr("cli.export.export_to", lambda _, out, *__: written.append(out) or pytest.fail("Enough."))
+    monkeypatch.setattr("pairsift.cli.commands.stream.open_pipeline", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(
+        "pairsift.jobs.export.export_to", lambda _, out, *__: written.append(out) or pytest.fail("Enough.")
+    )
     configure(**give("out", {source: "set"})[1])
     with pytest.raises(pytest.fail.Exception):
         COMMANDS["export"].main(flags, standalone_mode=False)
@@ -248,8 +250,8 @@ def test_run_uses_a_cluster_that_is_named_for_it_and_else_its_own_broker(configu
 
     pairs, started = write_jsonl(tmp_path / "p.jsonl", [{"image": "score", "text": "x"}]), SimpleNamespace()
     Path("score").touch()
-    monkeypatch.setattr("cli.run.run", lambda *arguments: setattr(started, "settings", arguments[3]))
-    monkeypatch.setattr("cli.file_commands.print_tally", lambda *_: None)
+    monkeypatch.setattr("pairsift.jobs.run.run", lambda *arguments: setattr(started, "settings", arguments[3]))
+    monkeypatch.setattr("pairsift.cli.commands.files.print_tally", lambda *_: None)
     runs = [started_with(*way(LOCAL)) for way in ways_to_name_servers()]
     used = [settings.cluster and settings.cluster.bootstrap_servers for settings in runs]
     assert used == [LOCAL, LOCAL, LOCAL, LOCAL, None, None, LOCAL, None]
@@ -259,17 +261,17 @@ def test_run_uses_a_cluster_that_is_named_for_it_and_else_its_own_broker(configu
     assert started_with(["--topic-prefix", "pairsift."], {}, {}).topic_prefix == "pairsift."
 
 
-def test_block_stays_away_from_the_cluster_in_the_environment(layout, configure):
-    apply(layout, B32)
+def test_block_stays_away_from_the_cluster_in_the_environment(topic_set, configure):
+    apply(topic_set, B32)
     with socket.create_server(("127.0.0.1", 0)) as production:
         configure({"PAIRSIFT_BOOTSTRAP_SERVERS": f"127.0.0.1:{production.getsockname()[1]}"}, {"state-dir": "state"})
-        servers = f"bootstrap.servers={layout.cluster.bootstrap_servers}"
-        pairsift("block", "--image", "a" * 64, "-X", servers, "--topic-prefix", layout.cluster.prefix)
+        servers = f"bootstrap.servers={topic_set.cluster.bootstrap_servers}"
+        pairsift("block", "--image", "a" * 64, "-X", servers, "--topic-prefix", topic_set.cluster.prefix)
         production.setblocking(False)
         with pytest.raises(BlockingIOError):
             production.accept()
-    with Reader(layout.cluster) as reader:
-        assert "a" * 64 in BlockList(layout.cluster, reader).digests
+    with Reader(topic_set.cluster) as reader:
+        assert "a" * 64 in BlockList(topic_set.cluster, reader).digests
 
 
 def test_a_kafka_variable_beats_the_file_and_not_a_flag(parse):

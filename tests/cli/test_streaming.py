@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from batch.demo import build_demo
+from pairsift.batch.demo import build_demo
 from tests.cli.test_run import FAST, results
 from tests.support import on, pairsift
 
@@ -33,8 +33,8 @@ def test_submit_workers_and_export_one_by_one(cluster, tmp_path):
     assert "pass --model clip-b32" in pairsift("worker", "score", "--until-idle", *on(cluster), status=1).stderr
 
 
-def test_the_producer_in_the_docs_works_without_pairsift(layout, tmp_path):
-    cluster, caption = layout.cluster, "A close-up of a tabby cat with green eyes"
+def test_the_producer_in_the_docs_works_without_pairsift(topic_set, tmp_path):
+    cluster, caption = topic_set.cluster, "A close-up of a tabby cat with green eyes"
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/crawlers.md").read_text(), re.DOTALL)
     assert set(re.findall(r"^(?:from|import) (\w+)", code, re.MULTILINE)) - sys.stdlib_module_names == {
         "confluent_kafka",

@@ -5,7 +5,7 @@ import sys
 import pytest
 import typer.main
 
-from cli.main import app
+from pairsift.cli.main import app
 from tests.support import pairsift, write_jsonl
 
 
@@ -22,7 +22,7 @@ def test_every_command_has_an_example():
 
 def test_help_does_not_import_torch():
     result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "cli", "run", "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", "pairsift", "run", "--help"], capture_output=True, text=True
     )
     assert "--policy" in result.stdout and "typer" in result.stderr
     assert "torch" not in result.stderr

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks import scale
 from benchmarks.flickr import DATA, flickr_rows
-from streams.cluster import Cluster
-from streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.streams.kafka.cluster import Cluster
 from tests.endurance import appetite
 from tests.endurance.faults import WEIGHTS
 from tests.endurance.storm import Storm, weather

@@ -10,11 +10,11 @@ from PIL import Image
 
 from benchmarks import cheap
 from benchmarks.memory import Meter
-from schemas.records import Pair
-from streams.admin import Admin
-from streams.cluster import Topic
-from streams.submit import submit
-from streams.topics import ensure_topics
+from pairsift.schemas.records import Pair
+from pairsift.streams.kafka.admin import Admin
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.ops.submit import submit
 from tests.support import apply, on, photo, started
 
 

@@ -4,7 +4,7 @@ import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from streams.embedded.broker import HOST, NO_FLUSH, READY, format_storage, java_command, properties
+from pairsift.streams.embedded.broker import HOST, NO_FLUSH, READY, format_storage, java_command, properties
 from tests.support import eventually, free_ports
 
 

@@ -6,8 +6,8 @@ import signal
 import sys
 import time
 
-from cli.main import main
-from streams.replay.partition import PartitionReplay
+from pairsift.cli.main import main
+from pairsift.streams.replay.partition import PartitionReplay
 
 if __name__ == "__main__":
     propose, proposed, last = PartitionReplay._propose, itertools.count(), int(sys.argv.pop(1))

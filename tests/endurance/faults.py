@@ -13,8 +13,8 @@ from contextlib import suppress
 from confluent_kafka import KafkaException
 
 from benchmarks.cheap import band
-from schemas.errors import PairsiftError
-from streams.cluster import Topic
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.cluster import Topic
 from tests.endurance.fleet import KAFKA, SESSION_S
 from tests.support import apply, on, started
 
@@ -42,8 +42,8 @@ def schedule(count, kinds, seed):
 class Faults:
     """Each method says whether it found something to harm."""
 
-    def __init__(self, layout, brokers, fleet, fingerprint, low, vlm_is_away):
-        self._layout, self._brokers, self._fleet = layout, brokers, fleet
+    def __init__(self, topic_set, brokers, fleet, fingerprint, low, vlm_is_away):
+        self._topic_set, self._brokers, self._fleet = topic_set, brokers, fleet
         self._fingerprint, self._low, self._vlm_is_away = fingerprint, low, vlm_is_away
         self._one_outage, self._one_replay = threading.Lock(), threading.Lock()
 
@@ -82,14 +82,14 @@ class Faults:
         """In the midst of its sending."""
         command = [sys.executable, "-m", "tests.endurance.dying_replay", rng.randrange(1, 20), "replay", *KAFKA]
         command += [
-            *on(self._layout.cluster),
+            *on(self._topic_set.cluster),
             "--processes",
             1,
             "--state-dir",
             self._brokers.folders[0].parent / "replay",
         ]
         with self._one_replay, suppress(PairsiftError, KafkaException):
-            apply(self._layout, band(self._low + rng.choice([-0.02, 0, 0.02]), self._fingerprint))
+            apply(self._topic_set, band(self._low + rng.choice([-0.02, 0, 0.02]), self._fingerprint))
             with started(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as replay:
                 return replay.wait(300) == -signal.SIGKILL
         return False
@@ -109,7 +109,7 @@ class Faults:
         return True
 
     def kill_leader(self, rng):
-        cluster = self._layout.cluster
+        cluster = self._topic_set.cluster
         topic = cluster.name(rng.choice([Topic.RAW, Topic.SCORED, Topic.STATE, Topic.ACCEPTED]))
         with self._one_outage:
             partitions = cluster.describe().topics[topic].partitions.values()

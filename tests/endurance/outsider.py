@@ -15,7 +15,7 @@ SCHEMAS = {
     for name in ("Pair", "Routed", "Verdict")
 }
 HEADER = b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(SCHEMAS["Pair"]), "CRC-64-AVRO"))
-PLACES = {"accepted": "accept", "recaption": "recaption", "dropped": "drop", "dead": "dead"}
+OUTPUT_TOPICS = {"accepted": "accept", "recaption": "recaption", "dropped": "drop", "dead": "dead"}
 
 
 def content(pair):
@@ -69,7 +69,7 @@ def first_verdicts(servers, prefix, before):
 def findings(servers, prefix, crawler, low):
     """Of a pipeline at rest, whose band starts at `low`: how many pairs are in each place, and all that is wrong."""
     places, wrong = defaultdict(list), defaultdict(set)
-    for topic, route in PLACES.items():
+    for topic, route in OUTPUT_TOPICS.items():
         latest = {
             message.key(): routed and (routed["pair"]["key"], content(routed["pair"]), routed["verdict"]["revision"])
             for message, routed in read(servers, prefix + topic, "Routed")

@@ -8,8 +8,8 @@ import signal
 from dataclasses import replace
 
 from benchmarks.cheap import main
-from streams.cluster import Role
-from streams.loop import Outcome, TransactionLoop
+from pairsift.streams.kafka.cluster import Role
+from pairsift.streams.runtime.loop import Outcome, TransactionLoop
 
 FATAL_RECORD = (0, 20)  # Its partition and offset in `raw`.
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from confluent_kafka import KafkaException
 
 from benchmarks import cheap
-from schemas.policy_file import load_policy
-from streams.admin import Admin
-from streams.cluster import SOURCES, Cluster
-from streams.groups import Group
-from streams.topics import ensure_topics
+from pairsift.schemas.policy.file import load_policy
+from pairsift.streams.kafka.admin import Admin
+from pairsift.streams.kafka.cluster import SOURCES, Cluster
+from pairsift.streams.kafka.groups import Group
+from pairsift.streams.kafka.topics import ensure_topics
 from tests.endurance import outsider
 from tests.endurance.brokers import Brokers
 from tests.endurance.faults import WEIGHTS, Faults, schedule
@@ -62,8 +62,8 @@ def weather(storm, folder):
         return None if vlm_is_away.is_set() else obedient(body, cheap.caption(random.randrange(1000)))
 
     with Brokers(folder, storm.brokers) as brokers, serving(vlm) as (url, _):
-        layout = ensure_topics(cluster := Cluster(brokers.servers), 4)
-        apply(layout, cheap.band(storm.low, fingerprint))
+        topic_set = ensure_topics(cluster := Cluster(brokers.servers), 4)
+        apply(topic_set, cheap.band(storm.low, fingerprint))
         scoring = [*on(cluster), "--model", storm.model]
         options = {"score": scoring, "route": on(cluster), "recaption": [*scoring, "--vlm-url", url, "--vlm", "base"]}
         with Fleet(folder, [sys.executable, "-m", storm.program], options) as fleet:
@@ -71,10 +71,12 @@ def weather(storm, folder):
                 fleet.add(role)
             eventually(lambda: all(worker.is_ready for worker in fleet.workers), 240)
             crawler = outsider.Crawler(brokers.servers, cluster.prefix)
-            done = _rage(storm, Faults(layout, brokers, fleet, fingerprint, storm.low, vlm_is_away), crawler, cluster)
+            done = _rage(
+                storm, Faults(topic_set, brokers, fleet, fingerprint, storm.low, vlm_is_away), crawler, cluster
+            )
             calm_at = time.time()
             Backlog(cluster).wait_until_under(1)
-            apply(layout, cheap.band(last_low, fingerprint))
+            apply(topic_set, cheap.band(last_low, fingerprint))
             pairsift("replay", *on(cluster), "--state-dir", folder / "replay")
             Backlog(cluster).wait_until_under(1)
             routes, wrong = outsider.findings(brokers.servers, cluster.prefix, crawler, last_low)

@@ -12,19 +12,19 @@ import pytest
 import torch
 
 from benchmarks import cheap, scale
-from models import sight
-from models.isolation import apart
-from models.measure import Measurer
-from models.passes import Passes
-from schemas.errors import PairsiftError
-from schemas.limits import BATCH_BYTES, MIB
-from schemas.records import Pair
-from streams.cluster import Topic
-from streams.router import RouteStage
-from streams.router_policy import PolicyWish
-from streams.scoring import ScoreStage
-from streams.submit import submit
-from streams.topics import ensure_topics
+from pairsift.models.image import encoder as sight
+from pairsift.models.image.decoder_pool import run_in_subprocess
+from pairsift.models.measure import Measurer
+from pairsift.models.oom_backoff import OomBackoff
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import BATCH_BYTES, MIB
+from pairsift.schemas.records import Pair
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.ops.submit import submit
+from pairsift.streams.stages.requested_policy import RequestedPolicy
+from pairsift.streams.stages.route import RouteStage
+from pairsift.streams.stages.score import ScoreStage
 from tests import pipelines, poison
 from tests.endurance.appetite import large_pairs, small_pairs
 from tests.support import B32, PAIRSIFT, compacted, drain, on, pairsift, program, records
@@ -35,13 +35,13 @@ def narrow(cluster):
     return ensure_topics(cluster, 1)
 
 
-def sift(layout, stage, state_dir, policy=None):
-    drain(layout, stage, RouteStage(layout, PolicyWish(policy or cheap.band(0.2)), state_dir))
-    return compacted(layout.cluster, Topic.STATE).values()
+def sift(topic_set, stage, state_dir, policy=None):
+    drain(topic_set, stage, RouteStage(topic_set, RequestedPolicy(policy or cheap.band(0.2)), state_dir))
+    return compacted(topic_set.cluster, Topic.STATE).values()
 
 
 def test_an_image_that_kills_or_hangs_its_decoder_is_dead_and_the_partition_moves_on(narrow, tmp_path, monkeypatch):
-    monkeypatch.setattr(sight, "apart", partial(apart, limit_s=0.7))
+    monkeypatch.setattr(sight, "run_in_subprocess", partial(run_in_subprocess, limit_s=0.7))
     monkeypatch.setattr(sight, "GROUP_S", 0.3)
     scorer, pairs, sound = cheap.CheapScorer(), list(small_pairs(40)), cheap.picture(0)
     scorer.preprocess = poison.Fragile.like(scorer.preprocess)
@@ -65,7 +65,7 @@ def failing(scorer, error, room=0):
         return towers.images(pixels)
 
     towers, scorer = scorer._towers, copy.copy(scorer)
-    scorer._towers, scorer._image_passes = copy.copy(towers), Passes("the model", 32)
+    scorer._towers, scorer._image_passes = copy.copy(towers), OomBackoff("the model", 32)
     scorer._towers.images = images
     return scorer
 
@@ -92,7 +92,7 @@ def test_an_export_to_a_full_disk_says_so_and_leaves_the_last_one_whole(broker, 
     unshare = [program("unshare"), "--map-root-user", "--mount"]
     if subprocess.run([*unshare, "true"]).returncode and not os.environ.get("CI"):
         pytest.skip("needs leave to make a user namespace, in which it mounts a small disk")
-    layout = pipelines.sifted(broker, B32, pipelines.feed(200), tmp_path)
+    topic_set = pipelines.sifted(broker, B32, pipelines.feed(200), tmp_path)
     (disk := tmp_path / "disk").mkdir()
     script = """
         set -e; mount -t tmpfs -o size=1m disk "$0"; cd "$0"
@@ -102,7 +102,7 @@ def test_an_export_to_a_full_disk_says_so_and_leaves_the_last_one_whole(broker, 
         test "$before" = "$(find out -type f | sort | xargs sha256sum)"
         rm filler; "$@" > /dev/null; cat out/summary.json
     """
-    export = [*PAIRSIFT, "export", "--out", "out", *on(layout.cluster)]
+    export = [*PAIRSIFT, "export", "--out", "out", *on(topic_set.cluster)]
     own_mounts = [*unshare, "sh", "-c", script, disk]
     result = subprocess.run([*own_mounts, *export], capture_output=True, text=True)
     assert result.returncode == 0 and "Traceback" not in result.stderr, result.stderr
@@ -113,7 +113,7 @@ def test_a_workers_memory_is_flat(narrow, tmp_path):
     measurer, pairs, blocks = Measurer(cheap.CheapScorer(), remembered=100), small_pairs(5000), []
     for count in (2500, 2500):  # The first part fills the decoys.
         submit(narrow.cluster, (next(pairs) for _ in range(count)))
-        drain(narrow, ScoreStage(narrow, measurer), RouteStage(narrow, PolicyWish(cheap.band(0.2)), tmp_path))
+        drain(narrow, ScoreStage(narrow, measurer), RouteStage(narrow, RequestedPolicy(cheap.band(0.2)), tmp_path))
         gc.collect()
         blocks.append(sys.getallocatedblocks())
     assert blocks[1] - blocks[0] < 1500  # Less than one object a pair.

@@ -8,8 +8,8 @@ import yaml
 from confluent_kafka import admin
 from cryptography.hazmat.primitives import serialization as s
 
-from streams.cluster import Cluster
-from streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.streams.kafka.cluster import Cluster
 from tests.helm.chart import CHART
 from tests.support import free_ports
 

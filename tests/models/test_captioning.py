@@ -7,17 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from models.captioning.captioner import Captioner, Draft, Subject
-from models.captioning.cast import load_cast
-from models.captioning.check import check, remeasure
-from models.captioning.description import Description, is_looping, read_description, schema_for
-from models.captioning.detector import Detector
-from models.captioning.prompting import Prompts
-from models.vlm.base import Picture
-from models.vlm.served import ServedVlm
-from schemas.decide import decide
-from schemas.errors import PairsiftError
-from schemas.records import Pair, TextFlag
+from pairsift.models.captioning.captioner import Captioner, Draft, Subject
+from pairsift.models.captioning.cast import load_cast
+from pairsift.models.captioning.check import check, remeasure
+from pairsift.models.captioning.description import Description, is_looping, read_description, schema_for
+from pairsift.models.captioning.detector import Detector
+from pairsift.models.captioning.prompting import Prompts
+from pairsift.models.vlm.base import Picture
+from pairsift.models.vlm.served import ServedVlm
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Pair, TextFlag
+from pairsift.schemas.routing.decide import decide
 from tests.support import B32, encoded, jsonl, photo
 from tests.vlms import SCENE, colour_in, completion, is_probe, obedient, picture, serving
 

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.cores import Cores
+from pairsift.models.clip.engines.cores import Cores
 
 
 @given(st.lists(st.integers(), max_size=200), st.integers(1, 40), st.sampled_from([1, 2, 5]))

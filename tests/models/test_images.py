@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFilter, ImageOps, PngImagePlugin
 from scipy.ndimage import laplace
 
-from models.images import decode
-from schemas.decide import worth_recaptioning
-from schemas.errors import Unreadable
+from pairsift.models.image.decode import decode
+from pairsift.schemas.errors import Unreadable
+from pairsift.schemas.routing.decide import worth_recaptioning
 from tests.support import B32, encoded, photo
 
 CAT = photo()

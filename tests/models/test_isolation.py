@@ -6,9 +6,9 @@ import sys
 import pytest
 from PIL import Image
 
-from models import isolation
-from models.isolation import apart
-from schemas.errors import PairsiftError, Unreadable
+from pairsift.models.image import decoder_pool as isolation
+from pairsift.models.image.decoder_pool import run_in_subprocess
+from pairsift.schemas.errors import PairsiftError, Unreadable
 from tests.models.test_images import giant_png
 from tests.poison import decode_with_room
 from tests.support import encoded
@@ -38,36 +38,36 @@ BOMBS = {
 @pytest.mark.parametrize("name", BOMBS)
 def test_gigapixels_are_refused_before_memory_is_spent_on_them(name):
     with pytest.raises(Unreadable, match="image_too_large"):
-        apart(decode_with_room, BOMBS[name], 50 * MB)
+        run_in_subprocess(decode_with_room, BOMBS[name], 50 * MB)
 
 
 def test_fifty_megapixels_are_ordinary_and_a_machine_without_room_for_them_blames_no_image(monkeypatch):
     monkeypatch.setattr(isolation, "_idle", type(isolation._idle)())  # A used decoder has room to spare in its heap.
     large = encoded(Image.new("RGB", (8660, 5774)), "JPEG")
-    assert apart(decode_with_room, large, 400 * MB) == (8660, 5774)
+    assert run_in_subprocess(decode_with_room, large, 400 * MB) == (8660, 5774)
     with pytest.raises(PairsiftError, match="too little memory"):
-        apart(decode_with_room, large, 50 * MB)
+        run_in_subprocess(decode_with_room, large, 50 * MB)
     progressive = encoded(Image.new("RGB", (3000, 3000)), "JPEG", progressive=True, subsampling=0)
     with pytest.raises(PairsiftError, match="too little memory"):  # The pixels fit, and libjpeg's own buffers do not.
-        apart(decode_with_room, progressive, 50 * MB)
+        run_in_subprocess(decode_with_room, progressive, 50 * MB)
 
 
 def test_two_kills_blame_the_image_only_where_memory_is_to_be_had(monkeypatch):
     monkeypatch.setattr(isolation, "IMAGE_PIXELS", 1000)
     with pytest.raises(Unreadable, match=r"decoder_crashed.*SIGKILL"):
-        apart(signal.raise_signal, signal.SIGKILL)
+        run_in_subprocess(signal.raise_signal, signal.SIGKILL)
     monkeypatch.setattr(isolation, "IMAGE_PIXELS", 10**15)
     with pytest.raises(PairsiftError, match="too little memory"):
-        apart(signal.raise_signal, signal.SIGKILL)
+        run_in_subprocess(signal.raise_signal, signal.SIGKILL)
 
 
 def test_a_decoder_that_something_else_has_killed_costs_no_image():
-    os.kill(first := apart(os.getpid), signal.SIGKILL)
-    assert apart(os.getpid) not in (first, os.getpid())
+    os.kill(first := run_in_subprocess(os.getpid), signal.SIGKILL)
+    assert run_in_subprocess(os.getpid) not in (first, os.getpid())
 
 
 def test_a_decoder_that_cannot_start_is_the_machines_fault(monkeypatch):
     monkeypatch.setattr(sys, "executable", "false")
     monkeypatch.setattr(isolation, "_idle", type(isolation._idle)())
     with pytest.raises(PairsiftError, match="could not start"):
-        apart(os.getpid)
+        run_in_subprocess(os.getpid)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.texts import labelled_texts
-from models.language import language_of
+from pairsift.models.text.language import language_of
 from tests.support import jsonl
 
 

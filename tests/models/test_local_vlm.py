@@ -5,10 +5,10 @@ import pytest
 import torch
 from PIL import Image
 
-from models.captioning.description import schema_for
-from models.vlm import local
-from models.vlm.base import Picture, Task
-from models.vlm.local import CPU_MODEL, LocalVlm
+from pairsift.models.captioning.description import schema_for
+from pairsift.models.vlm import local
+from pairsift.models.vlm.base import Picture, Task
+from pairsift.models.vlm.local import CPU_MODEL, LocalVlm
 from tests.qwen import tiny_qwen
 from tests.support import photo
 
@@ -40,8 +40,8 @@ def plain_odds(vlm, prompt):
 def test_the_odds_of_yes_follow_the_picture_and_a_reference_is_seen_once(smol):
     seen = []
     hook = smol.model.model.vision_model.register_forward_hook(lambda *_: seen.append(1))
-    (cat, no_coffee), (no_cat, coffee) = smol.weigh([[CAT], [COFFEE]], QUESTIONS)
-    (cached,) = smol.weigh([[COFFEE, "A reference. ", CAT]], QUESTIONS)
+    (cat, no_coffee), (no_cat, coffee) = smol.yes_probability([[CAT], [COFFEE]], QUESTIONS)
+    (cached,) = smol.yes_probability([[COFFEE, "A reference. ", CAT]], QUESTIONS)
     hook.remove()
     assert min(cat, coffee) > 0.5 > max(no_cat, no_coffee) and len(seen) == 2
     tolerance = 1e-3 if smol.model.dtype == torch.float32 else 0.05
@@ -70,7 +70,7 @@ def test_another_architecture_gets_the_same_odds_from_the_caches_and_takes_any_s
     prompts = [[COFFEE, "A reference. ", picture] for picture in (CAT, odd[1])]
     for questions in (QUESTIONS, QUESTIONS[:1]):
         plain = [pytest.approx([plain_odds(qwen, [*prompt, q]) for q in questions], abs=1e-4) for prompt in prompts]
-        assert qwen.weigh(prompts, questions) == plain
+        assert qwen.yes_probability(prompts, questions) == plain
     tasks = [
         Task([picture, "Describe."], {"enum": [f"{word} {n}" for word in "abcdef" for n in range(9)]})
         for picture in odd

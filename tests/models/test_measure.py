@@ -1,7 +1,7 @@
 from benchmarks.cheap import CheapScorer, caption, picture
-from models.measure import Measurer
-from schemas.codec import id_of
-from schemas.records import Pair
+from pairsift.models.measure import Measurer
+from pairsift.schemas.records import Pair
+from pairsift.schemas.wire.codec import id_of
 
 
 class Counting(CheapScorer):

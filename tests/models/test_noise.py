@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models import decoys
-from models.decoys import Picture, Reservoir, Wording
-from models.noise import RANK_STEPS, RANK_WEIGHTS, Evidence, blind_spots, estimate
-from schemas.decide import decide
-from schemas.policy_file import load_policy
+from pairsift.models.noise import decoys
+from pairsift.models.noise.decoys import DecoyImage, Reservoir, Wording
+from pairsift.models.noise.estimate import RANK_STEPS, RANK_WEIGHTS, Evidence, blind_spots, estimate
+from pairsift.schemas.policy.file import load_policy
+from pairsift.schemas.routing.decide import decide
 from tests.support import PHOTO
 from tests.synthetic import POLICY, corpus, feed, unit
 
@@ -72,7 +72,7 @@ def test_a_model_cannot_read_chinese_because_a_policy_has_a_band_for_it():
 @given(st.permutations(range(60)), st.integers(1, 3))
 def test_the_reservoir_is_bounded_and_keeps_the_same_images_in_any_order(order, repeats):
     vectors = unit(np.random.default_rng(0).normal(size=(60, 16)))
-    pictures = [Picture(replace(PHOTO, sha256=str(n)), "en", None, vector) for n, vector in enumerate(vectors)]
+    pictures = [DecoyImage(replace(PHOTO, sha256=str(n)), "en", None, vector) for n, vector in enumerate(vectors)]
 
     def held(numbers):
         reservoir = Reservoir()

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from benchmarks.flickr import flickr_rows
-from models.measure import Measurer
-from models.noise import Evidence, estimate
-from models.scorer import Scorer
-from schemas.decide import decide
-from schemas.policy_file import load_policy
-from schemas.records import Pair
+from pairsift.models.clip.scorer import Scorer
+from pairsift.models.measure import Measurer
+from pairsift.models.noise.estimate import Evidence, estimate
+from pairsift.schemas.policy.file import load_policy
+from pairsift.schemas.records import Pair
+from pairsift.schemas.routing.decide import decide
 
 POLICY = load_policy("siglip2-b16").policy
 

@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from benchmarks import scorer as benchmark
-from models import scorer as scoring
-from models.cores import Cores
-from models.images import decode
-from models.preprocess import Preprocess
-from models.scorer import Scorer
-from schemas.errors import PairsiftError
-from schemas.policy_file import load_policy
+from pairsift.models.clip import scorer as scoring
+from pairsift.models.clip.engines.cores import Cores
+from pairsift.models.clip.scorer import Scorer
+from pairsift.models.image.decode import decode
+from pairsift.models.image.preprocess import Preprocess
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import load_policy
 from tests.support import photo
 
 PLAIN = {
@@ -79,7 +79,9 @@ def test_scores_stay_within_0_005_of_plain_open_clip_on_every_device(name):
 @pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 0.0002), (torch.float16, 0.002)], ids=["fp32", "fp16"])
 def test_the_types_of_other_hardware_hold_the_bound(dtype, bound, monkeypatch):
     monkeypatch.setattr(scoring, "scoring_type", lambda *_: dtype)
-    monkeypatch.setattr("models.resize.HAS_RESIZER", False)  # As on Arm. The resizer's rounding alone moves 0.0003.
+    monkeypatch.setattr(
+        "pairsift.models.image.resize.HAS_RESIZER", False
+    )  # As on Arm. The resizer's rounding alone moves 0.0003.
     assert np.abs(scores(Scorer("clip-b32", "cpu")) - plain_scores("clip-b32")).max() <= bound
 
 

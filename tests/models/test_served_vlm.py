@@ -10,11 +10,11 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from models.captioning.description import schema_for
-from models.vlm import endpoint, served
-from models.vlm.base import Task
-from models.vlm.served import ServedVlm
-from schemas.errors import PairsiftError, Stopped
+from pairsift.models.captioning.description import schema_for
+from pairsift.models.vlm import endpoint, served
+from pairsift.models.vlm.base import Task
+from pairsift.models.vlm.served import ServedVlm
+from pairsift.schemas.errors import PairsiftError, Stopped
 from tests.support import pairsift, photo
 from tests.vlms import SCENE, colour_in, completion, is_probe, obedient, picture, serving
 
@@ -61,7 +61,9 @@ def test_requests_go_out_side_by_side_to_the_named_adapter():
         return obedient(body)
 
     with serving(together, key="sesame") as (url, bodies):
-        ((one, other),) = ServedVlm(url, "adapter", "sesame\n", concurrency=2).weigh([TASKS[0].prompt], ["a?", "b?"])
+        ((one, other),) = ServedVlm(url, "adapter", "sesame\n", concurrency=2).yes_probability(
+            [TASKS[0].prompt], ["a?", "b?"]
+        )
     assert one == other == pytest.approx(1 / (1 + math.exp(-1)))
     assert {body["model"] for body in bodies} == {"adapter"}
 
@@ -107,7 +109,7 @@ def test_a_wrong_setup_is_an_error_and_no_verdict(answer, settings, words):
 def test_a_server_without_logprobs_or_at_another_path_is_named():
     with serving(lambda body: completion("Yes")) as (url, _):
         with pytest.raises(PairsiftError, match="gives no logprobs"):
-            ServedVlm(url, "base").weigh([TASKS[0].prompt], ["?"])
+            ServedVlm(url, "base").yes_probability([TASKS[0].prompt], ["?"])
         with pytest.raises(PairsiftError, match="Check the VLM's URL"):
             ServedVlm(f"{url}/api", "base")
 

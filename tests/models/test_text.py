@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.language import language_of
-from models.text import junk_flag
-from schemas.records import TextFlag
+from pairsift.models.text.junk import junk_flag
+from pairsift.models.text.language import language_of
+from pairsift.schemas.records import TextFlag
 from tests.support import jsonl
 
 JUNK = {

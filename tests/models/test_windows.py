@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.windows import MAX_WINDOWS, windows
+from pairsift.models.text.chunking import MAX_WINDOWS, windows
 from tests.support import photo
 
 

@@ -8,11 +8,11 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from schemas import limits
-from schemas.codec import AVRO_DIR, PAIR, PROPOSAL, RESENT, ROUTED, VERDICT, id_of, raw_pair, salvage
-from schemas.decide import verdict_on
-from schemas.errors import Unreadable
-from schemas.records import DEAD_CAUSES, Decoys, Fault, Pair, Proposal, Reason, Resent, Routed, pair_id
+from pairsift.schemas import limits
+from pairsift.schemas.errors import Unreadable
+from pairsift.schemas.records import DEAD_CAUSES, Decoys, Fault, Pair, Proposal, Reason, Resent, Routed, pair_id
+from pairsift.schemas.routing.decide import verdict_on
+from pairsift.schemas.wire.codec import AVRO_DIR, PAIR, PROPOSAL, RESENT, ROUTED, VERDICT, id_of, raw_pair, salvage
 from tests.support import B32, caption, proposal
 
 labels = st.none() | st.text()
@@ -133,7 +133,7 @@ def test_the_largest_records_fit_in_a_message_with_their_verdict():
     assert limits.excess(largest) is None
     fault = Fault(Reason.NOT_AVRO, label)
     over = Pair(largest.image, "x" * 30 * limits.MIB, url="x" * 30 * limits.MIB, metadata="x" * limits.MIB)
-    assert max(len(PAIR.encode(largest)), len(PAIR.encode(limits.sendable(over)))) <= limits.RAW_BYTES
+    assert max(len(PAIR.encode(largest)), len(PAIR.encode(limits.truncate_to_limits(over)))) <= limits.RAW_BYTES
     for pair in (largest, salvage(bytes(30 * limits.MIB), fault)):
         verdict = verdict_on(Proposal("0" * 32, pair, fault=fault), None, 0)
         assert len(ROUTED.encode(Routed(pair, verdict))) < limits.MESSAGE_BYTES - 1000

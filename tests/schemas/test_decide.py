@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from schemas.decide import decide
-from schemas.policy_file import load_policy, parse_policy
-from schemas.records import TextFlag
-from schemas.words import phrase
+from pairsift.schemas.policy.file import load_policy, parse_policy
+from pairsift.schemas.records import TextFlag
+from pairsift.schemas.routing.decide import decide
+from pairsift.schemas.words import phrase
 from tests.support import B32, PHOTO, measurements
 
 POLICY = parse_policy(

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.presets import PRESETS
-from schemas.errors import PairsiftError
-from schemas.policy import ImageRules, RecaptionRules
-from schemas.policy_file import default_policy, load_policy, parse_policy
+from pairsift.models.clip.presets import PRESETS
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import default_policy, load_policy, parse_policy
+from pairsift.schemas.policy.model import ImageRules, RecaptionRules
 
 GOOD = """# A policy
 fingerprint = "abc"

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from schemas.codec import id_of, raw_pair, reference_id
-from schemas.decide import Decision
-from schemas.policy_diff import differences
-from schemas.records import Fault, Pair, Proposal, Reason, Resent, TextFlag, Verdict
-from schemas.rules import Rules, Superseded
+from pairsift.schemas.policy.diff import differences
+from pairsift.schemas.records import Fault, Pair, Proposal, Reason, Resent, TextFlag, Verdict
+from pairsift.schemas.routing.decide import Decision
+from pairsift.schemas.routing.transitions import Rules, Superseded
+from pairsift.schemas.wire.codec import id_of, raw_pair, reference_id
 from tests.support import PHOTO, caption, policy, proposal
 
 STRICT, WIDE, STRICTEST = (Rules(policy(low).policy, 1) for low in (0.3, 0.1, 0.5))

@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 from fastavro.schema import load_schema
 
-from batch.bands.observations import from_folder
-from batch.gold.labels import read_labels
-from batch.increment import EarlierExport
-from batch.inputs.discover import open_inputs
-from batch.inputs.rows import ReadOptions
-from batch.out_dir import OutDir
-from models.captioning.adapter import load_adapter
-from schemas import codec
-from schemas.policy_file import load_policy
+from pairsift.batch.calibration.observations import from_folder
+from pairsift.batch.gold.labels import read_labels
+from pairsift.batch.readers.discover import open_inputs
+from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.batch.writers.increment import EarlierExport
+from pairsift.batch.writers.out_dir import OutDir
+from pairsift.models.captioning.adapter import load_adapter
+from pairsift.schemas.policy.file import load_policy
+from pairsift.schemas.wire import codec
 from tests.support import jsonl
 
 VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))

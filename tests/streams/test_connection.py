@@ -1,8 +1,8 @@
 import pytest
 
-from schemas.errors import PairsiftError
-from streams.cluster import Cluster
-from streams.connection import read_connection
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.cluster import Cluster
+from pairsift.streams.kafka.connection import read_connection
 
 
 def test_a_flag_beats_a_variable_which_beats_a_file_and_a_login_implies_tls(tmp_path):

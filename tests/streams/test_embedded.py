@@ -11,11 +11,11 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import ConfigResource
 
-from schemas.errors import PairsiftError
-from streams.cluster import Cluster, Topic
-from streams.embedded import jars, maven
-from streams.embedded.broker import NO_FLUSH, embedded_broker
-from streams.topics import ensure_topics
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.embedded import jars, maven
+from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.topics import ensure_topics
 from tests.support import PAIRSIFT, eventually, produce, records
 
 

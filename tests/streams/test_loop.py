@@ -5,12 +5,12 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Producer, TopicPartition
 
-from schemas.errors import PairsiftError
-from streams.cluster import Cluster, Topic
-from streams.loop import LoopSettings, Outcome, Output, Stage
-from streams.reading import Reader
-from streams.topics import ensure_topics
-from streams.workers import run_stages
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.runtime.loop import LoopSettings, Outcome, Output, Stage
+from pairsift.streams.runtime.runner import run_stages
 from tests.support import drain, eventually, produce, records
 
 VALUES = [b"%02d" % n for n in range(25)]
@@ -38,13 +38,13 @@ class Copy(Stage):
 
 @pytest.fixture
 def fed(cluster):
-    layout = ensure_topics(cluster, 1)
+    topic_set = ensure_topics(cluster, 1)
     produce(cluster, Topic.RAW, [(0, None, value) for value in VALUES])
-    return layout
+    return topic_set
 
 
-def copied(layout):
-    return [record.value() for record in records(layout.cluster, Topic.VERDICTS)]
+def copied(topic_set):
+    return [record.value() for record in records(topic_set.cluster, Topic.VERDICTS)]
 
 
 def test_batches_are_full_and_the_next_starts_before_the_last_finishes(fed):
@@ -54,13 +54,13 @@ def test_batches_are_full_and_the_next_starts_before_the_last_finishes(fed):
     assert copied(fed) == VALUES
 
 
-def test_a_lone_record_does_not_wait_for_a_full_batch(layout):
+def test_a_lone_record_does_not_wait_for_a_full_batch(topic_set):
     settings = LoopSettings()
     with ThreadPoolExecutor() as pool:
-        worker = pool.submit(run_stages, layout, [Copy()], settings, False)
+        worker = pool.submit(run_stages, topic_set, [Copy()], settings, False)
         try:
-            produce(layout.cluster, Topic.RAW, [(2, None, b"alone")])
-            assert eventually(lambda: copied(layout)) == [b"alone"]
+            produce(topic_set.cluster, Topic.RAW, [(2, None, b"alone")])
+            assert eventually(lambda: copied(topic_set)) == [b"alone"]
         finally:
             settings.stop.set()
         worker.result()
@@ -89,9 +89,9 @@ def test_a_crash_commits_nothing_of_its_batch(fed):
     assert copied(fed) == VALUES
 
 
-def test_workers_share_the_partitions_and_copy_each_record_once(layout):
+def test_workers_share_the_partitions_and_copy_each_record_once(topic_set):
     values = [b"%03d" % n for n in range(300)]
-    produce(layout.cluster, Topic.RAW, [(n % 3, None, value) for n, value in enumerate(values)])
+    produce(topic_set.cluster, Topic.RAW, [(n % 3, None, value) for n, value in enumerate(values)])
     at_work, shared = threading.Event(), threading.Event()
 
     def slowly(_):
@@ -101,11 +101,11 @@ def test_workers_share_the_partitions_and_copy_each_record_once(layout):
 
     first, second = Copy(slowly), Copy(lambda _: shared.set())
     with ThreadPoolExecutor() as pool:
-        worker = pool.submit(drain, layout, first)
+        worker = pool.submit(drain, topic_set, first)
         at_work.wait(60)
-        drain(layout, second)
+        drain(topic_set, second)
         worker.result()
-    assert sorted(copied(layout)) == values
+    assert sorted(copied(topic_set)) == values
     assert first.counted + second.counted == 300 and first.counted and second.counted
 
 
@@ -123,9 +123,9 @@ def test_aborted_records_are_passed_over_and_an_idle_group_shows_no_lag(fed):
     assert copied(fed) == VALUES
 
 
-def expire(layout, before):
-    admin = layout.cluster.admin()
-    (answer,) = admin.delete_records([TopicPartition(layout.cluster.name(Topic.RAW), 0, before)]).values()
+def expire(topic_set, before):
+    admin = topic_set.cluster.admin()
+    (answer,) = admin.delete_records([TopicPartition(topic_set.cluster.name(Topic.RAW), 0, before)]).values()
     answer.result()
 
 
@@ -147,7 +147,7 @@ def test_a_commit_that_never_returns_is_given_up_and_done_again(fed, monkeypatch
             super().send_offsets_to_transaction(*arguments)
 
     hung = []
-    monkeypatch.setattr("streams.cluster.Producer", Hanging)
+    monkeypatch.setattr("pairsift.streams.kafka.cluster.Producer", Hanging)
     monkeypatch.setattr(Cluster, "transaction_timeout_s", 3)
     drain(fed, Copy())
     assert hung and copied(fed) == VALUES

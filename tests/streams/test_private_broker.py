@@ -11,15 +11,15 @@ import pytest
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from schemas.errors import PairsiftError
-from streams.cluster import Cluster, Topic
-from streams.connection import SERVERS, Connection, read_connection, servers_in
-from streams.embedded.broker import embedded_broker
-from streams.embedded.login import CLIENT_FILE, new_login
-from streams.monitoring.health import Pulse
-from streams.monitoring.metrics import REGISTRY
-from streams.stats.app import StatsWorker
-from streams.topics import ensure_topics
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.embedded.broker import embedded_broker
+from pairsift.streams.embedded.login import CLIENT_FILE, new_login
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.connection import SERVERS, Connection, read_connection, servers_in
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.monitoring.health import Heartbeat
+from pairsift.streams.monitoring.metrics import REGISTRY
+from pairsift.streams.stats.app import StatsWorker
 from tests.pipelines import feed, replayed
 from tests.support import apply, compacted, eventually, policy, produce, propose, records, route
 
@@ -80,21 +80,21 @@ def test_a_password_ends_with_its_broker_and_is_never_left_in_an_open_folder(tmp
 
 
 def test_the_router_the_processes_of_a_replay_and_the_stats_worker_log_in(private, tmp_path):
-    layout = ensure_topics(private.cluster("roles."), 2)
-    apply(layout, policy(0.2))
-    propose(layout, feed(20))
-    route(layout, tmp_path, None)
-    before = compacted(layout.cluster, Topic.STATE)
-    apply(layout, policy(0.4))
-    replayed(layout, tmp_path, processes=2)
-    assert compacted(layout.cluster, Topic.STATE) != before
+    topic_set = ensure_topics(private.cluster("roles."), 2)
+    apply(topic_set, policy(0.2))
+    propose(topic_set, feed(20))
+    route(topic_set, tmp_path, None)
+    before = compacted(topic_set.cluster, Topic.STATE)
+    apply(topic_set, policy(0.4))
+    replayed(topic_set, tmp_path, processes=2)
+    assert compacted(topic_set.cluster, Topic.STATE) != before
 
     def counted():
         return REGISTRY.get_sample_value("pairsift_records_total", {"role": "stats"}) or 0
 
-    stop, wanted = threading.Event(), counted() + len(records(layout.cluster, Topic.VERDICTS))
+    stop, wanted = threading.Event(), counted() + len(records(topic_set.cluster, Topic.VERDICTS))
     with ThreadPoolExecutor() as pool:
-        job = pool.submit(StatsWorker(layout.cluster, {"1h": 3600}, stop, Pulse()).run)
+        job = pool.submit(StatsWorker(topic_set.cluster, {"1h": 3600}, stop, Heartbeat()).run)
         try:
             eventually(lambda: job.done() or counted() == wanted)
         finally:

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from streams.cluster import Role, Topic
-from streams.loop import LoopSettings, Outcome, Stage
-from streams.monitoring.health import Grace, Health, Pulse
-from streams.monitoring.lag import watching_lag
-from streams.stats.app import StatsWorker, _ConsumerThread
-from streams.topics import ensure_topics
-from streams.workers import run_stages
+from pairsift.streams.kafka.cluster import Role, Topic
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.monitoring.health import Grace, Health, Heartbeat
+from pairsift.streams.monitoring.lag import watching_lag
+from pairsift.streams.runtime.loop import LoopSettings, Outcome, Stage
+from pairsift.streams.runtime.runner import run_stages
+from pairsift.streams.stats.app import StatsWorker, _ConsumerThread
 from tests.support import eventually, produce
 
 LIMIT_S = 0.3
@@ -22,7 +22,7 @@ LIMIT_S = 0.3
 
 @pytest.fixture(autouse=True)
 def quick_lag(monkeypatch):
-    monkeypatch.setattr("streams.monitoring.lag.EVERY_S", 0.05)
+    monkeypatch.setattr("pairsift.streams.monitoring.lag.EVERY_S", 0.05)
 
 
 class Working(Stage):
@@ -36,10 +36,10 @@ class Working(Stage):
 
 
 @contextmanager
-def watched(layout, role, run):
+def watched(topic_set, role, run):
     """`run` takes the worker's health, and works until that says to stop."""
-    health = Health({role: Pulse()}, threading.Event(), stalled_after_s=LIMIT_S)
-    with watching_lag(layout.cluster, health), ThreadPoolExecutor() as pool:
+    health = Health({role: Heartbeat()}, threading.Event(), stalled_after_s=LIMIT_S)
+    with watching_lag(topic_set.cluster, health), ThreadPoolExecutor() as pool:
         job = pool.submit(run, health)
         try:
             eventually(lambda: health.why_not_ready() is None)
@@ -49,12 +49,12 @@ def watched(layout, role, run):
         job.result()
 
 
-def scoring(layout, work):
+def scoring(topic_set, work):
     def run(health):
         stage = Working(lambda: work(health))
-        run_stages(layout, [stage], LoopSettings(stop=health.stop, pulses=health.loops), False)
+        run_stages(topic_set, [stage], LoopSettings(stop=health.stop, heartbeats=health.loops), False)
 
-    return watched(layout, Role.SCORE, run)
+    return watched(topic_set, Role.SCORE, run)
 
 
 def is_stalled(health):
@@ -62,12 +62,12 @@ def is_stalled(health):
 
 
 def test_only_the_worker_that_owns_the_backlog_is_not_ready_and_only_until_it_goes_on(cluster):
-    layout, go = ensure_topics(cluster, 2), threading.Event()
+    topic_set, go = ensure_topics(cluster, 2), threading.Event()
 
     def hang(health):
         eventually(lambda: go.is_set() or health.stop.is_set())
 
-    with scoring(layout, hang) as one, scoring(layout, hang) as other:
+    with scoring(topic_set, hang) as one, scoring(topic_set, hang) as other:
         eventually(lambda: [len(health.loops[Role.SCORE].partitions) for health in (one, other)] == [1, 1])
         produce(cluster, Topic.RAW, [(*one.loops[Role.SCORE].partitions, None, b"x")])
         eventually(lambda: is_stalled(one))
@@ -78,31 +78,31 @@ def test_only_the_worker_that_owns_the_backlog_is_not_ready_and_only_until_it_go
         eventually(lambda: one.why_not_ready() is None)
 
 
-def test_a_long_pass_of_a_model_is_progress(layout):
+def test_a_long_pass_of_a_model_is_progress(topic_set):
     def compute(health):
         while not health.stop.is_set():
             sum(range(1000))
 
-    with scoring(layout, compute) as health:
-        produce(layout.cluster, Topic.RAW, [(0, None, b"x")])
-        pulse = health.loops[Role.SCORE]
-        eventually(lambda: pulse.progress_at > pulse.backlog_since + LIMIT_S and health.why_not_ready() is None)
+    with scoring(topic_set, compute) as health:
+        produce(topic_set.cluster, Topic.RAW, [(0, None, b"x")])
+        heartbeat = health.loops[Role.SCORE]
+        eventually(lambda: heartbeat.progress_at > heartbeat.backlog_since + LIMIT_S and health.why_not_ready() is None)
 
 
 def test_tokens_are_progress_and_retries_are_only_life():
-    pulse = Pulse(beat_at=0, backlog_since=time.monotonic() - 100)
-    grace = Grace(threading.Event(), 20, pulse)
-    assert pulse.is_stalled_for(50)
+    heartbeat = Heartbeat(beat_at=0, backlog_since=time.monotonic() - 100)
+    grace = Grace(threading.Event(), 20, heartbeat)
+    assert heartbeat.is_stalled_for(50)
     grace.is_set()
-    assert not pulse.is_stalled_for(50)
-    last_token = pulse.progress_at
+    assert not heartbeat.is_stalled_for(50)
+    last_token = heartbeat.progress_at
     grace.wait(0.01)
     grace.is_set()
-    assert pulse.progress_at == last_token < pulse.beat_at
+    assert heartbeat.progress_at == last_token < heartbeat.beat_at
 
 
 def test_a_stats_worker_is_ready_behind_a_commit_marker_and_not_once_it_stops_reading(cluster, monkeypatch):
-    layout, producer = ensure_topics(cluster, 1), cluster.producer("router")
+    topic_set, producer = ensure_topics(cluster, 1), cluster.producer("router")
     producer.begin_transaction()
     producer.produce(cluster.name(Topic.VERDICTS), b"x")
     producer.commit_transaction()
@@ -110,7 +110,7 @@ def test_a_stats_worker_is_ready_behind_a_commit_marker_and_not_once_it_stops_re
     def run(health):
         StatsWorker(cluster, {"1h": 3600}, health.stop, health.loops[Role.STATS]).run()
 
-    with watched(layout, Role.STATS, run) as health:
+    with watched(topic_set, Role.STATS, run) as health:
         eventually(lambda: health.loops[Role.STATS].positions == {0: 2} and health.why_not_ready() is None)
         skipped = threading.Event()
 

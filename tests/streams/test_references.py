@@ -11,29 +11,29 @@ import obstore
 import pytest
 import requests
 
-from batch.inputs.discover import open_inputs
-from batch.inputs.rows import ReadOptions
-from cli.export import export_to
-from cli.pipeline import Pipeline
-from models import store as store_module
-from models.captioning.captioner import Captioner
-from models.captioning.prompting import Prompts
-from models.store import ImageStore
-from models.vlm.served import ServedVlm
-from schemas.codec import ROUTED, id_of
-from schemas.errors import PairsiftError
-from schemas.limits import IMAGE_BYTES
-from schemas.records import Pair, pair_id
-from streams.audit import audit
-from streams.cluster import Topic
-from streams.history import find
-from streams.reading import Reader
-from streams.recaptioning import RecaptionStage
-from streams.replay.plan import Case
-from streams.router import RouteStage
-from streams.router_policy import PolicyWish
-from streams.scoring import ScoreStage
-from streams.submit import submit
+from pairsift.batch.readers.discover import open_inputs
+from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.jobs.export import export_to
+from pairsift.jobs.pipeline import Pipeline
+from pairsift.models.captioning.captioner import Captioner
+from pairsift.models.captioning.prompting import Prompts
+from pairsift.models.storage import store as store_module
+from pairsift.models.storage.store import ImageStore
+from pairsift.models.vlm.served import ServedVlm
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import IMAGE_BYTES
+from pairsift.schemas.records import Pair, pair_id
+from pairsift.schemas.wire.codec import ROUTED, id_of
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.ops.audit import audit
+from pairsift.streams.ops.history import find
+from pairsift.streams.ops.submit import submit
+from pairsift.streams.replay.plan import Case
+from pairsift.streams.stages.recaption import RecaptionStage
+from pairsift.streams.stages.requested_policy import RequestedPolicy
+from pairsift.streams.stages.route import RouteStage
+from pairsift.streams.stages.score import ScoreStage
 from tests.pipelines import replayed
 from tests.support import (
     B32,
@@ -101,7 +101,7 @@ def seaweed(tmp_path_factory):
 def test_only_what_is_under_an_allowed_prefix_is_read(seaweed):
     for key, data in {f"in/{ODD}": CAT, "inner/a.jpg": CAT, "in/huge.jpg": bytes(IMAGE_BYTES + 1)}.items():
         seaweed[1].put(key, data)
-    store = ImageStore(["s3://crawl/in"], patience_s=5)
+    store = ImageStore(["s3://crawl/in"], timeout_s=5)
     assert store.read(f"s3://crawl/in/{ODD}") == CAT
     outside = [
         "secret.jpg",
@@ -121,10 +121,10 @@ def test_only_what_is_under_an_allowed_prefix_is_read(seaweed):
 
 def test_a_wrong_key_or_bucket_is_not_the_pairs_fault(seaweed, monkeypatch):
     with pytest.raises(PairsiftError, match="NoSuchBucket"):
-        ImageStore(["s3://typo"], patience_s=0).read("s3://typo/a.jpg")
+        ImageStore(["s3://typo"], timeout_s=0).read("s3://typo/a.jpg")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter3")
     with pytest.raises(PairsiftError, match=r"not available: it answers 403 SignatureDoesNotMatch\.$"):
-        ImageStore(["s3://crawl"], patience_s=0).read("s3://crawl/secret.jpg")
+        ImageStore(["s3://crawl"], timeout_s=0).read("s3://crawl/secret.jpg")
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     with pytest.raises(PairsiftError, match="no credentials"):
         ImageStore(["s3://crawl"])
@@ -144,7 +144,7 @@ def test_a_redirect_is_not_followed(monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         log_in(monkeypatch, server.server_port)
         with pytest.raises(PairsiftError, match="307"):
-            ImageStore(["s3://crawl"], patience_s=0).read("s3://crawl/a.jpg")
+            ImageStore(["s3://crawl"], timeout_s=0).read("s3://crawl/a.jpg")
         server.shutdown()
     assert asked == ["/crawl/a.jpg"]
 
@@ -160,7 +160,7 @@ def test_one_locked_file_is_dead_but_a_locked_store_is_down(tmp_path, monkeypatc
 
     monkeypatch.setattr(store_module, "_open_without_links", guarded)
     (tmp_path / "b").write_bytes(CAT)
-    store = ImageStore([prefix := tmp_path.as_uri()], patience_s=0)
+    store = ImageStore([prefix := tmp_path.as_uri()], timeout_s=0)
     for _ in range(2):
         with pytest.raises(PairsiftError, match="denied"):
             store.read(f"{prefix}/a")
@@ -171,7 +171,7 @@ def test_one_locked_file_is_dead_but_a_locked_store_is_down(tmp_path, monkeypatc
 
 def test_no_link_leads_out_of_a_folder_and_an_unmounted_one_is_down(tmp_path):
     (root := tmp_path / "in").mkdir()
-    store, prefix = ImageStore([root.as_uri()], patience_s=0), root.as_uri()
+    store, prefix = ImageStore([root.as_uri()], timeout_s=0), root.as_uri()
     with pytest.raises(PairsiftError, match="not mounted"):
         store.read(f"{prefix}/a b.jpg")
     for path in (tmp_path / "secret.jpg", root / "a b.jpg"):
@@ -185,71 +185,77 @@ def test_no_link_leads_out_of_a_folder_and_an_unmounted_one_is_down(tmp_path):
     assert {store.read(f"{prefix}/{name}").reason for name in ("none", "pipe", "loop", "own/x")} == {"missing_image"}
 
 
-def test_audit_explain_and_a_retry_follow_a_reference_to_its_true_id(layout, measurer, tmp_path):
+def test_audit_explain_and_a_retry_follow_a_reference_to_its_true_id(topic_set, measurer, tmp_path):
     (folder := tmp_path / "store").mkdir()
     for name in ("cat", "copy"):
         (folder / name).write_bytes(CAT)
-    store, cluster = ImageStore([folder.as_uri()]), layout.cluster
+    store, cluster = ImageStore([folder.as_uri()]), topic_set.cluster
     cat_id, late_id = pair_id(CAT, SCENE), pair_id(CAT, f"{SCENE}!")
 
     def reference(name, text=SCENE):
         return Pair(text=text, key=name, image_uri=(folder / name).as_uri())
 
     def work():
-        drain(layout, ScoreStage(layout, measurer, store=store), RouteStage(layout, PolicyWish(B32), tmp_path))
+        drain(
+            topic_set,
+            ScoreStage(topic_set, measurer, store=store),
+            RouteStage(topic_set, RequestedPolicy(B32), tmp_path),
+        )
 
     def explained(name):
         with Reader(cluster) as reader:
-            return [(history.id, history.latest.route) for history in find(layout, reader, name)]
+            return [(history.id, history.latest.route) for history in find(topic_set, reader, name)]
 
     def audited():
-        found = audit(layout)
+        found = audit(topic_set)
         assert not found.anomalies
         return found.raw_ids, found.waiting, found.untraced, dict(found.routes)
 
     submit(cluster, [reference("cat"), reference("copy"), late := reference("late", f"{SCENE}!")])
     assert audited() == (3, 3, 0, {})
-    drain(layout, ScoreStage(layout, measurer, store=store))
+    drain(topic_set, ScoreStage(topic_set, measurer, store=store))
     assert audited() == (2, 2, 0, {})
     work()
     assert audited() == (2, 0, 0, {"accept": 1, "dead": 1})
     assert explained("cat") == explained("copy") == explained((folder / "copy").as_uri()) == [(cat_id, "accept")]
-    export_to(Pipeline(layout), tmp_path / "before", None, store)
+    export_to(Pipeline(topic_set), tmp_path / "before", None, store)
 
     (folder / "late").write_bytes(CAT)
-    assert replayed(layout, tmp_path, retry_dead=True).cases == {Case.RETRIED: 1}
+    assert replayed(topic_set, tmp_path, retry_dead=True).cases == {Case.RETRIED: 1}
     work()
     assert audited() == (2, 0, 0, {"accept": 2})
     assert compacted(cluster, Topic.STATE).keys() == {cat_id, late_id} and not compacted(cluster, Topic.DEAD, ROUTED)
     assert explained("late") == explained(id_of(late)) == [(late_id, "accept")]
-    total = export_to(Pipeline(layout), tmp_path / "after", tmp_path / "before", store).tally.total
+    total = export_to(Pipeline(topic_set), tmp_path / "after", tmp_path / "before", store).tally.total
     assert (total.pairs, total.duplicates) == (2, 1)
-    assert not replayed(layout, tmp_path, retry_dead=True).cases
+    assert not replayed(topic_set, tmp_path, retry_dead=True).cases
 
     expire(cluster, Topic.SCORED)  # Only there did the duplicate have its id.
     assert audited()[2] == 1
 
 
 def test_references_go_through_the_pipeline_and_outlast_an_outage(
-    seaweed, layout, measurer, tmp_path, monkeypatch, caplog
+    seaweed, topic_set, measurer, tmp_path, monkeypatch, caplog
 ):
     server, bucket = seaweed
     for key, data in {"p/cat.jpg": CAT, "p/coffee.jpg": COFFEE}.items():
         bucket.put(key, data)
     texts = [("p/cat.jpg", SCENE), ("p/cat.jpg", ""), ("p/coffee.jpg", ""), ("p/none.jpg", "x"), ("secret.jpg", "x")]
     rows = write_jsonl(tmp_path / "p.jsonl", [{"image": f"s3://crawl/{key}", "text": text} for key, text in texts])
-    submit(layout.cluster, open_inputs([rows], ReadOptions(keeps_references=True)).pairs())
+    submit(topic_set.cluster, open_inputs([rows], ReadOptions(keeps_references=True)).pairs())
     monkeypatch.setattr(store_module, "TIMEOUT_S", 0.5)
     store = ImageStore(["s3://crawl/p/"])
 
     def outcomes():
         return sorted(
             (v.route, v.detail if v.reason == "caption_rejected" else v.reason)
-            for v in compacted(layout.cluster, Topic.STATE).values()
+            for v in compacted(topic_set.cluster, Topic.STATE).values()
         )
 
     server.send_signal(signal.SIGSTOP)
-    with running(layout, ScoreStage(layout, measurer, store=store), RouteStage(layout, PolicyWish(B32), tmp_path)):
+    with running(
+        topic_set, ScoreStage(topic_set, measurer, store=store), RouteStage(topic_set, RequestedPolicy(B32), tmp_path)
+    ):
         try:
             eventually(lambda: "Waiting for the store" in caplog.text)
             assert not any(reason == "missing_image" for _, reason in outcomes())
@@ -258,21 +264,21 @@ def test_references_go_through_the_pipeline_and_outlast_an_outage(
         eventually(lambda: len(outcomes()) == 5)
     bucket.put("p/coffee.jpg", CAT)  # No longer what was scored.
     with serving() as (url, _):
-        captioning = RecaptionStage(layout, Captioner(ServedVlm(url, "base"), Prompts()), measurer, store=store)
-        drain(layout, captioning, RouteStage(layout, PolicyWish(B32), tmp_path))
+        captioning = RecaptionStage(topic_set, Captioner(ServedVlm(url, "base"), Prompts()), measurer, store=store)
+        drain(topic_set, captioning, RouteStage(topic_set, RequestedPolicy(B32), tmp_path))
     assert [route for route, _ in outcomes()] == ["accept", "accept", "dead", "dead", "drop"]
     assert {"missing_image", "uri_not_allowed"} < {reason for _, reason in outcomes()} and "image_gone" in str(
         outcomes()
     )
-    accepted = compacted(layout.cluster, Topic.ACCEPTED, ROUTED)
+    accepted = compacted(topic_set.cluster, Topic.ACCEPTED, ROUTED)
     assert accepted.keys() == {pair_id(CAT, SCENE), pair_id(CAT, "")}
     assert all(routed.pair.image is None for routed in accepted.values()) and "Signature" not in caplog.text
 
-    export_to(Pipeline(layout), tmp_path / "out", None, store)
+    export_to(Pipeline(topic_set), tmp_path / "out", None, store)
     with tarfile.open(tmp_path / "out/accepted/00000.tar") as tar:
         assert tar.extractfile(f"{pair_id(CAT, SCENE)}.jpg").read() == CAT
     with pytest.raises(PairsiftError, match="--allow-images"):
-        export_to(Pipeline(layout), tmp_path / "out", None)
+        export_to(Pipeline(topic_set), tmp_path / "out", None)
     bucket.put("p/cat.jpg", COFFEE)
     with pytest.raises(PairsiftError, match="images of 2 accepted pairs"):
-        export_to(Pipeline(layout), tmp_path / "out", None, store)
+        export_to(Pipeline(topic_set), tmp_path / "out", None, store)

@@ -10,20 +10,20 @@ import faust
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from schemas.codec import VERDICT
-from schemas.decide import verdict_on
-from schemas.records import Decoys, Route
-from streams.cluster import Topic
-from streams.embedded.broker import embedded_broker
-from streams.groups import Group
-from streams.loop import LoopSettings, Outcome, Stage, TransactionLoop
-from streams.monitoring.health import Grace, Health, Pulse
-from streams.monitoring.metrics import REGISTRY
-from streams.monitoring.server import serving
-from streams.stats.app import StatsWorker
-from streams.stats.collector import WindowCollector
-from streams.stats.windows import LABELS, OTHER, Windows
-from streams.workers import run_stages
+from pairsift.schemas.records import Decoys, Route
+from pairsift.schemas.routing.decide import verdict_on
+from pairsift.schemas.wire.codec import VERDICT
+from pairsift.streams.embedded.broker import embedded_broker
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.groups import Group
+from pairsift.streams.monitoring.health import Grace, Health, Heartbeat
+from pairsift.streams.monitoring.metrics import REGISTRY
+from pairsift.streams.monitoring.server import serving
+from pairsift.streams.runtime.loop import LoopSettings, Outcome, Stage, TransactionLoop
+from pairsift.streams.runtime.runner import run_stages
+from pairsift.streams.stats.app import StatsWorker
+from pairsift.streams.stats.collector import WindowCollector
+from pairsift.streams.stats.windows import LABELS, OTHER, Windows
 from tests.monitors import get, total
 from tests.pipelines import feed, recaption, replayed, sifted
 from tests.support import (
@@ -103,15 +103,15 @@ def test_two_stats_workers_share_the_totals_and_ignore_aborted_replayed_and_reca
 
     counters = [f"pairsift_{name}_total" for name in ("pairs", "duplicate_pairs", "recaptioned_pairs")]
     before = list(map(routers, counters))
-    layout = sifted(broker, policy(0.2), [*feed(200), *feed(7)], tmp_path, partitions=4)
-    accepted = sum(verdict.route is Route.ACCEPT for verdict in compacted(layout.cluster, Topic.STATE).values())
-    captioned = recaption(layout, tmp_path)
-    apply(layout, policy(0.4))
-    replayed(layout, tmp_path)
+    topic_set = sifted(broker, policy(0.2), [*feed(200), *feed(7)], tmp_path, partitions=4)
+    accepted = sum(verdict.route is Route.ACCEPT for verdict in compacted(topic_set.cluster, Topic.STATE).values())
+    captioned = recaption(topic_set, tmp_path)
+    apply(topic_set, policy(0.4))
+    replayed(topic_set, tmp_path)
     assert [routers(name) - start for name, start in zip(counters, before, strict=True)] == [200, 7, len(captioned)]
-    producer = layout.cluster.producer("aborting")
+    producer = topic_set.cluster.producer("aborting")
     producer.begin_transaction()
-    producer.produce(layout.cluster.name(Topic.VERDICTS), VERDICT.encode(ACCEPTED), partition=0)
+    producer.produce(topic_set.cluster.name(Topic.VERDICTS), VERDICT.encode(ACCEPTED), partition=0)
     producer.flush()
     producer.abort_transaction()
 
@@ -124,15 +124,15 @@ def test_two_stats_workers_share_the_totals_and_ignore_aborted_replayed_and_reca
 
         def start(port):
             return stack.enter_context(
-                started([*PAIRSIFT, "worker", "stats", "--metrics-port", port, *on(layout.cluster)])
+                started([*PAIRSIFT, "worker", "stats", "--metrics-port", port, *on(topic_set.cluster)])
             )
 
         first = start(ports[0])
         eventually(lambda: shares() == [200, 0])
         assert shares(route="accept") == [accepted, 0] and shares(source="site0") == [67, 0]
         start(ports[1])
-        propose(layout, feed(100, seed=1))
-        route(layout, tmp_path, None)
+        propose(topic_set, feed(100, seed=1))
+        route(topic_set, tmp_path, None)
         eventually(lambda: all(found := shares()) and sum(found) == 300)
         first.terminate()
         assert first.wait(30) == 0
@@ -154,7 +154,7 @@ def test_a_stats_worker_that_stops_during_a_rebalance_leaves_its_group(broker, t
         started([*PAIRSIFT, "worker", "stats", "--metrics-port", port, *on(cluster)]) as other,
         ThreadPoolExecutor() as pool,
     ):
-        job = pool.submit(StatsWorker(cluster, {"1h": 3600}, stop, Pulse()).run)
+        job = pool.submit(StatsWorker(cluster, {"1h": 3600}, stop, Heartbeat()).run)
         try:
             eventually(lambda: 0 < total(f"127.0.0.1:{port}", "pairsift_source_pairs", window="1h") < 20)
         finally:
@@ -164,14 +164,14 @@ def test_a_stats_worker_that_stops_during_a_rebalance_leaves_its_group(broker, t
     assert "marking coordinator dead" not in caplog.text and "Crashed" not in caplog.text
 
 
-def test_sigterm_takes_a_named_worker_out_of_its_group_at_once(layout, tmp_path):
+def test_sigterm_takes_a_named_worker_out_of_its_group_at_once(topic_set, tmp_path):
     (port,) = free_ports(1)
-    options = ["--worker-name", "a", "--state-dir", tmp_path, "--metrics-port", port, *on(layout.cluster)]
+    options = ["--worker-name", "a", "--state-dir", tmp_path, "--metrics-port", port, *on(topic_set.cluster)]
     with started([*PAIRSIFT, "worker", "route", *options], stderr=subprocess.DEVNULL) as worker:
         eventually(lambda: get(f"127.0.0.1:{port}", "/readyz"))
-        assert Group(layout.cluster, "route").has_members()
+        assert Group(topic_set.cluster, "route").has_members()
         worker.terminate()
-        assert worker.wait(30) == 0 and not Group(layout.cluster, "route").has_members()
+        assert worker.wait(30) == 0 and not Group(topic_set.cluster, "route").has_members()
 
 
 class Held(Stage):
@@ -184,8 +184,8 @@ class Held(Stage):
         return lambda: self.go.wait(60) and Outcome([])
 
 
-def test_the_probes_notice_a_stuck_loop_and_a_failed_commit_counts_no_record(layout, monkeypatch):
-    stage, settings = Held(), LoopSettings(pulses={"held": Pulse()})
+def test_the_probes_notice_a_stuck_loop_and_a_failed_commit_counts_no_record(topic_set, monkeypatch):
+    stage, settings = Held(), LoopSettings(heartbeats={"held": Heartbeat()})
     commit, failures = TransactionLoop._commit, [KafkaException(KafkaError(KafkaError.REQUEST_TIMED_OUT))]
 
     def flaky(loop, batch, outcome):
@@ -194,7 +194,7 @@ def test_the_probes_notice_a_stuck_loop_and_a_failed_commit_counts_no_record(lay
         commit(loop, batch, outcome)
 
     monkeypatch.setattr(TransactionLoop, "_commit", flaky)
-    with serving(Health(settings.pulses, settings.stop, stuck_after_s=1), "p.", "127.0.0.1", 0) as port:
+    with serving(Health(settings.heartbeats, settings.stop, stuck_after_s=1), "p.", "127.0.0.1", 0) as port:
 
         def statuses():
             return [get(f"127.0.0.1:{port}", path).status_code for path in ("/healthz", "/readyz")]
@@ -206,10 +206,10 @@ def test_the_probes_notice_a_stuck_loop_and_a_failed_commit_counts_no_record(lay
             ]
 
         assert statuses() == [200, 503]
-        (loop := threading.Thread(target=run_stages, args=[layout, [stage], settings, False])).start()
+        (loop := threading.Thread(target=run_stages, args=[topic_set, [stage], settings, False])).start()
         try:
             eventually(lambda: statuses() == [200, 200])
-            produce(layout.cluster, Topic.RAW, [(0, None, b"x")])
+            produce(topic_set.cluster, Topic.RAW, [(0, None, b"x")])
             eventually(lambda: statuses() == [503, 503])
             assert counted() == [0, 0]
             stage.go.set()
@@ -222,9 +222,9 @@ def test_the_probes_notice_a_stuck_loop_and_a_failed_commit_counts_no_record(lay
 
 @pytest.mark.parametrize(("seconds", "is_told"), [(0, True), (60, False)])
 def test_slow_work_is_told_to_stop_only_after_its_grace(seconds, is_told):
-    stop, pulse = threading.Event(), Pulse(beat_at=0)
-    grace = Grace(stop, seconds, pulse)
-    assert not grace.wait(0.01) and pulse.beat_at > 0
+    stop, heartbeat = threading.Event(), Heartbeat(beat_at=0)
+    grace = Grace(stop, seconds, heartbeat)
+    assert not grace.wait(0.01) and heartbeat.beat_at > 0
     stop.set()
     assert grace.wait(0.01) is is_told
 
@@ -233,12 +233,12 @@ def test_the_figures_and_the_lag_go_on_after_the_broker_restarts(tmp_path):
     broker_port, port = free_ports(2)
     with ExitStack() as stack:
         with embedded_broker(tmp_path / "kafka", broker_port) as broker:
-            layout = sifted(broker.address, policy(0.2), feed(20), tmp_path, partitions=1)
-            stack.enter_context(started([*PAIRSIFT, "worker", "stats", "--metrics-port", port, *on(layout.cluster)]))
+            topic_set = sifted(broker.address, policy(0.2), feed(20), tmp_path, partitions=1)
+            stack.enter_context(started([*PAIRSIFT, "worker", "stats", "--metrics-port", port, *on(topic_set.cluster)]))
             eventually(lambda: total(f"127.0.0.1:{port}", "pairsift_source_pairs", window="1h") == 20)
         with embedded_broker(tmp_path / "kafka", broker_port):
-            propose(layout, feed(10, seed=1))
-            route(layout, tmp_path, None)
-            produce(layout.cluster, Topic.RAW, [(0, None, b"x")] * 3)
+            propose(topic_set, feed(10, seed=1))
+            route(topic_set, tmp_path, None)
+            produce(topic_set.cluster, Topic.RAW, [(0, None, b"x")] * 3)
             eventually(lambda: total(f"127.0.0.1:{port}", "pairsift_source_pairs", window="1h") == 30)
             eventually(lambda: total(f"127.0.0.1:{port}", "pairsift_lag_records", group="score") == 3)

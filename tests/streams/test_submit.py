@@ -2,13 +2,13 @@ import threading
 
 import pytest
 
-from schemas.codec import PAIR
-from schemas.errors import PairsiftError
-from schemas.records import Pair
-from streams import submit
-from streams.cluster import Topic
-from streams.submit import ResumableSubmit
-from streams.topics import ensure_topics
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Pair
+from pairsift.schemas.wire.codec import PAIR
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.ops import submit
+from pairsift.streams.ops.submit import ResumableSubmit
 from tests.support import records
 
 PAIRS = [Pair(b"image", str(n)) for n in range(25)]

@@ -1,9 +1,9 @@
 import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
 
-from schemas.errors import PairsiftError
-from streams.cluster import Topic
-from streams.topics import KEYED, ensure_topics
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.topics import KEYED, ensure_topics
 from tests.support import eventually, proposal, propose, route
 
 
@@ -14,14 +14,14 @@ def grow(cluster, topics, count):
     eventually(lambda: len(cluster.describe().topics[cluster.name(topics[-1])].partitions) == count)
 
 
-def test_new_topics_let_nothing_expire(layout):
-    admin = layout.cluster.admin()
+def test_new_topics_let_nothing_expire(topic_set):
+    admin = topic_set.cluster.admin()
     for topic in Topic:
-        (answer,) = admin.describe_configs([ConfigResource("topic", layout.cluster.name(topic))]).values()
+        (answer,) = admin.describe_configs([ConfigResource("topic", topic_set.cluster.name(topic))]).values()
         settings = {name: entry.value for name, entry in answer.result().items()}
         compacted = topic in ("accepted", "recaption", "dropped", "dead", "state")
         assert (settings["cleanup.policy"], settings["retention.ms"]) == ("compact" if compacted else "delete", "-1")
-    assert ensure_topics(layout.cluster, 7) == layout
+    assert ensure_topics(topic_set.cluster, 7) == topic_set
 
 
 def test_a_broker_that_has_not_heard_of_the_new_topics_yet_is_asked_again(cluster, monkeypatch):
@@ -55,14 +55,14 @@ def test_a_topic_that_would_lose_records_is_refused(cluster, topic, config, word
         ensure_topics(cluster, 1)
 
 
-def test_a_changed_partition_count_is_refused_on_keyed_topics_only(layout, tmp_path):
-    propose(layout, [proposal("a cat")])
-    route(layout, tmp_path)
-    grow(layout.cluster, [Topic.RAW], 5)
-    assert ensure_topics(layout.cluster) == layout
-    grow(layout.cluster, KEYED[:1], 4)
+def test_a_changed_partition_count_is_refused_on_keyed_topics_only(topic_set, tmp_path):
+    propose(topic_set, [proposal("a cat")])
+    route(topic_set, tmp_path)
+    grow(topic_set.cluster, [Topic.RAW], 5)
+    assert ensure_topics(topic_set.cluster) == topic_set
+    grow(topic_set.cluster, KEYED[:1], 4)
     with pytest.raises(PairsiftError, match="need one partition count"):
-        ensure_topics(layout.cluster)
-    grow(layout.cluster, KEYED[1:], 4)
+        ensure_topics(topic_set.cluster)
+    grow(topic_set.cluster, KEYED[1:], 4)
     with pytest.raises(PairsiftError, match="written with 3 partitions, and now has 4"):
-        ensure_topics(layout.cluster)
+        ensure_topics(topic_set.cluster)

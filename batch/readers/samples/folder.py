@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from batch.inputs.grouping import File, Part, Sample, group, identify, key_of
-from batch.inputs.image_bytes import SIGNATURE_BYTES
-from batch.inputs.rows import Draft, ReadOptions, printable
-from batch.inputs.samples import PART_BYTES, Findings, has_caption, open_samples, read_captions
-from batch.inputs.source import LazyPair, Source, is_paperwork
+from pairsift.batch.readers.image_bytes import SIGNATURE_BYTES
+from pairsift.batch.readers.samples.grouping import File, Part, Sample, group, identify, key_of
+from pairsift.batch.readers.samples.pairs import PART_BYTES, Findings, has_caption, open_samples, read_captions
+from pairsift.batch.readers.source import LazyPair, Source, is_paperwork
+from pairsift.batch.readers.tables.rows import Draft, ReadOptions, printable
 
 
 class Listed:

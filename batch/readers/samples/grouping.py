@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from batch.inputs.image_bytes import is_image
+from pairsift.batch.readers.image_bytes import is_image
 
 MAX_FIELDS = 100  # More files with one key are no sample, but names that begin alike.
 

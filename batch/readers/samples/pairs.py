@@ -5,13 +5,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from batch.inputs.captions import Unpairable
-from batch.inputs.jsonl import WRONG_ENCODING, parse_object
-from batch.inputs.lines import LINE_CHARS
-from batch.inputs.rows import ReadOptions, Row, find_columns, is_blank, make_pair, printable, take_captions
-from batch.inputs.source import LazyPair, Source, Unread, survey
-from schemas.limits import sendable
-from schemas.records import Fault, Pair, Reason
+from pairsift.batch.readers.source import LazyPair, Source, Unread, survey
+from pairsift.batch.readers.tables.captions import Unpairable
+from pairsift.batch.readers.tables.jsonl import WRONG_ENCODING, parse_object
+from pairsift.batch.readers.tables.lines import LINE_CHARS
+from pairsift.batch.readers.tables.rows import (
+    ReadOptions,
+    Row,
+    find_columns,
+    is_blank,
+    make_pair,
+    printable,
+    take_captions,
+)
+from pairsift.schemas.limits import truncate_to_limits
+from pairsift.schemas.records import Fault, Pair, Reason
 
 PART_BYTES = LINE_CHARS + 1  # As much of a text or JSON file as shows that it is too long.
 
@@ -30,10 +38,12 @@ class Caption(NamedTuple):
         """`fault` is one that only the tar around the sample shows."""
         image = read_image() if read_image else Fault(Reason.MISSING_IMAGE, f"{self.stem} has a text but no image")
         if self.fault:
-            pair = sendable(Pair(image if isinstance(image, bytes) else None, key=self.stem, fault=self.fault))
+            pair = truncate_to_limits(
+                Pair(image if isinstance(image, bytes) else None, key=self.stem, fault=self.fault)
+            )
         else:
             pair = make_pair(image, self.text, self.rest, self.stem, options)
-        return sendable(replace(pair, image=pair.image or None, fault=fault)) if fault else pair
+        return truncate_to_limits(replace(pair, image=pair.image or None, fault=fault)) if fault else pair
 
 
 def read_captions(

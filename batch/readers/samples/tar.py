@@ -11,16 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from batch.inputs.grouping import File, Part, group, identify, key_of, turns, unused
-from batch.inputs.gunzip import CutShort, Gunzip, open_bytes
-from batch.inputs.image_bytes import SIGNATURE_BYTES
-from batch.inputs.rows import ReadOptions, bad_row, printable
-from batch.inputs.samples import PART_BYTES, Findings, has_caption, open_samples, read_captions
-from batch.inputs.source import LazyPair, Source, Unread
-from batch.inputs.tar_members import MAGIC, MAGIC_AT, members
-from schemas.errors import PairsiftError
-from schemas.limits import IMAGE_BYTES, MIB, image_too_large
-from schemas.records import Fault, Reason
+from pairsift.batch.readers.gunzip import CutShort, Gunzip, open_bytes
+from pairsift.batch.readers.image_bytes import SIGNATURE_BYTES
+from pairsift.batch.readers.samples.grouping import File, Part, group, identify, key_of, turns, unused
+from pairsift.batch.readers.samples.pairs import PART_BYTES, Findings, has_caption, open_samples, read_captions
+from pairsift.batch.readers.samples.tar_members import MAGIC, MAGIC_AT, members
+from pairsift.batch.readers.source import LazyPair, Source, Unread
+from pairsift.batch.readers.tables.rows import ReadOptions, bad_row, printable
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import IMAGE_BYTES, MIB, image_too_large
+from pairsift.schemas.records import Fault, Reason
 
 SPARSE = -1  # For an offset: the bytes of a file with holes do not lie in one piece.
 

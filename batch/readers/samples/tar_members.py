@@ -4,7 +4,7 @@ import tarfile
 from collections.abc import Iterator
 from typing import IO, cast
 
-from schemas.limits import MIB
+from pairsift.schemas.limits import MIB
 
 HEADER_BYTES = 64 * 1024  # With its long name, extended attributes and map of holes.
 PADDING_BYTES = MIB + 1024  # More zeros are a hole, as in a download that was given its full size and then stopped.

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from batch.inputs import lines
-from batch.inputs.rows import BadRow, ReadOptions, Row, find_columns
-from batch.inputs.source import Source
-from batch.inputs.table import NoPairs, Rows, Table, require_columns
-from schemas.errors import PairsiftError
+from pairsift.batch.readers.source import Source
+from pairsift.batch.readers.tables import lines
+from pairsift.batch.readers.tables.rows import BadRow, ReadOptions, Row, find_columns
+from pairsift.batch.readers.tables.table import NoPairs, Rows, Table, require_columns
+from pairsift.schemas.errors import PairsiftError
 
 SEPARATORS = ",\t;|"
 HEADER_WITHIN_LINES = 50

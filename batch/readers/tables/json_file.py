@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from batch.inputs.gunzip import CutShort
-from batch.inputs.json_stream import JsonStream
-from batch.inputs.jsonl import jsonl_rows, parse_row, require_objects
-from batch.inputs.lines import LINE_CHARS, open_text
-from batch.inputs.rows import BadRow, ReadOptions, Row, find_columns
-from batch.inputs.source import Source
-from batch.inputs.table import NoPairs, Rows, Table, require_columns
-from schemas.records import Reason
+from pairsift.batch.readers.gunzip import CutShort
+from pairsift.batch.readers.source import Source
+from pairsift.batch.readers.tables.json_stream import JsonStream
+from pairsift.batch.readers.tables.jsonl import jsonl_rows, parse_row, require_objects
+from pairsift.batch.readers.tables.lines import LINE_CHARS, open_text
+from pairsift.batch.readers.tables.rows import BadRow, ReadOptions, Row, find_columns
+from pairsift.batch.readers.tables.table import NoPairs, Rows, Table, require_columns
+from pairsift.schemas.records import Reason
 
 ROW_KEYS = ("annotations", "images", "data")  # Where an object may keep its rows, best first.
 

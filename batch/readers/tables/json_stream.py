@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from batch.inputs.lines import LINE_CHARS, counted_chars, over_limit, wrong_encoding
-from schemas.errors import PairsiftError
+from pairsift.batch.readers.tables.lines import LINE_CHARS, counted_chars, over_limit, wrong_encoding
+from pairsift.schemas.errors import PairsiftError
 
 CHUNK_CHARS = 1 << 16
 

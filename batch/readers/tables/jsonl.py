@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from batch.inputs.gunzip import CutShort
-from batch.inputs.lines import STDIN, SURROGATE, bounded_lines, open_text
-from batch.inputs.rows import BadRow, ReadOptions, Row, find_columns
-from batch.inputs.table import NoPairs, Rows, Table, require_columns
-from schemas.errors import PairsiftError
-from schemas.records import Pair, Reason
+from pairsift.batch.readers.gunzip import CutShort
+from pairsift.batch.readers.tables.lines import STDIN, SURROGATE, bounded_lines, open_text
+from pairsift.batch.readers.tables.rows import BadRow, ReadOptions, Row, find_columns
+from pairsift.batch.readers.tables.table import NoPairs, Rows, Table, require_columns
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Pair, Reason
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 MAX_FIELDS = 10_000
 WRONG_ENCODING = "the encoding is wrong (save it as UTF-8, or pass --encoding)"

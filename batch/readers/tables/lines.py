@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from batch.inputs.gunzip import open_bytes
-from schemas.errors import PairsiftError
-from schemas.limits import MIB
+from pairsift.batch.readers.gunzip import open_bytes
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import MIB
 
 LINE_CHARS = 4 * MIB  # Besides base64. Parsed, other JSON can take twenty times its size.
 BASE64_LINE_CHARS = 32 * MIB  # An image at its limit takes 26.7 Mi.

@@ -7,11 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batch.inputs.rows import BadRow, ReadOptions, Row, find_columns
-from batch.inputs.source import Source
-from batch.inputs.table import Table, require_columns
-from schemas.errors import PairsiftError
-from schemas.limits import BATCH_BYTES, MAX_RATIO, MIB
+from pairsift.batch.readers.source import Source
+from pairsift.batch.readers.tables.rows import BadRow, ReadOptions, Row, find_columns
+from pairsift.batch.readers.tables.table import Table, require_columns
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.limits import BATCH_BYTES, MAX_RATIO, MIB
 
 BATCH_ROWS = 32  # Rows may hold images.
 ANY_RATIO_BYTES = 256 * MIB

@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from batch.inputs.captions import Unpairable, match_captions, parse_list
-from batch.inputs.image_bytes import inline_image
-from schemas.limits import IMAGE_BYTES, image_too_large, sendable
-from schemas.records import Fault, Pair, Reason
+from pairsift.batch.readers.image_bytes import inline_image
+from pairsift.batch.readers.tables.captions import Unpairable, match_captions, parse_list
+from pairsift.schemas.limits import IMAGE_BYTES, image_too_large, truncate_to_limits
+from pairsift.schemas.records import Fault, Pair, Reason
 
 # The first name wins. Of two others in one file, neither does.
 IMAGE_NAMES = (
@@ -150,7 +150,7 @@ class Draft:
         if path and self.image_column and "key" in dict(find_columns(tuple(rest), options).labels):
             rest = {**rest, self.image_column: path}
         pair = make_pair(image, self.text, rest, path or None, options)
-        return sendable(replace(pair, image_uri=reference)) if reference else pair
+        return truncate_to_limits(replace(pair, image_uri=reference)) if reference else pair
 
     def listed(self) -> tuple[Path, str] | None:
         """The file that it names for its image, and its text."""
@@ -230,12 +230,12 @@ def make_pair(image: bytes | Fault | None, text: Any, rest: Row, default_key: st
         metadata=encoded if metadata else None,
         fault=fault,
     )
-    return sendable(pair)
+    return truncate_to_limits(pair)
 
 
 def bad_row(where: str, problem: str, data: bytes, reason: Reason = Reason.BAD_ROW) -> Pair:
     where = printable(where)
-    return sendable(Pair(key=where, fault=Fault(reason, f"{where}: {problem}", data)))
+    return truncate_to_limits(Pair(key=where, fault=Fault(reason, f"{where}: {problem}", data)))
 
 
 def printable(name: str) -> str:

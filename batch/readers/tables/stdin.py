@@ -9,12 +9,12 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from batch.inputs.jsonl import parse_lines, require_objects
-from batch.inputs.lines import STDIN
-from batch.inputs.rows import ReadOptions
-from batch.inputs.source import Source
-from batch.inputs.table import Rows, Table
-from schemas.errors import PairsiftError
+from pairsift.batch.readers.source import Source
+from pairsift.batch.readers.tables.jsonl import parse_lines, require_objects
+from pairsift.batch.readers.tables.lines import STDIN
+from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.batch.readers.tables.table import Rows, Table
+from pairsift.schemas.errors import PairsiftError
 
 
 def open_stdin(options: ReadOptions) -> Source:

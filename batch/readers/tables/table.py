@@ -6,11 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from batch.inputs.rows import DOWNLOAD_FIRST, REFERENCE, URL, BadRow, ReadOptions, Row, bad_row, find_columns, split_row
-from batch.inputs.source import LazyPair, Source, survey
-from schemas.errors import PairsiftError
+from pairsift.batch.readers.source import LazyPair, Source, survey
+from pairsift.batch.readers.tables.rows import (
+    DOWNLOAD_FIRST,
+    REFERENCE,
+    URL,
+    BadRow,
+    ReadOptions,
+    Row,
+    bad_row,
+    find_columns,
+    split_row,
+)
+from pairsift.schemas.errors import PairsiftError
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 SAMPLED_ROWS = 1000
 CHECKED_ROWS = 128  # At least, of a table that knows its length. Its rows may hold images.

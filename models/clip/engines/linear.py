@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from models.embedder import Embeddings
+from pairsift.models.clip.embedder import Embeddings
 
 MIN_ROWS = 32  # Under this, as in decoding, reordering the weights costs more than it gains.
 TYPICAL_ROWS = 800  # oneDNN lays packed weights out for some number of rows, and any other works too.

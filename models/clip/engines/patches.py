@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from models.linear import Activation, Dense
+from pairsift.models.clip.engines.linear import Activation, Dense
 
 
 class Patches(nn.Module):

@@ -2,9 +2,9 @@
 
 import torch
 
-from models.linear import has_onednn
-from models.presets import Preset
-from schemas.errors import PairsiftError
+from pairsift.models.clip.engines.linear import has_onednn
+from pairsift.models.clip.presets import Preset
+from pairsift.schemas.errors import PairsiftError
 
 NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.int8: "int8"}
 

@@ -5,11 +5,11 @@ import torch
 from open_clip.transformer import VisionTransformer
 from torch import Tensor
 
-from models.blocks import Blocks, is_ordinary
-from models.linear import use_onednn
-from models.patches import Patches
-from models.presets import Preset
-from models.weights import Weights
+from pairsift.models.clip.engines.linear import use_onednn
+from pairsift.models.clip.engines.patches import Patches
+from pairsift.models.clip.engines.transformer import Blocks, is_ordinary
+from pairsift.models.clip.presets import Preset
+from pairsift.models.clip.weights import Weights
 
 
 class Towers:

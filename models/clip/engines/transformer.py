@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch import Tensor, nn
 
-from models.linear import Activation, Dense, Int8Dense
+from pairsift.models.clip.engines.linear import Activation, Dense, Int8Dense
 
 QUICK_GELU = 1.702  # It is SiLU of this multiple, so the layers on both sides can take the factor in.
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any, get_args, get_origin
 import typer
 from pydantic import SecretStr
 
-from cli.setting_sources import ConfigFile, SettingError, Settings, flag_of, variable_of
-from cli.settings import GROUPS, Help
+from pairsift.setting_sources import ConfigFile, SettingError, Settings, flag_of, variable_of
+from pairsift.settings import GROUPS, Help
 
 DEFAULT_CONFIG = Path("pairsift.toml")
 

@@ -4,18 +4,18 @@ import logging
 import os
 import sys
 
-from schemas.words import inert
+from pairsift.schemas.words import escape_controls
 
 log = logging.getLogger("pairsift")
 
 
 class _Stderr(logging.Handler):
-    """Looks sys.stderr up each time, because a progress bar replaces it to keep lines from tearing."""
+    """FrameFeatures sys.stderr up each time, because a progress bar replaces it to keep lines from tearing."""
 
     is_json = False
 
     def emit(self, record: logging.LogRecord) -> None:
-        sys.stderr.write(f"{inert(self.format(record))}\n")
+        sys.stderr.write(f"{escape_controls(self.format(record))}\n")
 
 
 class _Seldom(logging.Filter):
@@ -59,4 +59,4 @@ def choose_format(name: str) -> None:
 def fail(message: str) -> None:
     if _HANDLER.is_json:
         log.error("%s", message)
-    sys.exit(1 if _HANDLER.is_json else f"Error: {inert(message)}")
+    sys.exit(1 if _HANDLER.is_json else f"Error: {escape_controls(message)}")

@@ -9,20 +9,18 @@ from typing import Annotated
 import typer
 from confluent_kafka import KafkaException
 
-from cli import (
-    band_commands,
-    detector_commands,
-    file_commands,
-    gold_commands,
-    inspect_commands,
-    judge_command,
-    policy_commands,
-    replay_commands,
-    stream_commands,
-    worker_commands,
-)
-from cli.logs import fail, start_logging
-from schemas.errors import PairsiftError
+from pairsift.cli.commands import calibration as band_commands
+from pairsift.cli.commands import detector as detector_commands
+from pairsift.cli.commands import files as file_commands
+from pairsift.cli.commands import gold as gold_commands
+from pairsift.cli.commands import inspect as inspect_commands
+from pairsift.cli.commands import judge as judge_command
+from pairsift.cli.commands import policy as policy_commands
+from pairsift.cli.commands import replay as replay_commands
+from pairsift.cli.commands import stream as stream_commands
+from pairsift.cli.commands import worker as worker_commands
+from pairsift.cli.logs import fail, start_logging
+from pairsift.schemas.errors import PairsiftError
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -1,4 +1,4 @@
-"""The arguments, plain flags and parts of groups that several commands share. The settings are in `cli.settings`."""
+"""The arguments, plain flags and parts of setting groups that several commands share."""
 
 import shlex
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from cli.flags import Flags
-from cli.settings import ReadSettings
+from pairsift.cli.flags import Flags
+from pairsift.settings import ReadSettings
 
 Inputs = Annotated[
     list[Path],

@@ -5,25 +5,25 @@ import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cli.setting_sources import SettingError
-from cli.settings import CaptionSettings
-from cli.vlms import VlmChoice, Vlms
-from schemas.policy_file import PolicyFile
+from pairsift.jobs.vlms import VlmChoice, Vlms
+from pairsift.schemas.policy.file import PolicyFile
+from pairsift.setting_sources import SettingError
+from pairsift.settings import CaptionSettings
 
 if TYPE_CHECKING:
-    from models.captioning.captioner import Captioner
-    from models.captioning.detector import Detector
+    from pairsift.models.captioning.captioner import Captioner
+    from pairsift.models.captioning.detector import Detector
 
-PATIENCE_S = 60  # Of a command that somebody waits for. A worker waits for ever.
+VLM_TIMEOUT_S = 60  # Of a command that somebody waits for. A worker waits for ever.
 
 
 class CaptionChoice:
     """The files are read at once, so that a mistake in them comes before any download or any scoring."""
 
     def __init__(self, settings: CaptionSettings, device: str | None) -> None:
-        from models.captioning.adapter import Method, load_adapter
-        from models.captioning.cast import load_cast
-        from models.captioning.prompting import Prompts
+        from pairsift.models.captioning.adapter import Method, load_adapter
+        from pairsift.models.captioning.cast import load_cast
+        from pairsift.models.captioning.prompting import Prompts
 
         writer = VlmChoice(settings.vlm or None, settings.vlm_url or None, settings.vlm_api_key)
         detector = VlmChoice(settings.detector or None, settings.detector_url or None, settings.detector_api_key)
@@ -41,10 +41,10 @@ class CaptionChoice:
         self._writer, self._detector, self._concurrency, self._device = writer, detector, settings.concurrency, device
         self._prompts = Prompts(settings.prompts, settings.caption_lang)
 
-    def captioner(self, stop: threading.Event, patience_s: float = math.inf, every_source: bool = False) -> "Captioner":
-        from models.captioning.captioner import Captioner
+    def captioner(self, stop: threading.Event, timeout_s: float = math.inf, every_source: bool = False) -> "Captioner":
+        from pairsift.models.captioning.captioner import Captioner
 
-        vlms = Vlms(self._device, self._concurrency, stop, patience_s)
+        vlms = Vlms(self._device, self._concurrency, stop, timeout_s)
         if (detector := self._open_detector(vlms)) and every_source:
             detector.cast = replace(detector.cast, sources=frozenset())
         return Captioner(vlms.open(self._writer), self._prompts, detector)

@@ -4,24 +4,24 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from batch.block_file import format_blocks, stored_blocks
-from batch.dataset import DatasetWriter
-from batch.increment import EarlierExport, Position
-from batch.out_dir import BLOCKS, POLICY, SUMMARY, OutDir, Owner
-from batch.publishing import publishing
-from cli.pipeline import Pipeline, bind_folder
-from models.store import ImageStore
-from schemas.errors import PairsiftError
-from streams.backlog import backlog
-from streams.blocks import BlockList
-from streams.reading import Reader
-from streams.references import ReferenceFiller
-from streams.snapshot import Snapshot
-from streams.topics import Layout
+from pairsift.batch.writers.block_file import format_blocks, stored_blocks
+from pairsift.batch.writers.dataset import DatasetWriter
+from pairsift.batch.writers.increment import EarlierExport, Position
+from pairsift.batch.writers.out_dir import BLOCKS, POLICY, SUMMARY, OutDir, Owner
+from pairsift.batch.writers.publishing import publishing
+from pairsift.jobs.pipeline import Pipeline, bind_folder
+from pairsift.models.storage.store import ImageStore
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.ops.backlog import backlog
+from pairsift.streams.ops.references import ReferenceFiller
+from pairsift.streams.state.block_list import BlockList
+from pairsift.streams.state.snapshot import Snapshot
 
 
 def export_to(pipeline: Pipeline, path: Path, after: Path | None, store: ImageStore | None = None) -> DatasetWriter:
-    layout, out = pipeline.layout, OutDir(path)
+    topic_set, out = pipeline.topic_set, OutDir(path)
     if after and (path / SUMMARY).exists():  # A trainer may have taken it in already, or not yet.
         raise PairsiftError(f"{path} already holds an export. With --after, each export needs a new --out.")
     if pipeline.folder and after and pipeline.folder.path.resolve() in (after.resolve(), after.resolve().parent):
@@ -30,23 +30,23 @@ def export_to(pipeline: Pipeline, path: Path, after: Path | None, store: ImageSt
             "Name the trainer's copy with --after, or an export to another folder."
         )
     if pipeline.folder and path.resolve() == pipeline.folder.path.resolve() and not after:
-        return export(layout, pipeline.folder, store=store)
-    owner = Owner("export --after" if after else "export", layout.cluster_id, layout.cluster.prefix)
+        return export(topic_set, pipeline.folder, store=store)
+    owner = Owner("export --after" if after else "export", topic_set.cluster_id, topic_set.cluster.prefix)
     with ExitStack() as stack:
         earlier = stack.enter_context(closing(EarlierExport(after))) if after else None
-        if earlier and not _is_of(layout, earlier.position):
+        if earlier and not _is_of(topic_set, earlier.position):
             raise PairsiftError(f"{after} is an export of another pipeline, so this one cannot go on from it.")
         stack.enter_context(out.claim(owner))
-        bind_folder(out, owner, layout)
-        return export(layout, out, earlier, store)
+        bind_folder(out, owner, topic_set)
+        return export(topic_set, out, earlier, store)
 
 
 def export(
-    layout: Layout, out: OutDir, earlier: EarlierExport | None = None, store: ImageStore | None = None
+    topic_set: TopicSet, out: OutDir, earlier: EarlierExport | None = None, store: ImageStore | None = None
 ) -> DatasetWriter:
     """The caller has claimed the folder."""
-    with Reader(layout.cluster) as reader:
-        blocks = BlockList(layout.cluster, reader)
+    with Reader(topic_set.cluster) as reader:
+        blocks = BlockList(topic_set.cluster, reader)
         if forgotten := stored_blocks(out) - blocks.digests:
             raise PairsiftError(
                 f"The pipeline has forgotten {len(forgotten):,} of the blocks that it had when {out.path} was written. "
@@ -54,7 +54,7 @@ def export(
             )
         while True:
             try:
-                return _write(layout, reader, out, earlier, store)
+                return _write(topic_set, reader, out, earlier, store)
             except _RepairedIntoBlocked as found:
                 blocks.add(found.originals)
 
@@ -67,12 +67,12 @@ class _RepairedIntoBlocked(Exception):
 
 
 def _write(
-    layout: Layout, reader: Reader, out: OutDir, earlier: EarlierExport | None, store: ImageStore | None
+    topic_set: TopicSet, reader: Reader, out: OutDir, earlier: EarlierExport | None, store: ImageStore | None
 ) -> DatasetWriter:
     with publishing(out) as draft:
-        waiting = backlog(layout.cluster, reader)
-        snapshot = Snapshot(layout, reader, earlier.position.offsets if earlier else None)
-        position = Position(layout.cluster_id, layout.cluster.prefix, snapshot.offsets(), layout.identity)
+        waiting = backlog(topic_set.cluster, reader)
+        snapshot = Snapshot(topic_set, reader, earlier.position.offsets if earlier else None)
+        position = Position(topic_set.cluster_id, topic_set.cluster.prefix, snapshot.offsets(), topic_set.identity)
         live = snapshot.policy().file
         writer = DatasetWriter(draft, live.policy if live else None, earlier, waiting)
         references = ReferenceFiller(store or ImageStore(), writer.add_accepted)
@@ -93,6 +93,6 @@ def _write(
         return writer
 
 
-def _is_of(layout: Layout, position: Position) -> bool:
-    has_same_names = (position.cluster, position.topic_prefix) == (layout.cluster_id, layout.cluster.prefix)
-    return has_same_names and position.pipeline in (None, layout.identity)
+def _is_of(topic_set: TopicSet, position: Position) -> bool:
+    has_same_names = (position.cluster, position.topic_prefix) == (topic_set.cluster_id, topic_set.cluster.prefix)
+    return has_same_names and position.pipeline in (None, topic_set.identity)

@@ -6,24 +6,30 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from batch.bands.calibrate import OPEN
-from batch.bands.observations import Observation, from_folder, from_proposals, from_verdicts, shard_images
-from batch.gold.frames import Frame, Frames, open_frames, picture_ids
-from batch.inputs.discover import open_inputs
-from batch.inputs.rows import ReadOptions
-from batch.out_dir import VERDICTS, OutDir
-from cli.display import progress_bar
-from cli.pipeline import open_run
-from cli.wiring import ModelChoice
-from models.presets import DEFAULT_MODEL
-from schemas.errors import PairsiftError
-from schemas.policy import Policy
-from schemas.policy_file import shipped_for
-from schemas.records import Route
-from streams.cluster import Cluster
-from streams.reading import Reader
-from streams.snapshot import Snapshot
-from streams.topics import ensure_topics
+from pairsift.batch.calibration.calibrate import OPEN
+from pairsift.batch.calibration.observations import (
+    Observation,
+    from_folder,
+    from_proposals,
+    from_verdicts,
+    shard_images,
+)
+from pairsift.batch.gold.frames import Frame, Frames, open_frames, picture_ids
+from pairsift.batch.readers.discover import open_inputs
+from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.batch.writers.out_dir import VERDICTS, OutDir
+from pairsift.cli.render.terminal import progress_bar
+from pairsift.jobs.pipeline import open_run
+from pairsift.jobs.wiring import ModelChoice
+from pairsift.models.clip.presets import DEFAULT_MODEL
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import shipped_for
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Route
+from pairsift.streams.kafka.cluster import Cluster
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.state.snapshot import Snapshot
 
 Images = Iterator[tuple[str, bytes]]
 
@@ -48,9 +54,9 @@ def open_feed(
     images: Callable[[Collection[str]], Images]
     used = None
     if not paths:
-        layout = ensure_topics(cluster, create=False)
+        topic_set = ensure_topics(cluster, create=False)
         reader = Reader(cluster)
-        snapshot = Snapshot(layout, reader)
+        snapshot = Snapshot(topic_set, reader)
         used = snapshot.policy().file
         observations, images = (
             from_verdicts(snapshot.verdicts(), used.policy if used else None),
@@ -110,7 +116,7 @@ def _folder_images(folders: Sequence[Path], ids: Collection[str]) -> Images:
     """The shards have only accepted images. A run's own topics have them all."""
     for out in map(OutDir, folders):
         if out.kafka.exists() and (owner := out.owner()):
-            with open_run(out, owner, None) as pipeline, Reader(pipeline.layout.cluster) as reader:
-                yield from _topic_images(Snapshot(pipeline.layout, reader), ids)
+            with open_run(out, owner, None) as pipeline, Reader(pipeline.topic_set.cluster) as reader:
+                yield from _topic_images(Snapshot(pipeline.topic_set, reader), ids)
         else:
             yield from shard_images(out.path, ids)

@@ -7,16 +7,16 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from batch.out_dir import BLOCKS, EMBEDDED, RUN, VERDICTS, OutDir, Owner
-from schemas.errors import PairsiftError
-from streams.cluster import DEFAULT_PREFIX, Cluster, Topic
-from streams.embedded.broker import embedded_broker
-from streams.embedded.jars import cache_dir
-from streams.identity import TopicsLost
-from streams.reading import Reader
-from streams.topics import Layout, ensure_topics
+from pairsift.batch.writers.out_dir import BLOCKS, EMBEDDED, RUN, VERDICTS, OutDir, Owner
+from pairsift.schemas.errors import PairsiftError
+from pairsift.streams.embedded.broker import embedded_broker
+from pairsift.streams.embedded.jars import cache_dir
+from pairsift.streams.kafka.cluster import DEFAULT_PREFIX, Cluster, Topic
+from pairsift.streams.kafka.identity import TopicsLost
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet, ensure_topics
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 IDENTITY = "pipeline"  # The file of the work folder that says whose output it holds.
 CLOCK_SKEW_S = 5  # Between this machine and a broker.
@@ -24,7 +24,7 @@ CLOCK_SKEW_S = 5  # Between this machine and a broker.
 
 @dataclass(frozen=True, slots=True)
 class Pipeline:
-    layout: Layout
+    topic_set: TopicSet
     folder: OutDir | None = None  # Of a run. It is claimed, so no other command works on it.
     watch: Callable[[], None] = lambda: None  # Raises if the folder's own broker has stopped.
 
@@ -70,47 +70,49 @@ def open_run(folder: OutDir, owner: Owner, shared: Cluster | None) -> Iterator[P
         else:
             raise _orphaned(folder, f"The topics of this run, {folder.kafka}, have been deleted.")
         try:
-            layout = ensure_topics(cluster, 1, create=is_new, any_prefix=True)
+            topic_set = ensure_topics(cluster, 1, create=is_new, any_prefix=True)
         except TopicsLost as error:
             raise _orphaned(folder, f"This run's topics are not all there: {error.problem}") from error
         if shared and is_new:
             _require_unused(cluster)
             log.info("This run's topics start with %s", cluster.prefix)
-        bind_folder(folder, owner, layout)
-        yield Pipeline(layout, folder, broker.check) if broker else Pipeline(layout, folder)
+        bind_folder(folder, owner, topic_set)
+        yield Pipeline(topic_set, folder, broker.check) if broker else Pipeline(topic_set, folder)
 
 
-def bind_folder(folder: OutDir, owner: Owner, layout: Layout) -> None:
+def bind_folder(folder: OutDir, owner: Owner, topic_set: TopicSet) -> None:
     """Makes a claimed folder this pipeline's for good. Refuses one that an earlier namesake has written."""
     if (before := folder.owner()) and folder.stored(IDENTITY) is None:
-        _migrate(folder, before, layout)
-    if folder.remember(IDENTITY, layout.identity) != layout.identity:
-        raise _replaced(folder, layout)
+        _migrate(folder, before, topic_set)
+    if folder.remember(IDENTITY, topic_set.identity) != topic_set.identity:
+        raise _replaced(folder, topic_set)
     folder.bind(owner)
 
 
-def _migrate(folder: OutDir, owner: Owner, layout: Layout) -> None:
+def _migrate(folder: OutDir, owner: Owner, topic_set: TopicSet) -> None:
     """A folder of format version 1 names neither its pipeline, nor its files, nor its home. They are worked out."""
-    from batch.increment import EarlierExport
-    from batch.publishing import list_version_1_files
-    from streams.snapshot import Snapshot
+    from pairsift.batch.writers.increment import EarlierExport
+    from pairsift.batch.writers.publishing import list_version_1_files
+    from pairsift.streams.state.snapshot import Snapshot
 
-    with Reader(layout.cluster) as reader:
-        snapshot = Snapshot(layout, reader)
+    with Reader(topic_set.cluster) as reader:
+        snapshot = Snapshot(topic_set, reader)
         if (folder.path / VERDICTS).exists():
             with closing(EarlierExport(folder.path)) as earlier:
                 if sum(map(earlier.led_to, snapshot.verdicts())) != earlier.lasting:
-                    raise _replaced(folder, layout)
+                    raise _replaced(folder, topic_set)
         versions = snapshot.policy().versions
     list_version_1_files(folder)
-    folder.store(IDENTITY, layout.identity)
+    folder.store(IDENTITY, topic_set.identity)
     # A run takes its folder before it publishes its first policy, so a folder that is younger than that is a copy.
     if owner.shares_topics and versions and folder.bound_at > versions[0].applied_at / 1000 + CLOCK_SKEW_S:
         folder.treat_as_copy(owner)
 
 
-def _replaced(folder: OutDir, layout: Layout) -> PairsiftError:
-    problem = f"The topics {layout.cluster.prefix}* have been deleted and made again since {folder.path} was written."
+def _replaced(folder: OutDir, topic_set: TopicSet) -> PairsiftError:
+    problem = (
+        f"The topics {topic_set.cluster.prefix}* have been deleted and made again since {folder.path} was written."
+    )
     return _orphaned(folder, problem)
 
 

@@ -2,25 +2,25 @@
 
 import logging
 
-from batch.bands.calibrate import Aim, calibrate
-from batch.bands.observations import from_verdicts
-from batch.bands.policy_text import pointer, policy_text
-from batch.bands.profile import FeedProfile
-from cli.display import print_calibration, step_bars
-from cli.options import run_flag
-from cli.pipeline import Pipeline
-from schemas.policy_file import parse_policy
-from streams.reading import Reader
-from streams.replay.run import Request, replay
-from streams.snapshot import Snapshot
+from pairsift.batch.calibration.calibrate import Aim, calibrate
+from pairsift.batch.calibration.observations import from_verdicts
+from pairsift.batch.calibration.policy_text import pointer, policy_text
+from pairsift.batch.calibration.profile import FeedProfile
+from pairsift.cli.options import run_flag
+from pairsift.cli.render.terminal import print_calibration, step_bars
+from pairsift.jobs.pipeline import Pipeline
+from pairsift.schemas.policy.file import parse_policy
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.replay.run import Request, replay
+from pairsift.streams.state.snapshot import Snapshot
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 
 def recalibrate(pipeline: Pipeline) -> None:
     assert pipeline.folder
-    with Reader(pipeline.layout.cluster) as reader:
-        snapshot = Snapshot(pipeline.layout, reader)
+    with Reader(pipeline.topic_set.cluster) as reader:
+        snapshot = Snapshot(pipeline.topic_set, reader)
         live = snapshot.policy()
         rules = live.get(1).file.policy  # The run's own, so that running it again gives the same bands.
         profile = FeedProfile(rules)
@@ -35,7 +35,7 @@ def recalibrate(pipeline: Pipeline) -> None:
             live.apply(fitted)
     with step_bars() as on_progress:
         moved = replay(
-            pipeline.layout, Request(), pipeline.state_dir(), pipeline.worker_name, on_progress
+            pipeline.topic_set, Request(), pipeline.state_dir(), pipeline.worker_name, on_progress
         ).findings.moved
     where = f"version {live.version}, which moved {moved.total():,} pairs"
     print_calibration(

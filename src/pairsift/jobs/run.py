@@ -6,29 +6,30 @@ import logging
 from collections.abc import Set
 from dataclasses import dataclass
 
-from batch.inputs.discover import Inputs
-from batch.out_dir import EMBEDDED, RUN, OutDir, Owner
-from batch.tally import Tally
-from cli.captioning import CaptionChoice
-from cli.display import progress_bar, step_bars
-from cli.export import export
-from cli.pipeline import Pipeline, open_run
-from cli.recalibrate import recalibrate
-from cli.run_recaption import recaption
-from cli.takedown import take_down
-from cli.wiring import ModelChoice, stop_on_signal
-from schemas.errors import PairsiftError
-from schemas.policy import Policy
-from streams.cluster import Cluster
-from streams.loop import LoopSettings
-from streams.reading import Reader
-from streams.router import RouteStage
-from streams.router_policy import PolicyWish
-from streams.snapshot import Snapshot
-from streams.submit import ResumableSubmit
-from streams.workers import run_stages
+from pairsift.batch.readers.discover import Inputs
+from pairsift.batch.reports.tally import Tally
+from pairsift.batch.writers.out_dir import EMBEDDED, RUN, OutDir, Owner
+from pairsift.cli.render.terminal import progress_bar, step_bars
+from pairsift.cli.signals import stop_on_signal
+from pairsift.jobs.captioning import CaptionChoice
+from pairsift.jobs.export import export
+from pairsift.jobs.pipeline import Pipeline, open_run
+from pairsift.jobs.recalibrate import recalibrate
+from pairsift.jobs.run_recaption import recaption
+from pairsift.jobs.takedown import take_down
+from pairsift.jobs.wiring import ModelChoice
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.model import Policy
+from pairsift.streams.kafka.cluster import Cluster
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.ops.submit import ResumableSubmit
+from pairsift.streams.runtime.loop import LoopSettings
+from pairsift.streams.runtime.runner import run_stages
+from pairsift.streams.stages.requested_policy import RequestedPolicy
+from pairsift.streams.stages.route import RouteStage
+from pairsift.streams.state.snapshot import Snapshot
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +52,8 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
         settings.captioning.check(policy)
     choice.measurer()
     with open_run(out, owner, shared) as pipeline:
-        layout, watch = pipeline.layout, pipeline.watch
-        _process(source, out, choice, PolicyWish(policy), pipeline, settings)
+        topic_set, watch = pipeline.topic_set, pipeline.watch
+        _process(source, out, choice, RequestedPolicy(policy), pipeline, settings)
         if settings.calibrate:
             recalibrate(pipeline)
         try:
@@ -60,33 +61,33 @@ def run(source: Inputs, out: OutDir, choice: ModelChoice, settings: RunSettings)
                 recaption(pipeline, choice, settings.captioning)
         except PairsiftError as error:
             watch()
-            export(layout, out)
+            export(topic_set, out)
             raise PairsiftError(
                 f"{error}\nWhat is done is in {out.path}. The same command goes on from here."
             ) from error
-        return export(layout, out).tally
+        return export(topic_set, out).tally
 
 
 def _process(
     source: Inputs,
     out: OutDir,
     choice: ModelChoice,
-    wish: PolicyWish,
+    requested: RequestedPolicy,
     pipeline: Pipeline,
     settings: RunSettings,
 ) -> None:
-    from streams.scoring import ScoreStage
+    from pairsift.streams.stages.score import ScoreStage
 
-    layout = pipeline.layout
-    submit = ResumableSubmit(layout.cluster, source.pairs())
+    topic_set = pipeline.topic_set
+    submit = ResumableSubmit(topic_set.cluster, source.pairs())
     if not submit.skip_sent():
         raise out.refusal("input")
     done = 0
     if submit.sent:
         # Ends the transaction of a killed run, which a read would wait out.
-        layout.cluster.producer(f"{RouteStage.role}-{RUN}")
-        with Reader(layout.cluster) as reader:
-            done = sum(1 + verdict.duplicates for verdict in Snapshot(layout, reader).verdicts())
+        topic_set.cluster.producer(f"{RouteStage.role}-{RUN}")
+        with Reader(topic_set.cluster) as reader:
+            done = sum(1 + verdict.duplicates for verdict in Snapshot(topic_set, reader).verdicts())
         log.info("Going on after %s of %s pairs", f"{done:,}", f"{source.count:,}")
     if settings.blocks:
         with step_bars() as on_progress:
@@ -98,9 +99,11 @@ def _process(
     with stop_on_signal() as stop, progress_bar() as bar:
         task = bar.add_task("Sifting", total=source.count, completed=done)
         bar.advance(task, 0)
-        router = RouteStage(layout, wish, pipeline.state_dir(), lambda n: bar.advance(task, n))
-        stages = [ScoreStage(layout, choice.measurer(), settings.batch_size), router]
-        run_stages(layout, stages, LoopSettings(RUN, stop=stop), True, lambda: submit.send_rest(stop), pipeline.watch)
+        router = RouteStage(topic_set, requested, pipeline.state_dir(), lambda n: bar.advance(task, n))
+        stages = [ScoreStage(topic_set, choice.measurer(), settings.batch_size), router]
+        run_stages(
+            topic_set, stages, LoopSettings(RUN, stop=stop), True, lambda: submit.send_rest(stop), pipeline.watch
+        )
     if stop.is_set():
         raise PairsiftError("Interrupted. The same command goes on from here.")
 

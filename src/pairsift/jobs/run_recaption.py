@@ -2,28 +2,29 @@
 
 import threading
 
-from cli.captioning import CaptionChoice
-from cli.display import progress_bar
-from cli.pipeline import Pipeline
-from cli.wiring import ModelChoice, stop_on_signal
-from schemas.errors import PairsiftError
-from schemas.records import Route
-from streams.loop import LoopSettings
-from streams.reading import Reader
-from streams.replay.routers import Routers
-from streams.router import RouteStage
-from streams.router_policy import PolicyWish
-from streams.snapshot import Snapshot
-from streams.workers import run_stages
+from pairsift.cli.render.terminal import progress_bar
+from pairsift.cli.signals import stop_on_signal
+from pairsift.jobs.captioning import CaptionChoice
+from pairsift.jobs.pipeline import Pipeline
+from pairsift.jobs.wiring import ModelChoice
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Route
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.replay.routers import Routers
+from pairsift.streams.runtime.loop import LoopSettings
+from pairsift.streams.runtime.runner import run_stages
+from pairsift.streams.stages.requested_policy import RequestedPolicy
+from pairsift.streams.stages.route import RouteStage
+from pairsift.streams.state.snapshot import Snapshot
 
 
 def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice) -> None:
-    from streams.recaptioning import RecaptionStage
+    from pairsift.streams.stages.recaption import RecaptionStage
 
-    layout, name, stop = pipeline.layout, pipeline.worker_name, threading.Event()
+    topic_set, name, stop = pipeline.topic_set, pipeline.worker_name, threading.Event()
     waiting = done = 0
-    with Reader(layout.cluster) as reader:
-        for verdict in Snapshot(layout, reader).verdicts():
+    with Reader(topic_set.cluster) as reader:
+        for verdict in Snapshot(topic_set, reader).verdicts():
             waiting += verdict.route is Route.RECAPTION
             done += verdict.caption is not None
     if not waiting:
@@ -37,14 +38,14 @@ def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice
             task = bar.add_task("Re-captioning", total=done + waiting, completed=done)
             bar.advance(task, 0)
             stages = [
-                RecaptionStage(layout, captioner, choice.measurer(), lambda count: bar.advance(task, count)),
-                RouteStage(layout, PolicyWish(), pipeline.state_dir()),
+                RecaptionStage(topic_set, captioner, choice.measurer(), lambda count: bar.advance(task, count)),
+                RouteStage(topic_set, RequestedPolicy(), pipeline.state_dir()),
             ]
-            run_stages(layout, stages, LoopSettings(name, stop=stop), True, watch=pipeline.watch)
+            run_stages(topic_set, stages, LoopSettings(name, stop=stop), True, watch=pipeline.watch)
     finally:
         if stop.is_set():  # The router may have ended before the last captions reached it.
             pipeline.watch()
-            with Reader(layout.cluster) as reader, Routers(layout, reader, pipeline.state_dir(), name) as routers:
+            with Reader(topic_set.cluster) as reader, Routers(topic_set, reader, pipeline.state_dir(), name) as routers:
                 routers.wait(lambda *_: None)
     if stop.is_set():
         raise PairsiftError("Interrupted.")

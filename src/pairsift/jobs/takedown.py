@@ -6,21 +6,21 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from batch.block_file import format_blocks, stored_blocks
-from batch.out_dir import BLOCKS
-from cli.pipeline import Pipeline, open_pipeline
-from schemas.errors import PairsiftError
-from schemas.records import DIGEST
-from streams.blocks import BlockList
-from streams.cluster import Cluster, Topic
-from streams.dead_records import dead_with_ids, dead_with_images, later_ids
-from streams.history import ID, find
-from streams.identity import TopicsLost, require_same_topics
-from streams.live_policy import LivePolicy
-from streams.reading import Reader
-from streams.replay.plan import Findings, Selection
-from streams.replay.run import OnProgress, Request, replay
-from streams.topics import Layout, retention_ms
+from pairsift.batch.writers.block_file import format_blocks, stored_blocks
+from pairsift.batch.writers.out_dir import BLOCKS
+from pairsift.jobs.pipeline import Pipeline, open_pipeline
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import DIGEST
+from pairsift.streams.kafka.cluster import Cluster, Topic
+from pairsift.streams.kafka.identity import TopicsLost, require_same_topics
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet, retention_ms
+from pairsift.streams.ops.dead_records import dead_with_ids, dead_with_images, later_ids
+from pairsift.streams.ops.history import ID, find
+from pairsift.streams.replay.plan import Findings, Selection
+from pairsift.streams.replay.run import OnProgress, Request, replay
+from pairsift.streams.state.block_list import BlockList
+from pairsift.streams.state.live_policy import LivePolicy
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,18 +30,20 @@ class Takedown:
     retention_ms: dict[Topic, int]  # Of the topics that keep a copy of every image. -1 is for ever.
 
 
-def image_hash(layout: Layout, name: str) -> str:
+def image_hash(topic_set: TopicSet, name: str) -> str:
     """`name` is the image's file, its SHA-256, or the id of a pair that has it."""
     if Path(name).is_file():
         with Path(name).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     digest = name.strip().lower()
     if ID.fullmatch(digest):
-        with Reader(layout.cluster) as reader:
-            verdict = next((history.latest for history in find(layout, reader, digest) if history.id == digest), None)
+        with Reader(topic_set.cluster) as reader:
+            verdict = next(
+                (history.latest for history in find(topic_set, reader, digest) if history.id == digest), None
+            )
             if verdict and verdict.image_sha256:
                 return verdict.image_sha256
-            for routed in list(dead_with_ids(layout, reader, {digest})):
+            for routed in list(dead_with_ids(topic_set, reader, {digest})):
                 if routed.pair.image:
                     return hashlib.sha256(routed.pair.image).hexdigest()
     elif DIGEST.fullmatch(digest):
@@ -53,7 +55,7 @@ def list_blocks(run: Path | None, cluster: Cluster) -> set[str]:
     """It also works on a pipeline that has lost its pairs, since that is when the blocks are carried to a new one."""
     with ExitStack() as stack:
         try:
-            cluster = stack.enter_context(open_pipeline(run, cluster)).layout.cluster
+            cluster = stack.enter_context(open_pipeline(run, cluster)).topic_set.cluster
         except TopicsLost as error:
             if not error.lost or {Topic.BLOCKS, Topic.POLICY} & set(error.lost):
                 raise
@@ -62,28 +64,30 @@ def list_blocks(run: Path | None, cluster: Cluster) -> set[str]:
 
 def record_blocks(pipeline: Pipeline, digests: Set[str]) -> None:
     """From here on no router accepts these, and no export has them."""
-    layout = pipeline.layout
-    with Reader(layout.cluster) as reader:
-        dead = dead_with_ids(layout, reader, {digest for digest in digests if ID.fullmatch(digest)})
-        blocks = BlockList(layout.cluster, reader)
+    topic_set = pipeline.topic_set
+    with Reader(topic_set.cluster) as reader:
+        dead = dead_with_ids(topic_set, reader, {digest for digest in digests if ID.fullmatch(digest)})
+        blocks = BlockList(topic_set.cluster, reader)
         blocks.add(digests | later_ids(dead))
-        require_same_topics(layout.cluster, layout.topic_ids, reader)
-        LivePolicy(layout.cluster, reader).seal()
+        require_same_topics(topic_set.cluster, topic_set.topic_ids, reader)
+        LivePolicy(topic_set.cluster, reader).seal()
     if pipeline.folder:
         pipeline.folder.store(BLOCKS, format_blocks(blocks.digests | stored_blocks(pipeline.folder)))
 
 
 def take_down(pipeline: Pipeline, digests: Set[str], state_dir: Path, on_progress: OnProgress) -> Takedown:
-    layout = pipeline.layout
+    topic_set = pipeline.topic_set
 
     def block(named: Set[str]) -> Findings:
         record_blocks(pipeline, named)
-        return replay(layout, Request(Selection(digests=named)), state_dir, pipeline.worker_name, on_progress).findings
+        return replay(
+            topic_set, Request(Selection(digests=named)), state_dir, pipeline.worker_name, on_progress
+        ).findings
 
     findings = block(digests)
-    with Reader(layout.cluster) as reader:  # Only now, when every router knows the images, can no more turn up.
-        dead = dead_with_images(layout, reader, {digest for digest in digests if not ID.fullmatch(digest)})
+    with Reader(topic_set.cluster) as reader:  # Only now, when every router knows the images, can no more turn up.
+        dead = dead_with_images(topic_set, reader, {digest for digest in digests if not ID.fullmatch(digest)})
     if dead:
         findings.add(block(set(dead)))
     unmatched = sorted(digests - findings.named - set(dead.values()))
-    return Takedown(findings, unmatched, retention_ms(layout.cluster, (Topic.RAW, Topic.SCORED)))
+    return Takedown(findings, unmatched, retention_ms(topic_set.cluster, (Topic.RAW, Topic.SCORED)))

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
-from schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError
 
 if TYPE_CHECKING:
-    from models.captioning.adapter import Adapter
-    from models.captioning.cast import Cast
-    from models.captioning.detector import Detector
-    from models.captioning.prompting import Prompts
-    from models.vlm.base import Weigher
-    from models.vlm.local import LocalVlm
-    from models.vlm.served import ServedVlm
+    from pairsift.models.captioning.adapter import Adapter
+    from pairsift.models.captioning.cast import Cast
+    from pairsift.models.captioning.detector import Detector
+    from pairsift.models.captioning.prompting import Prompts
+    from pairsift.models.vlm.base import YesNoModel
+    from pairsift.models.vlm.local import LocalVlm
+    from pairsift.models.vlm.served import ServedVlm
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +29,8 @@ class VlmChoice:
 class Vlms:
     """A model that has two jobs is loaded once."""
 
-    def __init__(self, device: str | None, concurrency: int, stop: threading.Event, patience_s: float) -> None:
-        self._device, self._concurrency, self._stop, self._patience_s = device, concurrency, stop, patience_s
+    def __init__(self, device: str | None, concurrency: int, stop: threading.Event, timeout_s: float) -> None:
+        self._device, self._concurrency, self._stop, self._timeout_s = device, concurrency, stop, timeout_s
         self._loaded: dict[str, LocalVlm] = {}
         self._served_adapters: dict[str, str] = {}
 
@@ -38,15 +38,15 @@ class Vlms:
         return self._served(choice, any_server) if choice.url else self._local(choice.name)
 
     def detector(self, choice: VlmChoice, cast: "Cast", prompts: "Prompts") -> "Detector":
-        from models.captioning.detector import Detector
+        from pairsift.models.captioning.detector import Detector
 
         return Detector.asking(self.open(choice), cast, prompts)
 
     def trained(self, choice: VlmChoice, adapter: "Adapter") -> "Detector":
         """In this process `choice` names the base model, and on a server the adapter."""
-        from models.captioning.adapter import Method
-        from models.captioning.detector import Detector
-        from models.captioning.probe import FrameEmbedder
+        from pairsift.models.captioning.adapter import Method
+        from pairsift.models.captioning.detector import Detector
+        from pairsift.models.captioning.probe import FrameEmbedder
 
         manifest = adapter.manifest
         if manifest.method is Method.PROBE:
@@ -62,7 +62,7 @@ class Vlms:
             return detector.behind(lambda pictures: gate.admits(embed(pictures)).tolist())
         return detector
 
-    def _adapted(self, choice: VlmChoice, adapter: "Adapter") -> "Weigher":
+    def _adapted(self, choice: VlmChoice, adapter: "Adapter") -> "YesNoModel":
         manifest = adapter.manifest
         if choice.url:
             served = self._served(replace(choice, name=choice.name or adapter.folder.resolve().name))
@@ -74,7 +74,7 @@ class Vlms:
             if manifest.is_tiled:
                 served.extras["mm_processor_kwargs"] = {"do_image_splitting": False}
             return served
-        from models.vlm.lora import AdaptedVlm, matches
+        from pairsift.models.vlm.lora import AdaptedVlm, matches
 
         adapter.require_base(name := choice.name or manifest.base_model)
         if Path(name).is_absolute() and not Path(name).exists():
@@ -84,13 +84,13 @@ class Vlms:
         return AdaptedVlm(base, adapter.folder, adapter.name)
 
     def _served(self, choice: VlmChoice, any_server: bool = False) -> "ServedVlm":
-        from models.vlm.served import ServedVlm
+        from pairsift.models.vlm.served import ServedVlm
 
         url, key = choice.url or "", choice.api_key.get_secret_value() if choice.api_key else None
-        return ServedVlm(url, choice.name, key, self._concurrency, self._stop, self._patience_s, any_server)
+        return ServedVlm(url, choice.name, key, self._concurrency, self._stop, self._timeout_s, any_server)
 
     def _local(self, name: str | None) -> "LocalVlm":
-        from models.vlm.local import LocalVlm, default_model
+        from pairsift.models.vlm.local import LocalVlm, default_model
 
         if (name := name or default_model(self._device)) not in self._loaded:
             self._loaded[name] = LocalVlm(name, self._device, self._stop)

@@ -3,27 +3,23 @@
 import json
 import logging
 import os
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from cli.setting_sources import SettingError, Source
-from cli.settings import ClusterSettings, ModelSettings, ReadSettings, StoreSettings
-from models.presets import PRESETS
-from schemas.policy_file import PolicyFile, default_policy, load_policy, parse_policy, shipped_for
-from streams.cluster import Cluster
-from streams.connection import read_connection, servers_in
+from pairsift.models.clip.presets import PRESETS
+from pairsift.schemas.policy.file import PolicyFile, default_policy, load_policy, parse_policy, shipped_for
+from pairsift.setting_sources import SettingError, Source
+from pairsift.settings import ClusterSettings, ModelSettings, ReadSettings, StoreSettings
+from pairsift.streams.kafka.cluster import Cluster
+from pairsift.streams.kafka.connection import read_connection, servers_in
 
 if TYPE_CHECKING:
-    from batch.inputs.rows import ReadOptions
-    from models.measure import Measurer
-    from models.store import ImageStore
+    from pairsift.batch.readers.tables.rows import ReadOptions
+    from pairsift.models.measure import Measurer
+    from pairsift.models.storage.store import ImageStore
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
-STORE_PATIENCE_S = 120  # Of a command that somebody waits for. A worker waits for ever.
+STORE_TIMEOUT_S = 120  # Of a command that somebody waits for. A worker waits for ever.
 
 
 class ModelChoice:
@@ -56,8 +52,8 @@ class ModelChoice:
     def measurer(self) -> "Measurer":
         if self._measurer is None:
             log.info("Loading %s", self.name)
-            from models.measure import Measurer
-            from models.scorer import Scorer
+            from pairsift.models.clip.scorer import Scorer
+            from pairsift.models.measure import Measurer
 
             self._measurer = Measurer(Scorer(self.name, self._device))
             if self.name in PRESETS:
@@ -107,32 +103,15 @@ def _kafka_items(settings: ClusterSettings) -> list[str]:
 
 
 def image_store(settings: StoreSettings) -> "ImageStore":
-    from models.store import ImageStore
+    from pairsift.models.storage.store import ImageStore
 
     with settings.naming_source("allow_images"):
-        return ImageStore(settings.allow_images, patience_s=STORE_PATIENCE_S)
+        return ImageStore(settings.allow_images, timeout_s=STORE_TIMEOUT_S)
 
 
 def read_options(settings: ReadSettings, store: StoreSettings | None = None) -> "ReadOptions":
     """With a `store` that allows any prefix, images by reference are read at once."""
-    from batch.inputs.rows import ReadOptions
+    from pairsift.batch.readers.tables.rows import ReadOptions
 
     read = image_store(store).read if store and store.allow_images else None
     return ReadOptions(settings.image_column, settings.text_column, settings.encoding, read_reference=read)
-
-
-@contextmanager
-def stop_on_signal(event: threading.Event | None = None) -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM sets the event, and a second one ends the process, which loses nothing either."""
-    stop = event or threading.Event()
-
-    def handle(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        stop.set()
-
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

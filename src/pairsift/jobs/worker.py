@@ -4,22 +4,22 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cli.wiring import ModelChoice
-from models.store import ImageStore
-from streams.cluster import Role
-from streams.live_policy import LivePolicy
-from streams.loop import Stage
-from streams.reading import Reader
-from streams.router import RouteStage
-from streams.router_policy import PolicyWish, adopt
-from streams.topics import Layout
+from pairsift.jobs.wiring import ModelChoice
+from pairsift.models.storage.store import ImageStore
+from pairsift.streams.kafka.cluster import Role
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.runtime.loop import Stage
+from pairsift.streams.stages.requested_policy import RequestedPolicy, adopt
+from pairsift.streams.stages.route import RouteStage
+from pairsift.streams.state.live_policy import LivePolicy
 
 if TYPE_CHECKING:
-    from models.captioning.captioner import Captioner
+    from pairsift.models.captioning.captioner import Captioner
 
 
 def build_stages(
-    layout: Layout,
+    topic_set: TopicSet,
     choice: ModelChoice,
     roles: set[Role],
     model_named: bool,
@@ -28,26 +28,26 @@ def build_stages(
     open_captioner: "Callable[[], Captioner] | None",
     stores: Mapping[Role, ImageStore],
 ) -> list[Stage]:
-    wish = PolicyWish(choice.named_policy)
+    requested = RequestedPolicy(choice.named_policy)
     if roles & {Role.SCORE, Role.RECAPTION} or model_named:  # A router alone takes whichever model the pipeline has.
-        wish = PolicyWish(choice.named_policy, choice.fingerprint, choice.name)
-        with Reader(layout.cluster) as reader:
-            LivePolicy(layout.cluster, reader).require(choice.fingerprint, choice.name)
+        requested = RequestedPolicy(choice.named_policy, choice.fingerprint, choice.name)
+        with Reader(topic_set.cluster) as reader:
+            LivePolicy(topic_set.cluster, reader).require(choice.fingerprint, choice.name)
         if choice.named_policy:
             choice.named_policy.require(choice.fingerprint, choice.name)
 
     stages: list[Stage] = []
     if Role.SCORE in roles:
-        from streams.scoring import ScoreStage
+        from pairsift.streams.stages.score import ScoreStage
 
-        stages.append(ScoreStage(layout, choice.measurer(), batch_size, stores[Role.SCORE]))
+        stages.append(ScoreStage(topic_set, choice.measurer(), batch_size, stores[Role.SCORE]))
     if open_captioner:
-        from streams.recaptioning import RecaptionStage
+        from pairsift.streams.stages.recaption import RecaptionStage
 
-        stages.append(RecaptionStage(layout, open_captioner(), choice.measurer(), store=stores[Role.RECAPTION]))
+        stages.append(RecaptionStage(topic_set, open_captioner(), choice.measurer(), store=stores[Role.RECAPTION]))
     if Role.ROUTE in roles:
-        stages.append(RouteStage(layout, wish, state_dir))
+        stages.append(RouteStage(topic_set, requested, state_dir))
     elif choice.named_policy:
-        with Reader(layout.cluster) as reader:
-            adopt(layout, reader, wish)  # A policy that was named must not go unused.
+        with Reader(topic_set.cluster) as reader:
+            adopt(topic_set, reader, requested)  # A policy that was named must not go unused.
     return stages

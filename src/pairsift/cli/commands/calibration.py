@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cli import settings as s
-from cli.display import print_calibration, print_sweep
-from cli.flags import Flags, with_settings
-from cli.wiring import cluster_of, read_options
-from schemas.errors import PairsiftError
+from pairsift import settings as s
+from pairsift.cli.flags import Flags, with_settings
+from pairsift.cli.render.terminal import print_calibration, print_sweep
+from pairsift.jobs.wiring import cluster_of, read_options
+from pairsift.schemas.errors import PairsiftError
 
 if TYPE_CHECKING:
-    from cli.feed import Feed
+    from pairsift.jobs.feed import Feed
 
 app = typer.Typer()
 
@@ -37,7 +37,7 @@ AIMS = ("mismatch_rate", "max_noise", "keep", "precision")
 def _open_feed(
     inputs: list[Path] | None, scoring: s.ModelSettings, reading: s.ReadSettings, kafka: s.ClusterSettings
 ) -> "Feed":
-    from cli.feed import open_feed
+    from pairsift.jobs.feed import open_feed
 
     return open_feed(
         inputs or [], cluster_of(kafka), scoring.named_model, scoring.policy, scoring.device, read_options(reading)
@@ -72,10 +72,10 @@ def calibrate(
 
     Example: pairsift calibrate out/ --out policy.toml
     """
-    from batch.bands import calibrate as calibration
-    from batch.bands.labels import with_labels, without_labels
-    from batch.bands.policy_text import pointer, policy_text
-    from batch.bands.profile import FeedProfile
+    from pairsift.batch.calibration import calibrate as calibration
+    from pairsift.batch.calibration.labels import with_labels, without_labels
+    from pairsift.batch.calibration.policy_text import pointer, policy_text
+    from pairsift.batch.calibration.profile import FeedProfile
 
     chosen = aims.one_of(*AIMS)
     aim = calibration.Aim(*(getattr(aims, name) if name == chosen else None for name in AIMS))
@@ -108,8 +108,8 @@ def sweep(
 
     Example: pairsift sweep out/ --html sweep.html
     """
-    from batch.bands.sweep import Sweep, parse_thresholds, write_csv
-    from batch.bands.sweep_page import render_sweep
+    from pairsift.batch.calibration.sweep import Sweep, parse_thresholds, write_csv
+    from pairsift.batch.calibration.sweep_page import render_sweep
 
     if html := output.html:
         _check_target(html, inputs)

@@ -7,15 +7,15 @@ from typing import Annotated
 
 import typer
 
-from cli import options as o
-from cli import settings as s
-from cli.captioning import PATIENCE_S
-from cli.display import step_bars
-from cli.flags import Flags, with_settings
-from cli.score_display import print_differences, print_scores
-from cli.vlms import VlmChoice, Vlms
-from cli.wiring import stop_on_signal
-from schemas.errors import PairsiftError, Stopped
+from pairsift import settings as s
+from pairsift.cli import options as o
+from pairsift.cli.flags import Flags, with_settings
+from pairsift.cli.render.scores import print_differences, print_scores
+from pairsift.cli.render.terminal import step_bars
+from pairsift.cli.signals import stop_on_signal
+from pairsift.jobs.captioning import VLM_TIMEOUT_S
+from pairsift.jobs.vlms import VlmChoice, Vlms
+from pairsift.schemas.errors import PairsiftError, Stopped
 
 app = typer.Typer(
     no_args_is_help=True, help="Teach a detector the cast, and measure it.\n\nExample: pairsift detector train --help"
@@ -44,23 +44,23 @@ def train(
 
     Example: pairsift detector train gold.labels.jsonl --characters cast.toml --out detector/ --method probe
     """
-    from batch.detector import train as training
-    from batch.detector.dataset import build, look_at
-    from batch.detector.fit import LoraSettings
-    from batch.gold.frames import open_frames
-    from batch.gold.labels import read_labelled
-    from batch.gold.looks import Looker
-    from batch.inputs.rows import ReadOptions
-    from models.captioning.adapter import Method
-    from models.captioning.cast import load_cast
-    from models.captioning.prompting import Prompts
-    from streams.embedded.jars import cache_dir
+    from pairsift.batch.detector import train as training
+    from pairsift.batch.detector.dataset import build, look_at
+    from pairsift.batch.detector.fit import LoraSettings
+    from pairsift.batch.gold.features import FeatureExtractor
+    from pairsift.batch.gold.frames import open_frames
+    from pairsift.batch.gold.labels import read_labelled
+    from pairsift.batch.readers.tables.rows import ReadOptions
+    from pairsift.models.captioning.adapter import Method
+    from pairsift.models.captioning.cast import load_cast
+    from pairsift.models.captioning.prompting import Prompts
+    from pairsift.streams.embedded.jars import cache_dir
 
     other_frames = tuning.one_of("negatives", "no_negatives")
     negatives = [tuning.negatives] if tuning.negatives and other_frames == "negatives" else []
     vlm, device, seed = tuning.vlm, hardware.device, tuning.seed
     training.check_folder(out)
-    cast, looker = load_cast(cast_file.characters), Looker(cache_dir(), device)
+    cast, extractor = load_cast(cast_file.characters), FeatureExtractor(cache_dir(), device)
     rows = read_labelled(labels, cast.names, reading.encoding)
     others = open_frames(negatives, ReadOptions()) if other_frames else None
     base = str(Path(vlm).resolve()) if vlm and Path(vlm).is_dir() else vlm
@@ -68,10 +68,10 @@ def train(
     settings = LoraSettings(tuning.epochs, tuning.frames_per_step, tuning.rank, tuning.learning_rate, references)
     recipe = training.Recipe(cast, Prompts(tuning.prompts), Method(tuning.method), base, settings, seed)
     with step_bars("frames") as show:
-        data = build(look_at(rows, cast, looker, show), cast, others, looker, seed, show)
+        data = build(look_at(rows, cast, extractor, show), cast, others, extractor, seed, show)
         try:
             with stop_on_signal() as stop:
-                results = training.train(data, recipe, out, looker, device, stop, show)
+                results = training.train(data, recipe, out, extractor, device, stop, show)
         except Stopped:
             raise PairsiftError("Stopped at a checkpoint. The same command goes on.") from None
     print(f"Trained on {results['training_frames']:,} frames and {results['negatives']:,} negatives.")
@@ -98,15 +98,15 @@ def evaluate(
 
     Example: pairsift detector eval test.jsonl --adapter detector/ --against untrained --html wrong.html
     """
-    from batch.detector.dataset import look_at
-    from batch.detector.evaluate import detect_all, render_page, results_of, unseen
-    from batch.gold.labels import read_labelled
-    from batch.gold.looks import Looker
-    from models.captioning.adapter import Adapter, Method, load_adapter
-    from models.captioning.cast import load_cast
-    from models.captioning.detector import Detector
-    from models.captioning.prompting import Prompts
-    from streams.embedded.jars import cache_dir
+    from pairsift.batch.detector.dataset import look_at
+    from pairsift.batch.evaluation.detector import detect_all, render_page, results_of, unseen
+    from pairsift.batch.gold.features import FeatureExtractor
+    from pairsift.batch.gold.labels import read_labelled
+    from pairsift.models.captioning.adapter import Adapter, Method, load_adapter
+    from pairsift.models.captioning.cast import load_cast
+    from pairsift.models.captioning.detector import Detector
+    from pairsift.models.captioning.prompting import Prompts
+    from pairsift.streams.embedded.jars import cache_dir
 
     characters, adapter, device = captions.characters, captions.adapter, hardware.device
     vlm, vlm_url, vlm_api_key = captions.vlm, captions.vlm_url, captions.vlm_api_key
@@ -118,7 +118,7 @@ def evaluate(
     folders = [adapter, *([None if against == UNTRAINED else Path(against)] if against else [])]
     adapters = [load_adapter(folder).for_cast(cast) if folder else None for folder in folders]
     rows, wording = read_labelled(labels, cast.names, reading.encoding), Prompts(captions.prompts)
-    vlms = Vlms(device, captions.concurrency, threading.Event(), PATIENCE_S)
+    vlms = Vlms(device, captions.concurrency, threading.Event(), VLM_TIMEOUT_S)
     bases = [one.manifest.base_model for one in adapters if one and one.manifest.method is Method.LORA]
 
     def detector_for(one: Adapter | None) -> Detector:
@@ -129,7 +129,7 @@ def evaluate(
         return vlms.detector(VlmChoice(name, vlm_url, vlm_api_key), cast, wording)
 
     with step_bars("frames") as show:
-        every = look_at(rows, cast, Looker(cache_dir(), device), show)
+        every = look_at(rows, cast, FeatureExtractor(cache_dir(), device), show)
         labelled = unseen(every, [one for one in adapters if one and not keep_seen])
         outcomes = detect_all(list(map(detector_for, adapters)), labelled, show)
     results = results_of(outcomes, labelled, cast.names)

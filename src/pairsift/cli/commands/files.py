@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from batch.block_file import read_blocks
-from cli import options as o
-from cli import settings as s
-from cli.captioning import PATIENCE_S, CaptionChoice
-from cli.display import print_tally, progress_bar
-from cli.flags import Flags, with_settings
-from cli.wiring import cluster_of_run, model_choice, read_options
-from schemas.errors import PairsiftError
+from pairsift import settings as s
+from pairsift.batch.writers.block_file import read_blocks
+from pairsift.cli import options as o
+from pairsift.cli.flags import Flags, with_settings
+from pairsift.cli.render.terminal import print_tally, progress_bar
+from pairsift.jobs.captioning import VLM_TIMEOUT_S, CaptionChoice
+from pairsift.jobs.wiring import cluster_of_run, model_choice, read_options
+from pairsift.schemas.errors import PairsiftError
 
 app = typer.Typer()
 
@@ -43,11 +43,11 @@ def demo(
 
     Example: pairsift demo --out demo/
     """
-    from batch.demo import build_demo
-    from batch.inputs.discover import open_inputs
-    from batch.inputs.rows import ReadOptions
-    from batch.out_dir import OutDir
-    from cli import run as pipeline
+    from pairsift.batch.demo import build_demo
+    from pairsift.batch.readers.discover import open_inputs
+    from pairsift.batch.readers.tables.rows import ReadOptions
+    from pairsift.batch.writers.out_dir import OutDir
+    from pairsift.jobs import run as pipeline
 
     choice = model_choice(scoring)
     settings = pipeline.RunSettings(captioning=None if steps.no_recaption else CaptionChoice(captions, scoring.device))
@@ -73,9 +73,9 @@ def run(
 
     Example: pairsift run crawl/pairs.jsonl --out out/
     """
-    from batch.inputs.discover import open_inputs
-    from batch.out_dir import OutDir
-    from cli import run as pipeline
+    from pairsift.batch.readers.discover import open_inputs
+    from pairsift.batch.writers.out_dir import OutDir
+    from pairsift.jobs import run as pipeline
 
     choice = model_choice(scoring)
     source = open_inputs(inputs, read_options(reading, store))
@@ -97,9 +97,9 @@ def score(inputs: o.Inputs, scoring: s.ModelSettings, reading: s.ReadSettings, s
 
     Example: pairsift score crawl/pairs.jsonl > verdicts.jsonl
     """
-    from batch.inputs.discover import open_inputs
-    from batch.verdict_rows import verdict_line
-    from schemas.decide import verdict_on
+    from pairsift.batch.readers.discover import open_inputs
+    from pairsift.batch.writers.verdict_rows import verdict_line
+    from pairsift.schemas.routing.decide import verdict_on
 
     choice = model_choice(scoring)
     source = open_inputs(inputs, read_options(reading, store))
@@ -123,10 +123,10 @@ def caption(
 
     Example: pairsift caption frame.jpg --characters cast.toml
     """
-    from batch.caption_files import caption_files
-    from batch.verdict_rows import json_line
+    from pairsift.batch.writers.caption_files import caption_files
+    from pairsift.batch.writers.verdict_rows import json_line
 
-    captioner = CaptionChoice(captions, hardware.device).captioner(threading.Event(), PATIENCE_S, every_source=True)
+    captioner = CaptionChoice(captions, hardware.device).captioner(threading.Event(), VLM_TIMEOUT_S, every_source=True)
     failed = 0
     with progress_bar(hidden=sys.stdout.isatty()) as bar:
         for row in bar.track(caption_files(captioner, images), len(images), description="Captioning"):

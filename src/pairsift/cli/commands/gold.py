@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from cli import options as o
-from cli import settings as s
-from cli.display import step_bars
-from cli.flags import Flags, with_settings
-from cli.wiring import read_options, stop_on_signal
+from pairsift import settings as s
+from pairsift.cli import options as o
+from pairsift.cli.flags import Flags, with_settings
+from pairsift.cli.render.terminal import step_bars
+from pairsift.cli.signals import stop_on_signal
+from pairsift.jobs.wiring import read_options
 
 app = typer.Typer(no_args_is_help=True, help="Choose frames to label, and label them.\n\nExample: pairsift gold sample")
 
@@ -31,14 +32,14 @@ def sample(
 
     Example: pairsift gold sample frames/ --out gold.jsonl --size 300
     """
-    from batch.gold.looks import Looker
-    from batch.gold.sample import sample as choose
-    from cli.feed import open_images
-    from streams.embedded.jars import cache_dir
+    from pairsift.batch.gold.features import FeatureExtractor
+    from pairsift.batch.gold.sample import sample as choose
+    from pairsift.jobs.feed import open_images
+    from pairsift.streams.embedded.jars import cache_dir
 
     frames = open_images(inputs, read_options(reading))
     with step_bars("frames") as show:
-        found = choose(frames, out, sampling.size, sampling.seed, Looker(cache_dir(), hardware.device), show)
+        found = choose(frames, out, sampling.size, sampling.seed, FeatureExtractor(cache_dir(), hardware.device), show)
     print(f"Chose {found.chosen:,} of {found.frames:,} frames. Copies: {found.copies:,}.", end=" ")
     print(f"Unreadable: {found.unreadable:,}.")
     print(f"Clusters: {found.clusters:,}. Outliers: {found.outliers:,}, of which chosen: {found.chosen_outliers:,}.")
@@ -66,9 +67,9 @@ def label(
 
     Example: pairsift gold label gold.jsonl --characters cast.toml --open
     """
-    from batch.gold.answers import open_answers
-    from batch.gold.label_server import redirect_file, serving
-    from models.captioning.cast import load_cast
+    from pairsift.batch.gold.answers import open_answers
+    from pairsift.batch.gold.label_server import redirect_file, serving
+    from pairsift.models.captioning.cast import load_cast
 
     cast, out = load_cast(cast_file.characters), out or gold.with_suffix(".labels.jsonl")
     with open_answers(gold, out, cast.names, reading.encoding) as answers, stop_on_signal() as stop:

@@ -4,20 +4,20 @@ from typing import Annotated
 
 import typer
 
-from cli import options as o
-from cli import settings as s
-from cli.display import step_bars
-from cli.flags import with_settings
-from cli.pipeline import open_pipeline
-from cli.story import story
-from cli.wiring import cluster_of
-from schemas.errors import PairsiftError
-from schemas.records import Route
-from streams import audit as auditing
-from streams.blocks import BlockList
-from streams.history import MAX_PAIRS, find
-from streams.live_policy import LivePolicy
-from streams.reading import Reader
+from pairsift import settings as s
+from pairsift.cli import options as o
+from pairsift.cli.flags import with_settings
+from pairsift.cli.render.story import story
+from pairsift.cli.render.terminal import step_bars
+from pairsift.jobs.pipeline import open_pipeline
+from pairsift.jobs.wiring import cluster_of
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Route
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.ops import audit as auditing
+from pairsift.streams.ops.history import MAX_PAIRS, find
+from pairsift.streams.state.block_list import BlockList
+from pairsift.streams.state.live_policy import LivePolicy
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def audit(*, run: o.Run = None, kafka: s.ClusterSettings) -> None:
     Example: pairsift audit --bootstrap-servers kafka:9092
     """
     with open_pipeline(run, cluster_of(kafka)) as pipeline, step_bars() as on_progress:
-        found = auditing.audit(pipeline.layout, lambda done, total: on_progress("Auditing", done, total))
+        found = auditing.audit(pipeline.topic_set, lambda done, total: on_progress("Auditing", done, total))
     print(f"In raw: {found.raw_records:,} records of {found.raw_ids:,} pairs.")
     if found.raw_trimmed:
         print("Retention has removed the start of raw. Of those pairs, only the ones with a verdict were checked.")
@@ -64,10 +64,10 @@ def explain(
     """
     with (
         open_pipeline(run, cluster_of(kafka)) as pipeline,
-        Reader(pipeline.layout.cluster) as reader,
+        Reader(pipeline.topic_set.cluster) as reader,
     ):
-        histories = find(pipeline.layout, reader, name)
-        live, blocks = LivePolicy(pipeline.layout.cluster, reader), BlockList(pipeline.layout.cluster, reader)
+        histories = find(pipeline.topic_set, reader, name)
+        live, blocks = LivePolicy(pipeline.topic_set.cluster, reader), BlockList(pipeline.topic_set.cluster, reader)
     if not histories:
         raise PairsiftError(f"No pair has the id or the key {name!r}.")
     print("\n\n".join("\n".join(story(history, live, blocks.digests)) for history in histories[:MAX_PAIRS]))

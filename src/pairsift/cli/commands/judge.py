@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from cli import options as o
-from cli import settings as s
-from cli.captioning import PATIENCE_S
-from cli.display import step_bars
-from cli.flags import with_settings
-from cli.score_display import print_differences, print_scores
-from cli.vlms import VlmChoice, Vlms
+from pairsift import settings as s
+from pairsift.cli import options as o
+from pairsift.cli.flags import with_settings
+from pairsift.cli.render.scores import print_differences, print_scores
+from pairsift.cli.render.terminal import step_bars
+from pairsift.jobs.captioning import VLM_TIMEOUT_S
+from pairsift.jobs.vlms import VlmChoice, Vlms
 
 app = typer.Typer()
 
@@ -36,9 +36,9 @@ def judge(
 
     Example: pairsift judge with.jsonl without.jsonl --labels test.jsonl --characters cast.toml --judge-url URL
     """
-    from batch import judge as judging
-    from batch.gold.labels import read_labelled
-    from models.captioning.cast import load_cast
+    from pairsift.batch.evaluation import judge as judging
+    from pairsift.batch.gold.labels import read_labelled
+    from pairsift.models.captioning.cast import load_cast
 
     characters, encoding, has_grader = grader.characters, reading.encoding, grader.judge_url or grader.judge_model
     if not (labels or has_grader):
@@ -51,7 +51,7 @@ def judge(
     if labels and cast:
         results["names"] = judging.compare_names(cases, cast.names)
     if has_grader:
-        vlms = Vlms(hardware.device, grader.concurrency, threading.Event(), PATIENCE_S)
+        vlms = Vlms(hardware.device, grader.concurrency, threading.Event(), VLM_TIMEOUT_S)
         vlm = vlms.open(VlmChoice(grader.judge_model, grader.judge_url, grader.judge_api_key), any_server=True)
         with step_bars("captions") as show:
             results["model_judged"] = judging.judge(vlm, cases, cast, show)

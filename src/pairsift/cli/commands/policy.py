@@ -9,20 +9,20 @@ from typing import Annotated
 
 import typer
 
-from cli import options as o
-from cli import settings as s
-from cli.display import moment
-from cli.flags import with_settings
-from cli.pipeline import open_pipeline
-from cli.wiring import cluster_of
-from schemas.errors import PairsiftError
-from schemas.policy_diff import differences
-from schemas.policy_file import load_policy
-from streams.cluster import Cluster
-from streams.identity import require_same_topics
-from streams.live_policy import LivePolicy
-from streams.policy_check import why_nothing_passes
-from streams.reading import Reader
+from pairsift import settings as s
+from pairsift.cli import options as o
+from pairsift.cli.flags import with_settings
+from pairsift.cli.render.terminal import moment
+from pairsift.jobs.pipeline import open_pipeline
+from pairsift.jobs.wiring import cluster_of
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.diff import differences
+from pairsift.schemas.policy.file import load_policy
+from pairsift.streams.kafka.cluster import Cluster
+from pairsift.streams.kafka.identity import require_same_topics
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.ops.policy_check import why_nothing_passes
+from pairsift.streams.state.live_policy import LivePolicy
 
 app = typer.Typer(
     no_args_is_help=True, help="Show or change the live policy.\n\nExample: pairsift policy apply policy.toml"
@@ -34,8 +34,8 @@ LISTED_CHANGES = 3
 
 @contextmanager
 def _live(run: Path | None, cluster: Cluster) -> Iterator[LivePolicy]:
-    with open_pipeline(run, cluster) as pipeline, Reader(pipeline.layout.cluster) as reader:
-        yield LivePolicy(pipeline.layout.cluster, reader)
+    with open_pipeline(run, cluster) as pipeline, Reader(pipeline.topic_set.cluster) as reader:
+        yield LivePolicy(pipeline.topic_set.cluster, reader)
 
 
 @app.command()
@@ -106,9 +106,9 @@ def apply(
     may_create = bool(named) and not dry_run
     with (
         open_pipeline(run, cluster_of(kafka), create=may_create, partitions=kafka.partitions) as pipeline,
-        Reader(pipeline.layout.cluster) as reader,
+        Reader(pipeline.topic_set.cluster) as reader,
     ):
-        live = LivePolicy(pipeline.layout.cluster, reader)
+        live = LivePolicy(pipeline.topic_set.cluster, reader)
         candidate, old = named or live.get(version).file, live.policy
         if candidate.policy == old:
             print(f"No difference: version {live.version} stays live.")
@@ -116,7 +116,7 @@ def apply(
         new_model = old is not None and old.fingerprint != candidate.policy.fingerprint
         if old:
             print(f"Difference from version {live.version}:", *differences(old, candidate.policy), sep="\n  ")
-        if doubt := why_nothing_passes(candidate.policy, pipeline.layout, reader):
+        if doubt := why_nothing_passes(candidate.policy, pipeline.topic_set, reader):
             print(f"{candidate.name} would pass nothing: {doubt}.", flush=True)
         if dry_run:
             print("Nothing was applied.")
@@ -128,7 +128,7 @@ def apply(
             )
         if doubt and not (yes or (sys.stdin.isatty() and typer.confirm("Apply it all the same?", err=True))):
             raise PairsiftError("A policy that passes nothing was not applied. If it is meant, pass --yes.")
-        require_same_topics(pipeline.layout.cluster, pipeline.layout.topic_ids, reader)
+        require_same_topics(pipeline.topic_set.cluster, pipeline.topic_set.topic_ids, reader)
         number = live.version + 1
         live.apply(candidate)
     print(f"Version {number} is live.")

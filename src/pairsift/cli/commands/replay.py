@@ -6,20 +6,20 @@ from typing import Annotated
 
 import typer
 
-from batch.block_file import format_blocks, read_blocks
-from cli import options as o
-from cli import settings as s
-from cli.display import step_bars
-from cli.flags import with_settings
-from cli.pipeline import open_pipeline
-from cli.replay_display import print_replay, print_takedown
-from cli.takedown import image_hash, list_blocks, take_down
-from cli.wiring import cluster_of
-from schemas.policy_file import load_policy
-from schemas.words import UNDETERMINED, language_code
-from streams.history import ID
-from streams.replay import run as replaying
-from streams.replay.plan import Selection
+from pairsift import settings as s
+from pairsift.batch.writers.block_file import format_blocks, read_blocks
+from pairsift.cli import options as o
+from pairsift.cli.flags import with_settings
+from pairsift.cli.render.replay import print_replay, print_takedown
+from pairsift.cli.render.terminal import step_bars
+from pairsift.jobs.pipeline import open_pipeline
+from pairsift.jobs.takedown import image_hash, list_blocks, take_down
+from pairsift.jobs.wiring import cluster_of
+from pairsift.schemas.policy.file import load_policy
+from pairsift.schemas.words import UNDETERMINED, language_code
+from pairsift.streams.ops.history import ID
+from pairsift.streams.replay import run as replaying
+from pairsift.streams.replay.plan import Selection
 
 app = typer.Typer()
 
@@ -83,10 +83,10 @@ def replay(
     tried = load_policy(candidate) if candidate else None
     with open_pipeline(run, cluster_of(kafka)) as pipeline, step_bars() as on_progress:
         if dry_run:
-            result = replaying.dry_run(pipeline.layout, request, tried, on_progress)
+            result = replaying.dry_run(pipeline.topic_set, request, tried, on_progress)
         else:
             result = replaying.replay(
-                pipeline.layout, request, pipeline.state_dir(work.state_dir), pipeline.worker_name, on_progress
+                pipeline.topic_set, request, pipeline.state_dir(work.state_dir), pipeline.worker_name, on_progress
             )
     print_replay(result, candidate or f"version {result.plan.rules.version}", run)
 
@@ -124,12 +124,12 @@ def block(
         print(f"{blocks} is empty, so nothing was blocked.")
         return
     with open_pipeline(run, cluster_of(kafka)) as pipeline:
-        layout = pipeline.layout
-        digests |= {image_hash(layout, name) for name in image or []}
+        topic_set = pipeline.topic_set
+        digests |= {image_hash(topic_set, name) for name in image or []}
         with step_bars() as on_progress:
             takedown = take_down(pipeline, digests, pipeline.state_dir(work.state_dir), on_progress)
         if pipeline.folder:  # Its shards and its report hold the pairs too.
-            from cli.export import export
+            from pairsift.jobs.export import export
 
-            export(layout, pipeline.folder)
+            export(topic_set, pipeline.folder)
     print_takedown(takedown, pipeline)

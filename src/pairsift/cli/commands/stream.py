@@ -10,18 +10,19 @@ from typing import Annotated
 import typer
 from platformdirs import user_data_path
 
-from cli import options as o
-from cli import settings as s
-from cli.display import print_tally, progress_bar
-from cli.flags import with_settings
-from cli.pipeline import open_pipeline
-from cli.setting_sources import Source
-from cli.wiring import cluster_of, image_store, read_options, stop_on_signal
-from streams.live_policy import LivePolicy
-from streams.reading import Reader
-from streams.topics import ensure_topics
+from pairsift import settings as s
+from pairsift.cli import options as o
+from pairsift.cli.flags import with_settings
+from pairsift.cli.render.terminal import print_tally, progress_bar
+from pairsift.cli.signals import stop_on_signal
+from pairsift.jobs.pipeline import open_pipeline
+from pairsift.jobs.wiring import cluster_of, image_store, read_options
+from pairsift.setting_sources import Source
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.state.live_policy import LivePolicy
 
-log = logging.getLogger(f"pairsift.{__name__}")
+log = logging.getLogger(__name__)
 
 app = typer.Typer()
 
@@ -33,7 +34,7 @@ def broker(settings: s.BrokerSettings) -> None:
 
     Example: pairsift broker --port 9092 --data kafka/
     """
-    from streams.embedded.broker import embedded_broker
+    from pairsift.streams.embedded.broker import embedded_broker
 
     data = settings.data or user_data_path("pairsift") / "broker"
     with embedded_broker(data, settings.port) as running, stop_on_signal() as stop:
@@ -58,9 +59,9 @@ def submit(
 
     Example: pairsift submit crawl/00000.tar --bootstrap-servers kafka:9092
     """
-    from batch.inputs.discover import open_inputs
-    from batch.inputs.jsonl import stream_jsonl
-    from streams.submit import submit as send
+    from pairsift.batch.readers.discover import open_inputs
+    from pairsift.batch.readers.tables.jsonl import stream_jsonl
+    from pairsift.streams.ops.submit import submit as send
 
     options = replace(read_options(reading), keeps_references=True)
     if inputs and inputs != [Path("-")]:
@@ -71,14 +72,16 @@ def submit(
     else:
         stdin = io.TextIOWrapper(sys.stdin.buffer, reading.encoding, "surrogateescape")
         pairs, total = stream_jsonl(stdin, options), None
-    layout = ensure_topics(cluster_of(kafka), kafka.partitions)
+    topic_set = ensure_topics(cluster_of(kafka), kafka.partitions)
     with progress_bar() as bar:
-        sent, faults = send(layout.cluster, bar.track(pairs, total, description="Submitting"))
+        sent, faults = send(topic_set.cluster, bar.track(pairs, total, description="Submitting"))
     dead = ", ".join(f"{count:,} {reason}" for reason, count in faults.most_common())
     print(f"Submitted {sent:,} pairs." + (f" Of these, some will be dead: {dead}." if dead else ""))
-    with Reader(layout.cluster) as reader:
-        if LivePolicy(layout.cluster, reader).file is None:
-            log.warning("No router has run on %s* yet. Start workers, or check --topic-prefix.", layout.cluster.prefix)
+    with Reader(topic_set.cluster) as reader:
+        if LivePolicy(topic_set.cluster, reader).file is None:
+            log.warning(
+                "No router has run on %s* yet. Start workers, or check --topic-prefix.", topic_set.cluster.prefix
+            )
 
 
 @app.command()
@@ -98,7 +101,7 @@ def export(
 
     Example: pairsift export --out tuesday/ --after monday/ --bootstrap-servers kafka:9092
     """
-    from cli.export import export_to
+    from pairsift.jobs.export import export_to
 
     # --run names a folder too, and as a flag it beats an `out` from a variable or the file.
     out = run if run and output.source("out") is not Source.FLAG else output.out

@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from cli.display import moment, percent, print_table
-from cli.options import run_flag
-from cli.pipeline import Pipeline
-from cli.takedown import Takedown
-from schemas.errors import PairsiftError
-from schemas.records import Route
-from schemas.words import unlike
-from streams.cluster import PLACES
-from streams.history import ID
-from streams.replay.plan import Case, Findings
-from streams.replay.run import Result
-from streams.topics import DAY_MS
+from pairsift.cli.options import run_flag
+from pairsift.cli.render.terminal import moment, percent, print_table
+from pairsift.jobs.pipeline import Pipeline
+from pairsift.jobs.takedown import Takedown
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Route
+from pairsift.schemas.words import unlike
+from pairsift.streams.kafka.cluster import OUTPUT_TOPICS
+from pairsift.streams.kafka.topics import DAY_MS
+from pairsift.streams.ops.history import ID
+from pairsift.streams.replay.plan import Case, Findings
+from pairsift.streams.replay.run import Result
 
 ALL = "all"
 LISTED_DIGESTS = 10
@@ -97,14 +97,14 @@ def print_takedown(takedown: Takedown, pipeline: Pipeline) -> None:
 
 
 def _copies(takedown: Takedown, pipeline: Pipeline) -> Iterator[str]:
-    name = pipeline.layout.cluster.name
+    name = pipeline.topic_set.cluster.name
     if pipeline.folder and pipeline.folder.kafka.exists():
         yield f"the run's topics (raw, scored and the pairs' old places), until you delete {pipeline.folder.kafka}"
     else:
         for topic, kept_ms in takedown.retention_ms.items():
             kept = "until you give it a retention.ms" if kept_ms < 0 else f"for {kept_ms / DAY_MS:.3g} days or more"
             yield f"{name(topic)}, {kept}"
-        for place in sorted({PLACES[old] for _, old, _ in takedown.findings.moved}):
+        for place in sorted({OUTPUT_TOPICS[old] for _, old, _ in takedown.findings.moved}):
             yield f"{name(place)}, behind a tombstone, until Kafka compacts that topic"
     yield "earlier exports and their reports, until you export again or apply the withdrawn.txt of `export --after`"
     yield "the input files, or the store that a reference leads to"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cli.display import print_table
+from pairsift.cli.render.terminal import print_table
 
 Result = dict[str, Any]  # As --json prints it.
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Set
 
-from cli.display import moment
-from schemas.decide import Decision
-from schemas.policy import Policy
-from schemas.records import Reason, Verdict
-from schemas.rules import Rules
-from streams.history import History
-from streams.live_policy import LivePolicy
+from pairsift.cli.render.terminal import moment
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.records import Reason, Verdict
+from pairsift.schemas.routing.decide import Decision
+from pairsift.schemas.routing.transitions import Rules
+from pairsift.streams.ops.history import History
+from pairsift.streams.state.live_policy import LivePolicy
 
 SIDES = {Reason.IN_BAND: "within", Reason.BELOW_BAND: "under", Reason.ABOVE_BAND: "over"}
 CAUSES = {

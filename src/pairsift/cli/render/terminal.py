@@ -12,13 +12,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColum
 from rich.table import Table
 from rich.text import Text
 
-from schemas.records import Route
-from schemas.words import inert, unlike
+from pairsift.schemas.records import Route
+from pairsift.schemas.words import escape_controls, unlike
 
 if TYPE_CHECKING:
-    from batch.bands.calibrate import Calibration, Finding
-    from batch.bands.sweep import Point
-    from batch.tally import Counts, Tally
+    from pairsift.batch.calibration.calibrate import Calibration, Finding
+    from pairsift.batch.calibration.sweep import Point
+    from pairsift.batch.reports.tally import Counts, Tally
 
 LOG_EVERY_S = 30
 TABLE_LANGUAGES = 8
@@ -148,7 +148,7 @@ def print_calibration(calibration: "Calibration", pointer: str, where: object) -
     print()
     for name, finding in findings:
         if finding.warning:
-            print(inert(f"{name}: {finding.warning}."))
+            print(escape_controls(f"{name}: {finding.warning}."))
     for change in calibration.changes:
         print(change)
     if found := [lang for lang, finding in calibration.unreadable.items() if finding.pairs]:

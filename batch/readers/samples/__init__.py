@@ -1,0 +1,1 @@
+"""Readers for inputs in which an image and its text are separate files."""

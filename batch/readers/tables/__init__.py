@@ -1,0 +1,1 @@
+"""Readers for inputs that have a pair in each row."""

@@ -1,0 +1,1 @@
+"""Counts over verdicts, and the HTML report."""

@@ -1,0 +1,1 @@
+"""The CLIP scorer, its presets and its weights."""

@@ -1,0 +1,1 @@
+"""Faster implementations of the parts of a CLIP model."""

@@ -1,0 +1,1 @@
+"""Decoding, checking and preprocessing images, in a pool of child processes."""

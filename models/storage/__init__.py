@@ -1,0 +1,1 @@
+"""Stores that hold the images of pairs sent by reference."""

@@ -1,0 +1,1 @@
+"""The policy: its model, its file, and the difference between two versions."""

@@ -1,0 +1,1 @@
+"""The pure functions that pick a pair's route and an id's next state."""

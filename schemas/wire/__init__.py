@@ -1,0 +1,1 @@
+"""How records are encoded on Kafka."""

@@ -1,0 +1,1 @@
+"""A streaming filter for crawled image-text pairs."""

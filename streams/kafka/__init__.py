@@ -1,0 +1,1 @@
+"""Clients, topics and consumer groups of one pipeline on a Kafka cluster."""

@@ -1,0 +1,1 @@
+"""Operations on a pipeline from outside its workers, such as submit and audit."""

@@ -1,0 +1,1 @@
+"""The workers' stages: score, route and re-caption."""
