@@ -4,6 +4,8 @@ import io
 import json
 import os
 import shutil
+import subprocess
+import sys
 import tarfile
 import tracemalloc
 
@@ -364,3 +366,16 @@ def test_odd_parquet_values_affect_only_their_row(folder):
     pq.write_table(pa.table({"jpg": [b"A", b"B"], "text": texts, "seen": seen}), folder / "p.parquet")
     assert brief(folder / "p.parquet") == ["bad_row", EXPECTED[1]]
     assert "20.123456789" in read(folder / "p.parquet")[1].metadata
+
+
+def test_long_cells_are_read_and_the_hosts_csv_limit_stays_as_it_was(folder):
+    script = """
+import csv, pathlib, sys
+csv.field_size_limit(100)
+from pairsift.batch.readers.discover import open_inputs
+from pairsift.batch.readers.tables.rows import ReadOptions
+for pair in open_inputs([pathlib.Path(sys.argv[1])], ReadOptions()).pairs():
+    print(len(pair.metadata) > 150_000, csv.field_size_limit())
+"""
+    path = save(folder / "p.csv", f"image,text,page\nimg/a.jpg,A cat,{'a cat ' * 25_000}naps\n")
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True).split() == ["True", "100"]

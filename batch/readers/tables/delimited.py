@@ -1,11 +1,13 @@
 """CSV and TSV. The header, found by its column names, shows both the separator and where the table starts."""
 
 import csv
+import importlib.util
 import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Literal
 
 from pairsift.batch.readers.source import Source
@@ -17,6 +19,22 @@ from pairsift.schemas.errors import PairsiftError
 SEPARATORS = ",\t;|"
 HEADER_WITHIN_LINES = 50
 HEADER_CHARS = 1 << 16
+
+
+def _private_csv() -> ModuleType:
+    """Loads a second instance of csv's C module, whose field size limit is its own.
+
+    A cell may hold a whole image, and `csv.field_size_limit` would raise the limit for every reader in the process.
+    """
+    spec = importlib.util.find_spec("_csv")
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(lines.BASE64_LINE_CHARS)
+    return module
+
+
+_CSV = _private_csv()
 
 
 class _BadQuotes(PairsiftError):
@@ -45,17 +63,19 @@ class _Layout:
                 if line.excess and line.number == start and (self.quoting == csv.QUOTE_NONE or line.quotes % 2 == 0):
                     too_long = BadRow(line.excess, line.text.encode())
                 elif excess := line.excess or lines.over_limit(counted, length):
-                    raise csv.Error(f"the row is {excess}")  # Within quotes, there is no telling where it ends.
+                    raise _CSV.Error(f"the row is {excess}")  # Within quotes, there is no telling where it ends.
                 yield "" if too_long else line.text
 
         # Unless it is strict, one stray quote swallows the rows after it.
-        reader = csv.reader(texts(), delimiter=self.separator, quoting=self.quoting, skipinitialspace=True, strict=True)
+        reader = _CSV.reader(
+            texts(), delimiter=self.separator, quoting=self.quoting, skipinitialspace=True, strict=True
+        )
         try:
             for cells in reader:
                 if too_long or ((trimmed := _trim(cells)) and trimmed != self.header):
                     yield start, too_long or self._row(cells, len(trimmed))
                 start, counted, length, too_long = self.header_line + reader.line_num + 1, 0, 0, None
-        except csv.Error as error:
+        except _CSV.Error as error:
             advice = "A cell that starts with a quote must end with one, and doubles those inside it."
             raise _BadQuotes(f"{self.path}, line {start}: {error}. {advice}") from error
 
@@ -83,11 +103,10 @@ def _lines(path: Path, encoding: str) -> Iterator[lines.Line]:
 
 
 def _find_header(path: Path, options: ReadOptions) -> _Layout:
-    csv.field_size_limit(max(csv.field_size_limit(), lines.BASE64_LINE_CHARS))  # No reader has a limit of its own.
     top = itertools.islice(_lines(path, options.encoding), HEADER_WITHIN_LINES)
     first = [line.text[: HEADER_CHARS + 1] for line in top]
     candidates = [
-        _Layout(path, options.encoding, mark, n, _trim(next(csv.reader([line], delimiter=mark, skipinitialspace=True))))
+        _Layout(path, options.encoding, mark, n, _header_cells(line, mark))
         for n, line in enumerate(first, start=1)
         if line.strip()
         for mark in SEPARATORS
@@ -106,6 +125,10 @@ def _find_header(path: Path, options: ReadOptions) -> _Layout:
     if len(header) > HEADER_CHARS:
         raise PairsiftError(f"{where}: a header may have {HEADER_CHARS:,} characters.")
     return layout
+
+
+def _header_cells(line: str, separator: str) -> list[str]:
+    return _trim(next(_CSV.reader([line], delimiter=separator, skipinitialspace=True)))
 
 
 def _checked(layout: _Layout) -> _Layout:
