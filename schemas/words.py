@@ -2,17 +2,21 @@
 
 import re
 import unicodedata
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import langcodes
 import regex
 
 UNDETERMINED = "und"
 PHRASE_CHARS = 200
+UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")  # Scripts that put no spaces between words.
 
 _NO_LANGUAGE = ("mul", "mis", "zxx", "unk", "na", "nan", "nil")  # The last four are more often missing values.
-_NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}]+")
-_ASCII_LETTERS = bytes(ord(c.lower() if c.isascii() and c.isalpha() else " ") for c in map(chr, range(256)))
+# Tables for `bytes.translate`, which lower the case of what they keep and turn all else into spaces.
+_ASCII_LETTERS, _ASCII_LETTERS_AND_DIGITS = (
+    bytes(ord(c.lower() if c.isascii() and keeps(c) else " ") for c in map(chr, range(256)))
+    for keeps in (str.isalpha, str.isalnum)
+)
 _HOST = regex.compile(r"(?:\w+://)?(?:[\w-]++\.)++(?:\p{L}[\w-]+|(?<=(?:\d+\.){3})\d+)\.?(?::\d+)?(?:/\S*)?")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -43,13 +47,33 @@ def subject(domain: str | None) -> str | None:
     return domain if name and not _HOST.fullmatch(name) else None
 
 
+def split_words(text: str, *, digits: bool = False, unspaced_chars: int | None = None) -> list[str]:
+    """Returns the case-folded words of a text. A word is a run of letters with their accents, and all else separates.
+
+    With `digits`, numbers count as letters: `R2-D2` gives `r2` and `d2` instead of `r` and `d`.
+
+    Chinese, Japanese and Thai put no spaces between words, so by default a whole clause is one word. `unspaced_chars`
+    cuts their text into pieces of that many characters: pass 1 to compare the vocabularies of two texts, and 2, which
+    is about the length of a word there, to count words.
+    """
+    if text.isascii():  # The same result, three times as fast.
+        return text.encode().translate(_ASCII_LETTERS_AND_DIGITS if digits else _ASCII_LETTERS).decode().split()
+    return _word_pattern(digits, unspaced_chars).findall(text.casefold())
+
+
+@cache
+def _word_pattern(digits: bool, unspaced_chars: int | None) -> regex.Pattern[str]:
+    letter = r"[\p{L}\p{M}\p{N}]" if digits else r"[\p{L}\p{M}]"
+    if unspaced_chars is None:
+        return regex.compile(f"{letter}+")
+    return regex.compile(f"{UNSPACED.pattern}{{1,{unspaced_chars}}}|[{letter}--{UNSPACED.pattern}]+", regex.V1)
+
+
 def phrase(text: str) -> str | None:
     """A short text as lower-case words, so that `[Photo #2]` matches `photo`. None for a long one."""
     if len(text) > PHRASE_CHARS:
         return None
-    if text.isascii():  # The same result, three times as fast.
-        return " ".join(text.encode().translate(_ASCII_LETTERS).decode().split())
-    return _NOT_LETTERS.sub(" ", unicodedata.normalize("NFKC", text).casefold()).strip()
+    return " ".join(split_words(unicodedata.normalize("NFKC", text)))
 
 
 def word_set(words: str) -> frozenset[str]:

@@ -8,15 +8,14 @@ from typing import Any
 import regex
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from pairsift.models.text.junk import UNSPACED
 from pairsift.models.text.language import language_of
 from pairsift.schemas.records import TextFlag
+from pairsift.schemas.words import UNSPACED, split_words
 
 SHOTS = ["close-up", "medium shot", "wide shot"]
 SCENE_CLAUSES, ACTION_CLAUSES = 4, 2
 MIN_ACTION_WORDS = 4
 
-_WORD = regex.compile(rf"{UNSPACED.pattern}|[\p{{L}}\p{{M}}\p{{N}}]+")
 _STUTTER = regex.compile(r"(\p{L}{1,3})\1{7}")
 _CODE = regex.compile(r"[{}<>\p{Cc}\ufffd]")
 _PICTURE = r"(?:image|picture|photograph|photo|scene)"
@@ -137,7 +136,7 @@ def _sentence(text: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    return split_words(text, digits=True, unspaced_chars=1)
 
 
 def _mention(name: str) -> regex.Pattern[str]:

@@ -9,16 +9,13 @@ import regex
 
 from pairsift.models.text.file_names import is_file_name
 from pairsift.schemas.records import TextFlag
-from pairsift.schemas.words import PHRASE_CHARS, phrase, word_set
+from pairsift.schemas.words import PHRASE_CHARS, UNSPACED, phrase, split_words, word_set
 
 JUDGED_CHARS = 2_000
 
 # `regex` only where `re` will not do: it hands the interpreter to another thread in every call, which is slow.
 _TAG = re.compile(r"</?[a-z][a-z0-9]*(?:\s[^<>=]*=[^<>]*)?\s*/?>", re.I)
 _LETTER = regex.compile(r"\p{L}")
-_ASCII_WORD = re.compile("[a-z]+")
-_WORD = regex.compile(r"[\p{L}\p{M}]+")
-UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
 
 _URL = re.compile(
     r"(?:(?:https?|ftp|file):)?//\S+|data:\S+|www\.\S+|[a-z0-9.-]+\.(?:com|net|org|info|io|cn|de|ru|uk|jp|fr)(?:/\S*)?",
@@ -121,7 +118,7 @@ def _is_keyword_heap(text: str) -> bool:
     tokens = text.split()
     if "#" in text and len(tokens) >= 4 and sum(token.startswith("#") for token in tokens) >= 0.8 * len(tokens):
         return True
-    words = (_ASCII_WORD if text.isascii() else _WORD).findall(text.casefold())
+    words = split_words(text)
     if sum(map(_GLUE.__contains__, words)) + len(_PARTICLE.findall(text)) > 0.1 * len(words):
         return False
     content = [word for word in words if len(word) > 2]
