@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
 
 import numpy as np
 
@@ -26,13 +27,30 @@ _NO_LANGUAGE = (TextFlag.FILE_NAME, TextFlag.URL)
 
 
 class Measurer:
-    """The score and re-caption loops of one worker share it."""
+    """Measures pairs with one model. Threads may share it. Close it, or use it in a `with` block, when done."""
 
     def __init__(self, scorer: Embedder, remembered: int = REMEMBERED) -> None:
         self.scorer = scorer
         self._encoder, self._texts = ImageEncoder(scorer, remembered), Recent[Vector](remembered)
         self._lanes = ThreadPoolExecutor(scorer.lanes, "model")
         self._reservoir, self._comparing = Reservoir(scorer.inner), threading.Lock()
+
+    def close(self) -> None:
+        """Drops the batches that have not begun, and ends the threads and the idle decoder processes.
+
+        Other measurers keep working, even with the same scorer. Closing twice is harmless.
+        """
+        self._lanes.shutdown(wait=False, cancel_futures=True)
+        self._encoder.close()
+        self._lanes.shutdown()
+        if close_scorer := getattr(self.scorer, "close", None):  # An embedder without threads needs none.
+            close_scorer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def scout(self, count: int, pairs_at: Callable[[list[int]], Iterable[Pair]], start: int = 0) -> None:
         """For a feed that can be read ahead: takes decoys from all over it, so that its order does not matter."""

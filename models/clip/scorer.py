@@ -75,6 +75,11 @@ class Scorer:
     def inner(self, rows: Embeddings, others: Embeddings) -> Embeddings:
         return inner(rows, others)
 
+    def close(self) -> None:
+        """Ends the scorer's threads. They start again if it is used again, so several measurers may share it."""
+        if self._cores:
+            self._cores.close()
+
     def _run(
         self, passes: OomBackoff, work: Callable[[Sequence[Item]], Embeddings], items: Sequence[Item], on_a_core: int
     ) -> Embeddings:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import open_clip
+import torch
 from huggingface_hub import hf_hub_download
 from torch.nn import init
 from torch.overrides import TorchFunctionMode
@@ -46,7 +47,7 @@ def load_weights(name: str) -> Weights:
     # Without its activation, open_clip only warns about OpenAI's weights, and the scores shift.
     quick_gelu = bool(tag and open_clip.get_pretrained_cfg(source, tag).get("quick_gelu"))
     try:
-        with _NoRandomStart():
+        with _NoRandomStart(), torch.random.fork_rng(devices=[]):  # The host program's random numbers stay the same.
             model = open_clip.create_model(source, tag, force_quick_gelu=quick_gelu, require_pretrained=True).eval()
         tokenizer = open_clip.get_tokenizer(_tokenizer_source(source), context_length=model.context_length)
     except (OSError, RuntimeError, ValueError) as error:

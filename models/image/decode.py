@@ -2,12 +2,12 @@
 
 import hashlib
 import io
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from pairsift.models.image.pillow_settings import pillow_settings
 from pairsift.models.image.repair import jpeg_with_end_marker, png_without_metadata
 from pairsift.schemas.errors import Unreadable
 from pairsift.schemas.limits import DECODE_BYTES_A_PIXEL, IMAGE_PIXELS, IMAGE_SIDE
@@ -30,12 +30,8 @@ SAMPLE_SIDE = 61  # A prime, so that few patterns keep step with it.
 SURELY_NOT_BLANK = 0.4
 SAME_COLOUR = 8  # Levels of 255. Leaves room for JPEG's noise on a flat area.
 
-# Pillow raises at twice this figure, also for a frame or an icon nested in the file, and warns in between.
-Image.MAX_IMAGE_PIXELS = IMAGE_PIXELS // 2
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # Remarks on strangers' broken metadata.
 
-
+@pillow_settings()
 def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     """The first frame in RGB, upright and on white. Raises `Unreadable`."""
     pixels = 0

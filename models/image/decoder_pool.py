@@ -67,7 +67,7 @@ class _Child:
         try:
             self._pipe.recv()
         except EOFError:
-            raise PairsiftError(f"A decoder process could not start: it ended with {self._end()}.") from None
+            raise PairsiftError(f"A decoder process could not start: it ended with {self.end()}.") from None
 
     def ask(self, function: Callable[..., Any], arguments: tuple[Any, ...], limit_s: float) -> Any:
         try:
@@ -76,12 +76,13 @@ class _Child:
             if any(self._answered.poll(1000 * limit_s * ASLEEP_FACTOR / 100) for _ in range(100)):
                 return self._pipe.recv()
         except (EOFError, OSError):
-            if (how := self._end()) != "SIGPROF":
+            if (how := self.end()) != "SIGPROF":
                 raise _Ended(how) from None
-        self._end()
+        self.end()
         raise Unreadable(Reason.DECODER_HUNG, f"decoding the image took over {limit_s:g} s")
 
-    def _end(self) -> str:
+    def end(self) -> str:
+        """Ends the process, and returns the signal or the exit status that it ended with."""
         self._pipe.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
@@ -121,16 +122,26 @@ def run_in_subprocess(function: Callable[..., T], *arguments: Any, limit_s: floa
     return result
 
 
+def end_idle_decoders() -> None:
+    """Ends every child that is not decoding right now. A later call of `run_in_subprocess` starts a new one."""
+    with suppress(queue.Empty):
+        while True:
+            _idle.get_nowait().end()
+
+
 def _needed_if(ending: str) -> int | None:
     """The most memory that a child can have lacked. The kernel kills one for it, and the resizer aborts."""
     return {"SIGKILL": DECODE_BYTES_A_PIXEL * IMAGE_PIXELS, "SIGABRT": 64 * MIB}.get(ending)
 
 
 def _has_room(size: int) -> bool:
+    child = _Child()
     try:
-        return bool(_Child().ask(_fill, (size,), DECODE_S)[0])
+        return bool(child.ask(_fill, (size,), DECODE_S)[0])
     except _Ended:
         return False
+    finally:
+        child.end()
 
 
 def _fill(size: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pairsift.models.cache import Recent
 from pairsift.models.clip.embedder import Embedder
-from pairsift.models.image.decoder_pool import run_in_subprocess
+from pairsift.models.image.decoder_pool import end_idle_decoders, run_in_subprocess
 from pairsift.models.image.preprocess import Prepared
 from pairsift.models.noise.decoys import Vector
 from pairsift.schemas.errors import Unreadable
@@ -61,6 +61,11 @@ class ImageEncoder:
             return [known[key] for key in keys]
 
         return finish
+
+    def close(self) -> None:
+        """Waits for the images that are being decoded, drops the rest, and ends the threads and idle processes."""
+        self._decoders.shutdown(cancel_futures=True)
+        end_idle_decoders()
 
     def _decode(self, files: dict[Key, bytes], on_decoded: Callable[[], None]) -> dict[Key, Prepared | Fault]:
         prepare, decoded = self._scorer.preprocess.files, dict[Key, Prepared | Fault]()

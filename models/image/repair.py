@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from PIL import Image
 
+from pairsift.models.image.pillow_settings import pillow_settings
+
 _PNG_METADATA = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
 _PNG_SIGNATURE_BYTES = 8
 _PNG_CHUNK_FRAME_BYTES = 12  # Length, type and checksum.
@@ -31,7 +33,7 @@ def loadable(data: bytes) -> bytes:
     if not (is_png or (data.startswith(b"\xff\xd8") and data.rfind(_END_MARKER) < data.rfind(bytes([0xFF, _SCAN])))):
         return data
     try:
-        with Image.open(io.BytesIO(data)) as image:  # This reads a PNG's metadata up to its pixels.
+        with pillow_settings(), Image.open(io.BytesIO(data)) as image:  # This reads a PNG up to its pixels.
             if not is_png or max(data.rfind(b"iTXt"), data.rfind(b"zTXt")) > data.find(b"IDAT"):
                 image.load()
     except (OSError, ValueError):

@@ -13,6 +13,7 @@ from typing import Any
 import llguidance.hf
 import torch
 import transformers
+from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from pairsift.models.cache import Recent
 from pairsift.models.clip.engines.linear import use_onednn
@@ -37,6 +38,19 @@ def default_model(device: str | None) -> str:
     return CPU_MODEL if pick_device(device).type == "cpu" else GPU_MODEL
 
 
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    """Hides the bars of transformers and of the hub, whose switches are process-wide, until the block ends."""
+    own_shown, hub_shown = transformers.logging.is_progress_bar_enabled(), not are_progress_bars_disabled()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if own_shown:
+            transformers.logging.enable_progress_bar()  # This turns the hub's on too.
+        (enable_progress_bars if hub_shown else disable_progress_bars)()
+
+
 class LocalVlm:
     def __init__(self, name: str | None, device: str | None = None, stop: threading.Event | None = None) -> None:
         self.device, self._stop = pick_device(device), stop or threading.Event()
@@ -44,14 +58,14 @@ class LocalVlm:
         self.name = name or default_model(device)
         self.batch_size = 8 if on_cpu else 16
         log.info("Loading %s", self.name)
-        transformers.logging.disable_progress_bar()
         native_bf16 = not on_cpu and torch.cuda.is_bf16_supported(including_emulation=False)
         dtype = torch.float32 if on_cpu else torch.bfloat16 if native_bf16 else torch.float16
         try:
-            self._processor: Any = transformers.AutoProcessor.from_pretrained(self.name, trust_remote_code=False)
-            self.model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
-                self.name, dtype=dtype, trust_remote_code=False
-            )
+            with _no_progress_bars():
+                self._processor: Any = transformers.AutoProcessor.from_pretrained(self.name, trust_remote_code=False)
+                self.model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
+                    self.name, dtype=dtype, trust_remote_code=False
+                )
         except (OSError, ValueError, ImportError) as error:
             raise PairsiftError(f"Could not load {self.name} as an image-text-to-text model: {error}") from error
         self.model.to(self.device).eval()

@@ -21,13 +21,8 @@ T = TypeVar("T")
 
 class Cores:
     def __init__(self, count: int) -> None:
-        self.count = count
-        self._threads, everyone = ThreadPoolExecutor(self.count, "core"), threading.Barrier(self.count)
-        with one_thread():  # A thread keeps the number that is set when it first asks.
-            try:
-                list(self._threads.map(lambda _: (torch.get_num_threads(), everyone.wait()), range(self.count)))
-            finally:
-                everyone.abort()  # Or after Ctrl-C those that have started would keep the process alive.
+        self.count, self._lock = count, threading.Lock()
+        self._threads: ThreadPoolExecutor | None = _start_threads(count)
 
     def map(self, work: Callable[[Sequence[Item]], T], items: Sequence[Item], full: int) -> list[T]:
         """A result for each pass of at most `full` items. Too few to go round get all cores at once."""
@@ -38,7 +33,28 @@ class Cores:
         while start < len(items):  # The last ones are short, so that the cores finish together.
             size = min(max(math.ceil((len(items) - start) / self.count), least), full)
             parts.append(items[start : (start := start + size)])
-        return list(self._threads.map(work, parts))
+        with self._lock:
+            self._threads = self._threads or _start_threads(self.count)
+            results = self._threads.map(work, parts)
+        return list(results)
+
+    def close(self) -> None:
+        """Waits for the passes in progress, and ends the threads. The next `map` starts new ones."""
+        with self._lock:
+            if self._threads:
+                self._threads.shutdown()
+            self._threads = None
+
+
+def _start_threads(count: int) -> ThreadPoolExecutor:
+    """Starts `count` threads, in each of which torch uses one core."""
+    threads, everyone = ThreadPoolExecutor(count, "core"), threading.Barrier(count)
+    with one_thread():  # A thread keeps the thread count that is set when it first asks torch for it.
+        try:
+            list(threads.map(lambda _: (torch.get_num_threads(), everyone.wait()), range(count)))
+        finally:
+            everyone.abort()  # Otherwise, after Ctrl-C, the threads that have started would keep the process alive.
+    return threads
 
 
 @contextmanager
