@@ -1,9 +1,8 @@
 """The commands that work on a cluster: broker, submit and export."""
 
-import io
 import logging
 import sys
-from dataclasses import replace
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -13,14 +12,13 @@ from platformdirs import user_data_path
 from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
-from pairsift.cli.render.terminal import print_tally, progress_bar
+from pairsift.cli.render.bars import tracked
+from pairsift.cli.render.terminal import print_tally
 from pairsift.cli.signals import stop_on_signal
 from pairsift.jobs.pipeline import open_pipeline
-from pairsift.jobs.wiring import cluster_of, image_store, read_options
+from pairsift.jobs.submit import has_policy, read_pairs, submit_pairs
+from pairsift.jobs.wiring import cluster_of, image_store
 from pairsift.setting_sources import Source
-from pairsift.streams.kafka.reader import Reader
-from pairsift.streams.kafka.topics import ensure_topics
-from pairsift.streams.state.live_policy import LivePolicy
 
 log = logging.getLogger(__name__)
 
@@ -59,29 +57,16 @@ def submit(
 
     Example: pairsift submit crawl/00000.tar --bootstrap-servers kafka:9092
     """
-    from pairsift.batch.readers.discover import open_inputs
-    from pairsift.batch.readers.tables.jsonl import stream_jsonl
-    from pairsift.streams.ops.submit import submit as send
-
-    options = replace(read_options(reading), keeps_references=True)
-    if inputs and inputs != [Path("-")]:
-        source = open_inputs(inputs, options)
-        pairs, total = source.pairs(), source.count
-    elif not inputs and sys.stdin.isatty():
+    if not inputs and sys.stdin.isatty():
         raise typer.BadParameter("name an INPUT, or pipe JSON Lines in.")
-    else:
-        stdin = io.TextIOWrapper(sys.stdin.buffer, reading.encoding, "surrogateescape")
-        pairs, total = stream_jsonl(stdin, options), None
-    topic_set = ensure_topics(cluster_of(kafka), kafka.partitions)
-    with progress_bar() as bar:
-        sent, faults = send(topic_set.cluster, bar.track(pairs, total, description="Submitting"))
-    dead = ", ".join(f"{count:,} {reason}" for reason, count in faults.most_common())
-    print(f"Submitted {sent:,} pairs." + (f" Of these, some will be dead: {dead}." if dead else ""))
-    with Reader(topic_set.cluster) as reader:
-        if LivePolicy(topic_set.cluster, reader).file is None:
-            log.warning(
-                "No router has run on %s* yet. Start workers, or check --topic-prefix.", topic_set.cluster.prefix
-            )
+    pairs, total = read_pairs(inputs if inputs and inputs != [Path("-")] else sys.stdin.buffer, reading)
+    cluster = cluster_of(kafka)
+    with closing(tracked(pairs, total, "Submitting")) as counted:
+        sent = submit_pairs(cluster, counted, kafka.partitions)
+    dead = ", ".join(f"{count:,} {reason}" for reason, count in sent.faults.most_common())
+    print(f"Submitted {sent.pairs:,} pairs." + (f" Of these, some will be dead: {dead}." if dead else ""))
+    if not has_policy(cluster):
+        log.warning("No router has run on %s* yet. Start workers, or check --topic-prefix.", cluster.prefix)
 
 
 @app.command()
