@@ -1,14 +1,13 @@
 """Records to and from Avro's single-object encoding: C3 01, the schema's CRC-64, then the body."""
 
 import io
-import json
 import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import fastavro
 from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
@@ -58,16 +57,18 @@ def _layouts(schema: Any) -> dict[str, list[tuple[str, str | None, bool]]]:
 
 
 class Codec(Generic[T]):
-    def __init__(self, record: type[T], translate: Callable[[Any], Any] = lambda fields: fields) -> None:
-        """`translate` gets the fields as they were sent, before they are checked."""
+    """Encodes and decodes one kind of record."""
+
+    def __init__(
+        self, record: type[T], translate: Callable[[Any], Any] = lambda fields: fields, min_fields: int | None = None
+    ) -> None:
+        """`translate` gets the fields as they were sent, before they are validated. With `min_fields`, a writer's
+        schema may also end after that many of today's fields, or after any later one."""
         self._name, self._translate = f"pairsift.{record.__name__}", translate
-        self._schema = load_schema(str(AVRO_DIR / f"{self._name}.avsc"))
-        self._header = _header(self._schema)
-        earlier = [
-            fastavro.parse_schema(json.loads(path.read_bytes()))
-            for path in AVRO_DIR.glob(f"earlier/{self._name}.*.avsc")
-        ]
-        self._writers = {_header(schema): schema for schema in [*earlier, self._schema]}
+        self._schema = cast(dict[str, Any], load_schema(str(AVRO_DIR / f"{self._name}.avsc")))
+        self._header, fields = _header(self._schema), self._schema["fields"]
+        shorter = [self._schema | {"fields": fields[:count]} for count in range(min_fields or len(fields), len(fields))]
+        self._writers = {_header(schema): schema for schema in [*shorter, self._schema]}
         self._adapter, self._layouts = TypeAdapter(record), _layouts(self._schema)
 
     def encode(self, record: T) -> bytes:
@@ -114,7 +115,7 @@ class Codec(Generic[T]):
         stream = io.BytesIO(data)
         stream.seek(len(self._header))
         try:
-            # A field that an earlier schema lacks gets the dataclass's default.
+            # A field that a shorter schema lacks gets the dataclass's default.
             record = self._adapter.validate_python(self._translate(fastavro.schemaless_reader(stream, writer, None)))
         except ValidationError as error:
             problem = error.errors()[0]
@@ -141,7 +142,8 @@ def _with_own_cause(pair: dict[str, Any]) -> dict[str, Any]:
     return pair
 
 
-PAIR = Codec(Pair, _with_own_cause)
+# A crawler need not upgrade when a pair gains a field. The first nine are all that come before `image_uri`.
+PAIR = Codec(Pair, _with_own_cause, min_fields=9)
 PROPOSAL = Codec(Proposal)
 VERDICT = Codec(Verdict)
 ROUTED = Codec(Routed)

@@ -120,6 +120,11 @@ def test_a_crawlers_failure_is_a_dead_record_whatever_it_calls_it(reason):
     assert not {"blocked", "in_band", "junk_text", "superseded"} & set(DEAD_CAUSES)
 
 
+def test_a_crawler_whose_schema_ends_before_image_uri_needs_no_change():
+    values = {"image": b"image", "text": "a cat", "key": "7", "lang": "en", "metadata": "{}"}
+    assert raw_pair(written_with(list.pop, **values)) == Pair(**values)
+
+
 def test_the_id_tells_image_from_text():
     assert pair_id(b"ab", "c") != pair_id(b"a", "bc")
 
