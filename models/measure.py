@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from pairsift.models.cache import Recent
+from pairsift.models.cache import ResultCache
 from pairsift.models.clip.embedder import Embedder
 from pairsift.models.image.encoder import REMEMBERED, EncodedImage, ImageEncoder
 from pairsift.models.noise.decoys import DecoyImage, Reservoir, Vector, Wording, words_of
@@ -31,7 +31,7 @@ class Measurer:
 
     def __init__(self, scorer: Embedder, remembered: int = REMEMBERED) -> None:
         self.scorer = scorer
-        self._encoder, self._texts = ImageEncoder(scorer, remembered), Recent[Vector](remembered)
+        self._encoder, self._texts = ImageEncoder(scorer, remembered), ResultCache[Vector](remembered)
         self._lanes = ThreadPoolExecutor(scorer.lanes, "model")
         self._reservoir, self._comparing = Reservoir(scorer.inner), threading.Lock()
 
@@ -135,7 +135,7 @@ class Measurer:
     def _embed_texts(self, texts: Sequence[str]) -> list[Vector]:
         digests = [hashlib.sha256(text.encode()).digest() for text in texts]
         # Copies, since a row would keep its whole batch in memory.
-        return self._texts.each(digests, texts, lambda new: map(np.copy, self.scorer.embed_texts(new)))
+        return self._texts.get_or_compute(digests, texts, lambda new: map(np.copy, self.scorer.embed_texts(new)))
 
 
 def _picture(pair: Pair, seen: EncodedImage, flag: TextFlag | None) -> DecoyImage:

@@ -16,6 +16,7 @@ from pairsift.models.captioning.cast import Cast, load_cast, save_cast
 from pairsift.models.captioning.probe import Matrix, Probe
 from pairsift.models.captioning.prompting import Prompts
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.files import atomic_write
 
 FORMAT = 1
 MANIFEST, CAST, PROMPTS, SEEN = "detector.json", "cast.toml", "prompts", "seen.safetensors"
@@ -139,6 +140,5 @@ def save_adapter(folder: Path, manifest: Manifest, cast: Cast, prompts: Prompts)
         (folder / PROMPTS).mkdir(exist_ok=True)
         for name, path in prompts.detection_files().items():
             shutil.copyfile(path, folder / PROMPTS / name)
-    draft = folder / f".{MANIFEST}"
-    draft.write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
-    draft.replace(folder / MANIFEST)
+    with atomic_write(folder / MANIFEST) as draft:
+        draft.write_text(manifest.model_dump_json(indent=2), encoding="utf-8")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pairsift.models.cache import Recent
+from pairsift.models.cache import ResultCache
 from pairsift.models.captioning.description import Description, read_description, schema_for
 from pairsift.models.captioning.detector import Detection, Detector
 from pairsift.models.captioning.prompting import Prompts
@@ -35,7 +35,7 @@ class Captioner:
 
     def __init__(self, vlm: Vlm, prompts: Prompts, detector: Detector | None = None) -> None:
         self.vlm, self.prompts, self._detector = vlm, prompts, detector
-        self._detections, self._drafts = Recent[Detection | None](REMEMBERED), Recent[Draft](REMEMBERED)
+        self._detections, self._drafts = ResultCache[Detection | None](REMEMBERED), ResultCache[Draft](REMEMBERED)
 
     def draft(self, subjects: Sequence[Subject]) -> list[Draft]:
         seen = list(zip(subjects, self._detect(subjects), strict=True))
@@ -43,7 +43,7 @@ class Captioner:
             (s.picture.digest, self.prompts.caption(_names(d), s.crawled_text), _names(d), self._covers(s), d is None)
             for s, d in seen
         ]
-        return self._drafts.each(keys, seen, self._write)
+        return self._drafts.get_or_compute(keys, seen, self._write)
 
     def _write(self, seen: list[tuple[Subject, Detection | None]]) -> list[Draft]:
         drafts, todo = {}, {}
@@ -76,7 +76,9 @@ class Captioner:
         if self._detector is None:
             return [None] * len(subjects)
         covered = [subject.picture for subject in subjects if self._covers(subject)]
-        found = iter(self._detections.each([picture.digest for picture in covered], covered, self._detector.detect))
+        found = iter(
+            self._detections.get_or_compute([picture.digest for picture in covered], covered, self._detector.detect)
+        )
         return [next(found) if self._covers(subject) else None for subject in subjects]
 
 

@@ -1,12 +1,12 @@
 """The cast: the characters, products or logos that captions may name."""
 
-import json
 import shutil
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import tomlkit
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from pairsift.models.image.decode import decode, shrink
@@ -86,20 +86,14 @@ def load_cast(path: Path) -> Cast:
 
 def save_cast(cast: Cast, path: Path) -> None:
     """With copies of its references beside it, and without its thresholds."""
-
-    def toml(value: str | list[str]) -> str:
-        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
     (path.parent / "references").mkdir(exist_ok=True)
-    tables = [f"{SOURCES} = {toml(sorted(cast.sources))}\n"] if cast.sources else []
+    table: dict[str, object] = {SOURCES: sorted(cast.sources)} if cast.sources else {}
     for number, character in enumerate(cast.characters, start=1):
         copies = [f"references/{number}-{n}{file.suffix}" for n, file in enumerate(character.files, start=1)]
         for file, copy in zip(character.files, copies, strict=True):
             shutil.copyfile(file, path.parent / copy)
-        tables.append(
-            f"[{toml(character.name)}]\ndescription = {toml(character.description)}\nreferences = {toml(copies)}\n"
-        )
-    path.write_text("\n".join(tables), encoding="utf-8")
+        table[character.name] = {"description": character.description, "references": copies}
+    path.write_text(tomlkit.dumps(table), encoding="utf-8")
 
 
 def _character(cast: Path, name: str, entry: _Entry) -> Character:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairsift.models.cache import Recent
+from pairsift.models.cache import ResultCache
 from pairsift.models.clip.embedder import Embedder
 from pairsift.models.image.decoder_pool import end_idle_decoders, run_in_subprocess
 from pairsift.models.image.preprocess import Prepared
@@ -31,8 +31,8 @@ class EncodedImage(NamedTuple):
 
 class ImageEncoder:
     def __init__(self, scorer: Embedder, remembered: int) -> None:
-        self._scorer, self._recent = scorer, Recent[EncodedImage](remembered)
-        self._hung = Recent[Fault](remembered)  # A batch that is done again must not wait for them again.
+        self._scorer, self._recent = scorer, ResultCache[EncodedImage](remembered)
+        self._hung = ResultCache[Fault](remembered)  # A batch that is done again must not wait for them again.
         self._width = min(scorer.cores, MAX_DECODERS)
         self._decoders = ThreadPoolExecutor(self._width, "decode")
 
@@ -57,7 +57,9 @@ class ImageEncoder:
                     known[key] = image
                 else:
                     sound[key] = image
-            known.update(zip(sound, self._recent.each(list(sound), list(sound.values()), self._embed), strict=True))
+            known.update(
+                zip(sound, self._recent.get_or_compute(list(sound), list(sound.values()), self._embed), strict=True)
+            )
             return [known[key] for key in keys]
 
         return finish

@@ -7,7 +7,6 @@ import os
 import re
 import stat
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,8 +20,9 @@ import obstore
 import requests
 from obstore.exceptions import BaseError
 from requests.adapters import HTTPAdapter
+from tenacity import RetryCallState, stop_after_delay
 
-from pairsift.models.vlm.base import check
+from pairsift.models.retry import ThrottledLog, last_error, retrying
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.limits import IMAGE_BYTES, MIB, image_too_large
 from pairsift.schemas.records import Fault, Pair, Reason
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 READERS = 32  # At a time. Each may hold an image of the largest size.
 TIMEOUT_S = 15
-FIRST_PAUSE_S, LONGEST_PAUSE_S, WARN_EVERY_S = 0.25, 15, 30
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 15
 KEY_BYTES = 1024
 # Given none of these, the S3 client would turn to the machine's own role, which may reach far more than was meant.
 CREDENTIALS = (
@@ -55,7 +55,7 @@ class ImageStore:
     def __init__(
         self, prefixes: Sequence[str] = (), stop: threading.Event | None = None, timeout_s: float = math.inf
     ) -> None:
-        self._stop, self._timeout_s, self._warned_at = stop or threading.Event(), timeout_s, -math.inf
+        self._stop, self._timeout_s, self._log = stop or threading.Event(), timeout_s, ThrottledLog(log)
         self._worked: dict[str, str] = {}  # By prefix, the last name that could be read.
         self._readers = {prefix.removesuffix("/") + "/": _reader(prefix.removesuffix("/")) for prefix in prefixes}
 
@@ -70,23 +70,19 @@ class ImageStore:
         parts = re.split(r"[/\\]", unquote(name))
         if {"", ".", ".."} & set(parts) or re.search(r"[\x00-\x1f\x7f]", unquote(name)):
             return _refusal(uri, "has a control character, or a part that is empty, . or ..")
-        started, pause_s = time.monotonic(), FIRST_PAUSE_S
-        while True:
-            check(self._stop)
-            try:
-                return self._try(prefix, name)
-            except _Down as trouble:
-                if (now := time.monotonic()) - started > self._timeout_s:
-                    raise PairsiftError(f"The store {prefix} is not available: {trouble}.") from None
-                if now - self._warned_at > WARN_EVERY_S:
-                    self._warned_at = now
-                    log.warning(
-                        "Waiting for the store %s (%s) to give %r. No pair is lost.", prefix, trouble, name[:200]
-                    )
-            self._stop.wait(pause_s)
-            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
 
-    def _try(self, prefix: str, name: str) -> bytes | Fault:
+        def warn(state: RetryCallState) -> None:
+            message = "Waiting for the store %s (%s) to give %r. No pair is lost."
+            self._log.warning(message, prefix, last_error(state), name[:200])
+
+        timeout = stop_after_delay(self._timeout_s)
+        retry = retrying(_Down, self._stop, FIRST_PAUSE_S, LONGEST_PAUSE_S, stop=timeout, before_sleep=warn)
+        try:
+            return retry(self._read_once, prefix, name)
+        except _Down as error:
+            raise PairsiftError(f"The store {prefix} is not available: {error}.") from None
+
+    def _read_once(self, prefix: str, name: str) -> bytes | Fault:
         read = self._readers[prefix]
         try:
             found = read(name)

@@ -2,16 +2,15 @@
 
 import logging
 import math
-import random
 import threading
-import time
 from typing import Any
 from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
+from tenacity import RetryCallState, Retrying
 
-from pairsift.models.vlm.base import check
+from pairsift.models.retry import ThrottledLog, last_error, retrying
 from pairsift.schemas.errors import PairsiftError
 
 log = logging.getLogger(__name__)
@@ -19,8 +18,7 @@ log = logging.getLogger(__name__)
 CONNECT_S = 10
 FIRST_READ_S = 120.0  # Doubled after each timeout, so that any answer that takes a finite time arrives.
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 30
-WARN_EVERY_S = 30
-PASSING = (408, 425, 429)  # And anything over 500.
+TRANSIENT = (408, 425, 429)  # Every status over 500 is transient too.
 
 
 class Rejected(Exception):
@@ -29,6 +27,10 @@ class Rejected(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"{status} {message}")
         self.status = status
+
+
+class _Unavailable(Exception):
+    """The server is down, overloaded or slow, which may pass."""
 
 
 class Endpoint:
@@ -47,45 +49,49 @@ class Endpoint:
                 raise PairsiftError(f"The API key for {self.url} has a character that a header cannot carry.")
             self._session.headers["Authorization"] = f"Bearer {key}"
         self._has_answered = False
-        self._warned_at = -math.inf
+        self._log = ThrottledLog(log)
 
     def ask(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        """Waits out whatever may pass."""
-        started, pause_s, read_s = time.monotonic(), FIRST_PAUSE_S, FIRST_READ_S
-        while True:
-            check(self._stop)
+        """Returns the server's JSON answer. Once the server has answered at all, any later outage is waited out."""
+        read_s = FIRST_READ_S
+
+        def attempt() -> Any:
+            nonlocal read_s
             try:
-                response = self._session.request(
-                    "POST" if body else "GET",
-                    self.url + path,
-                    json=body,
-                    timeout=(CONNECT_S, read_s),
-                    allow_redirects=False,
-                )
-                if response.status_code == 200 and (self._has_answered or _is_json(response)):
-                    answer = response.json()
-                    self._has_answered = True
-                    return answer
-                self._judge(response)
-                trouble = f"it answers {response.status_code}"
+                return self._request(path, body, read_s)
             except requests.RequestException as error:
                 if isinstance(error, requests.exceptions.SSLError) and not self._has_answered:
                     raise PairsiftError(f"No TLS connection to {self.url}: {error}") from error
                 read_s *= 2 if isinstance(error, requests.ReadTimeout) else 1
-                trouble = type(error).__name__
-            if (now := time.monotonic()) - started > self._timeout_s and not self._has_answered:
-                raise PairsiftError(f"The VLM at {self.url} is not available ({trouble}).")
-            if now - self._warned_at > WARN_EVERY_S:
-                self._warned_at = now
-                log.warning("Waiting for the VLM at %s (%s). No pair is lost meanwhile.", self.url, trouble)
-            self.pause(pause_s)
-            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+                raise _Unavailable(type(error).__name__) from None
 
-    def pause(self, seconds: float) -> None:
-        self._stop.wait(seconds * random.uniform(0.5, 1))
+        def never_answered(state: RetryCallState) -> bool:
+            return not self._has_answered and (state.seconds_since_start or 0) > self._timeout_s
 
-    def _judge(self, response: requests.Response) -> None:
-        """Returns if the trouble may pass."""
+        def warn(state: RetryCallState) -> None:
+            self._log.warning("Waiting for the VLM at %s (%s). No pair is lost meanwhile.", self.url, last_error(state))
+
+        try:
+            return self.retrying(_Unavailable, stop=never_answered, before_sleep=warn)(attempt)
+        except _Unavailable as error:
+            raise PairsiftError(f"The VLM at {self.url} is not available ({error}).") from None
+
+    def retrying(self, error: type[Exception], **options: Any) -> Retrying:
+        """Retries on `error` with this server's back-off. The `options` are tenacity's."""
+        return retrying(error, self._stop, FIRST_PAUSE_S, LONGEST_PAUSE_S, jitter=True, **options)
+
+    def _request(self, path: str, body: dict[str, Any] | None, read_s: float) -> Any:
+        response = self._session.request(
+            "POST" if body else "GET", self.url + path, json=body, timeout=(CONNECT_S, read_s), allow_redirects=False
+        )
+        if response.status_code == 200 and (self._has_answered or _is_json(response)):
+            answer = response.json()
+            self._has_answered = True
+            return answer
+        self._raise_unless_transient(response)
+        raise _Unavailable(f"it answers {response.status_code}")
+
+    def _raise_unless_transient(self, response: requests.Response) -> None:
         status, message = response.status_code, repr(response.text[:300])
         if status in (401, 403):
             raise PairsiftError(f"The VLM at {self.url} refuses the API key, or wants one ({status}).")
@@ -93,7 +99,7 @@ class Endpoint:
             raise PairsiftError(
                 f"The server at {self.url}, or a proxy before it, cannot take pictures: {status} {message}"
             )
-        if status in PASSING or status > 500:
+        if status in TRANSIENT or status > 500:
             return
         if status == 404 and self._has_answered and "model" not in message:  # A proxy whose server is away.
             return

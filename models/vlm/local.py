@@ -15,7 +15,7 @@ import torch
 import transformers
 from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
-from pairsift.models.cache import Recent
+from pairsift.models.cache import ResultCache
 from pairsift.models.clip.engines.linear import use_onednn
 from pairsift.models.clip.scorer import pick_device
 from pairsift.models.oom_backoff import OomBackoff
@@ -80,7 +80,7 @@ class LocalVlm:
         self._ends: list[int] = ends if isinstance(ends, list) else [ends]
         vocabulary = self.model.get_output_embeddings().out_features
         self._grammar_tokenizer = llguidance.hf.from_tokenizer(self._tokenizer, vocabulary, self._ends)
-        self._features = Recent[dict[str, Any]](REMEMBERED_PICTURES)
+        self._features = ResultCache[dict[str, Any]](REMEMBERED_PICTURES)
         self._passes = OomBackoff(f"{self.name} on {self.device}", self.batch_size)
         spelled = {word: self._tokenizer.encode(word, add_special_tokens=False) for word in ANSWERS}
         self.yes, self.no = (

@@ -12,9 +12,11 @@ from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from PIL import Image
+from tenacity import RetryCallState
 
+from pairsift.models.retry import last_error
 from pairsift.models.vlm.base import MAX_TOKENS, Picture, Prompt, Reply, Task, answer_of, check
-from pairsift.models.vlm.endpoint import FIRST_PAUSE_S, LONGEST_PAUSE_S, Endpoint, Rejected
+from pairsift.models.vlm.endpoint import Endpoint, Rejected
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import TextFlag
 
@@ -70,14 +72,15 @@ class ServedVlm:
 
     def _served_model(self, name: str | None) -> tuple[str, str | None]:
         """Its name and, for a LoRA adapter, where its base was loaded from. vLLM lists an adapter like a model."""
-        for strike in range(1, STRIKES + 1):
-            try:
-                served = {str(model["id"]): model for model in self._endpoint.ask("/models")["data"]}
-                break
-            except (Rejected, KeyError, TypeError) as error:
-                if getattr(error, "status", None) != 500 or strike == STRIKES:
-                    raise PairsiftError(f"{self._endpoint.url}/models gives no list of models: {error}") from error
-                self._back_off(strike)
+
+        def gives_up(state: RetryCallState) -> bool:
+            return getattr(last_error(state), "status", None) != 500 or state.attempt_number == STRIKES
+
+        try:
+            answer = self._endpoint.retrying(Rejected, stop=gives_up)(self._endpoint.ask, "/models")
+            served = {str(model["id"]): model for model in answer["data"]}
+        except (Rejected, KeyError, TypeError) as error:
+            raise PairsiftError(f"{self._endpoint.url}/models gives no list of models: {error}") from error
         bases = [id_ for id_, model in served.items() if not model.get("parent")]
         if name in served or (name is None and len(bases) == 1):
             parent = served[name := name or bases[0]].get("parent")
@@ -114,10 +117,12 @@ class ServedVlm:
     def _complete(self, prompt: Prompt, settings: dict[str, Any]) -> Choice | None:
         """None if the server refuses this picture, and takes the same request with a plain one."""
         last = max(index for index, part in enumerate(prompt) if isinstance(part, Picture))
-        picture, strikes, tries = prompt[last], 0, 0
+        picture, strikes = prompt[last], 0
         assert isinstance(picture, Picture)
         deadline = time.monotonic() + self._timeout_s
-        while True:
+
+        def attempt() -> Choice | None:
+            nonlocal strikes
             try:
                 return self._post(prompt, settings)
             except Rejected as error:
@@ -133,7 +138,9 @@ class ServedVlm:
             if strikes >= STRIKES:
                 log.warning("The VLM refuses the image %s: %s", picture.digest, rejection)
                 return None
-            self._back_off(tries := tries + 1)
+            raise rejection
+
+        return self._endpoint.retrying(Rejected)(attempt)
 
     def _post(self, prompt: Prompt, settings: dict[str, Any]) -> Choice:
         body = {
@@ -150,9 +157,6 @@ class ServedVlm:
         except (KeyError, IndexError, TypeError):
             pass
         raise Rejected(500, f"an unfinished answer: {str(answer)[:300]!r}")  # vLLM aborts requests as it shuts down.
-
-    def _back_off(self, tries: int) -> None:
-        self._endpoint.pause(min(FIRST_PAUSE_S * 2 ** min(tries - 1, 10), LONGEST_PAUSE_S))
 
     def _share_of_yes(self, choice: Choice) -> float:
         tokens = (choice.get("logprobs") or {}).get("content")

@@ -11,7 +11,7 @@ import jsonschema
 import pytest
 
 from pairsift.models.captioning.description import schema_for
-from pairsift.models.vlm import endpoint, served
+from pairsift.models.vlm import endpoint
 from pairsift.models.vlm.base import Task
 from pairsift.models.vlm.served import ServedVlm
 from pairsift.schemas.errors import PairsiftError, Stopped
@@ -23,9 +23,8 @@ TASKS = [Task([picture(colour), "Describe."], schema_for([])) for colour in ("re
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    for module in (endpoint, served):
-        monkeypatch.setattr(module, "FIRST_PAUSE_S", 0.001)
-        monkeypatch.setattr(module, "LONGEST_PAUSE_S", 0.01)
+    monkeypatch.setattr(endpoint, "FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr(endpoint, "LONGEST_PAUSE_S", 0.01)
 
 
 def test_a_real_server_detects_and_describes(tmp_path):
