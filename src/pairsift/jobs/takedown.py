@@ -1,16 +1,18 @@
 """A takedown, from naming an image to the last pair leaving its place."""
 
 import hashlib
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from pairsift.batch.writers.block_file import format_blocks, stored_blocks
-from pairsift.batch.writers.out_dir import BLOCKS
+from pairsift.batch.writers.out_dir import BLOCKS, OutDir
 from pairsift.jobs.pipeline import Pipeline, open_pipeline
+from pairsift.jobs.wiring import cluster_of
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import DIGEST
+from pairsift.settings import ClusterSettings, StateSettings
 from pairsift.streams.kafka.cluster import Cluster, Topic
 from pairsift.streams.kafka.identity import TopicsLost, require_same_topics
 from pairsift.streams.kafka.reader import Reader
@@ -27,7 +29,28 @@ from pairsift.streams.state.live_policy import LivePolicy
 class Takedown:
     findings: Findings
     unmatched: list[str]  # The digests that no stored pair has.
-    retention_ms: dict[Topic, int]  # Of the topics that keep a copy of every image. -1 is for ever.
+    retention_ms: dict[Topic, int]  # It covers the topics that keep a copy of every image. -1 means for ever.
+    cluster: Cluster
+    folder: OutDir | None  # Only a run has one.
+
+
+def block_pairs(
+    digests: Set[str],
+    images: Sequence[str],
+    work: StateSettings,
+    run: Path | None,
+    kafka: ClusterSettings,
+    on_progress: OnProgress,
+) -> Takedown:
+    """Blocks pairs for good. `digests` are pair ids and image hashes, and `images` are as for `image_hash`."""
+    with open_pipeline(run, cluster_of(kafka)) as pipeline:
+        hashes = {image_hash(pipeline.topic_set, name) for name in images}
+        takedown = take_down(pipeline, digests | hashes, pipeline.state_dir(work.state_dir), on_progress)
+        if pipeline.folder:  # A run's shards and its report hold the pairs too.
+            from pairsift.jobs.export import export
+
+            export(pipeline.topic_set, pipeline.folder)
+    return takedown
 
 
 def image_hash(topic_set: TopicSet, name: str) -> str:
@@ -90,4 +113,5 @@ def take_down(pipeline: Pipeline, digests: Set[str], state_dir: Path, on_progres
     if dead:
         findings.add(block(set(dead)))
     unmatched = sorted(digests - findings.named - set(dead.values()))
-    return Takedown(findings, unmatched, retention_ms(topic_set.cluster, (Topic.RAW, Topic.SCORED)))
+    retention = retention_ms(topic_set.cluster, (Topic.RAW, Topic.SCORED))
+    return Takedown(findings, unmatched, retention, topic_set.cluster, pipeline.folder)

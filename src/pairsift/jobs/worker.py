@@ -1,53 +1,106 @@
-"""The stages of `pairsift worker`, ready before any of them joins its group."""
+"""Starts a long-running worker: its stages, its statistics and its metrics server."""
 
-from collections.abc import Callable, Mapping
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from pairsift.jobs.wiring import ModelChoice
+from pairsift import settings as s
+from pairsift.jobs.captioning import CaptionChoice
+from pairsift.jobs.pipeline import open_pipeline
+from pairsift.jobs.wiring import ModelChoice, cluster_of, model_choice
 from pairsift.models.storage.store import ImageStore
+from pairsift.setting_sources import SettingError
 from pairsift.streams.kafka.cluster import Role
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
-from pairsift.streams.runtime.loop import Stage
+from pairsift.streams.monitoring.health import STALLED_AFTER_S, Grace, Health, Heartbeat
+from pairsift.streams.monitoring.lag import watching_lag
+from pairsift.streams.monitoring.server import serving
+from pairsift.streams.runtime.loop import LoopSettings, Stage
+from pairsift.streams.runtime.runner import run_stages
 from pairsift.streams.stages.requested_policy import RequestedPolicy, adopt
 from pairsift.streams.stages.route import RouteStage
 from pairsift.streams.state.live_policy import LivePolicy
 
-if TYPE_CHECKING:
-    from pairsift.models.captioning.captioner import Captioner
+log = logging.getLogger(__name__)
+
+MODEL_ROLES = frozenset({Role.SCORE, Role.RECAPTION})  # These read images and score them.
 
 
-def build_stages(
-    topic_set: TopicSet,
-    choice: ModelChoice,
-    roles: set[Role],
-    model_named: bool,
-    batch_size: int | None,
-    state_dir: Path,
-    open_captioner: "Callable[[], Captioner] | None",
-    stores: Mapping[Role, ImageStore],
-) -> list[Stage]:
-    requested = RequestedPolicy(choice.named_policy)
-    if roles & {Role.SCORE, Role.RECAPTION} or model_named:  # A router alone takes whichever model the pipeline has.
-        requested = RequestedPolicy(choice.named_policy, choice.fingerprint, choice.name)
-        with Reader(topic_set.cluster) as reader:
-            LivePolicy(topic_set.cluster, reader).require(choice.fingerprint, choice.name)
-        if choice.named_policy:
-            choice.named_policy.require(choice.fingerprint, choice.name)
+@contextmanager
+def open_worker(
+    roles: Sequence[Role],
+    *,
+    scoring: s.ModelSettings,
+    store: s.StoreSettings,
+    captions: s.CaptionSettings,
+    work: s.WorkerSettings,
+    run: Path | None,
+    kafka: s.TopicSettings,
+    stop: threading.Event,
+) -> Iterator[Callable[[], None]]:
+    """Loads the models of all roles, and yields a function that joins their groups and works until `stop` is set.
 
-    stages: list[Stage] = []
-    if Role.SCORE in roles:
-        from pairsift.streams.stages.score import ScoreStage
+    Loading does not look at `stop`, so a caller should leave Ctrl-C alone until it calls that function.
+    """
+    if work.until_idle and Role.STATS in roles:
+        raise SettingError(
+            work.where("until_idle"), "stats keeps its figures only while it runs, so it cannot end when idle."
+        )
+    choice = model_choice(scoring)
+    captioning = CaptionChoice(captions, scoring.device) if Role.RECAPTION in roles else None
+    health = Health({role: Heartbeat() for role in roles}, stop, work.stuck_after, STALLED_AFTER_S + work.batch_wait)
+    grace = {role: Grace(stop, work.grace, heartbeat) for role, heartbeat in health.loops.items()}
+    stores = {role: ImageStore(store.allow_images, grace[role]) for role in MODEL_ROLES & {*roles}}
+    with ExitStack() as stack:
+        pipeline = stack.enter_context(open_pipeline(run, cluster_of(kafka), create=True, partitions=kafka.partitions))
+        topic_set = pipeline.topic_set
+        stack.enter_context(serving(health, topic_set.cluster.prefix, work.metrics_host, work.metrics_port))
+        requested = _requested_policy(topic_set, choice, {*roles}, is_model_named=scoring.is_given("model"))
 
-        stages.append(ScoreStage(topic_set, choice.measurer(), batch_size, stores[Role.SCORE]))
-    if open_captioner:
-        from pairsift.streams.stages.recaption import RecaptionStage
+        # The stages that need torch or Faust are imported only for their roles, so that a router stays small.
+        stages: list[Stage] = []
+        if Role.SCORE in roles:
+            from pairsift.streams.stages.score import ScoreStage
 
-        stages.append(RecaptionStage(topic_set, open_captioner(), choice.measurer(), store=stores[Role.RECAPTION]))
-    if Role.ROUTE in roles:
-        stages.append(RouteStage(topic_set, requested, state_dir))
-    elif choice.named_policy:
-        with Reader(topic_set.cluster) as reader:
-            adopt(topic_set, reader, requested)  # A policy that was named must not go unused.
-    return stages
+            stages.append(ScoreStage(topic_set, choice.measurer(), scoring.batch_size, stores[Role.SCORE]))
+        if captioning:
+            from pairsift.streams.stages.recaption import RecaptionStage
+
+            captioner = captioning.captioner(grace[Role.RECAPTION])
+            stages.append(RecaptionStage(topic_set, captioner, choice.measurer(), store=stores[Role.RECAPTION]))
+        if Role.ROUTE in roles:
+            stages.append(RouteStage(topic_set, requested, pipeline.state_dir(work.state_dir)))
+        elif choice.named_policy:
+            with Reader(topic_set.cluster) as reader:
+                adopt(topic_set, reader, requested)  # A policy that was named must not go unused.
+        other_loops = []
+        if Role.STATS in roles:
+            from pairsift.streams.stats.app import StatsWorker
+
+            spans = s.window_spans(work.windows)
+            other_loops.append(StatsWorker(topic_set.cluster, spans, stop, health.loops[Role.STATS]).run)
+
+        def work_until_stopped() -> None:
+            log.info("Ready to %s", ", ".join("keep stats" if role is Role.STATS else role for role in health.loops))
+            name = pipeline.worker_name or work.worker_name
+            settings = LoopSettings(name, work.batch_wait, work.skip_expired, stop, heartbeats=health.loops)
+            run_stages(topic_set, stages, settings, work.until_idle, *other_loops)
+
+        stack.enter_context(watching_lag(topic_set.cluster, health))
+        yield work_until_stopped
+
+
+def _requested_policy(
+    topic_set: TopicSet, choice: ModelChoice, roles: Set[Role], *, is_model_named: bool
+) -> RequestedPolicy:
+    """Refuses a model that does not fit the live policy or the named one, before a preset's weights are loaded."""
+    if not (roles & MODEL_ROLES or is_model_named):  # A router alone takes whichever model the pipeline has.
+        return RequestedPolicy(choice.named_policy)
+    with Reader(topic_set.cluster) as reader:
+        LivePolicy(topic_set.cluster, reader).require(choice.fingerprint, choice.name)
+    if choice.named_policy:
+        choice.named_policy.require(choice.fingerprint, choice.name)
+    return RequestedPolicy(choice.named_policy, choice.fingerprint, choice.name)

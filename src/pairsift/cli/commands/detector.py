@@ -1,7 +1,6 @@
-"""Training a detector, and measuring it."""
+"""The commands for a detector of the cast: train and eval."""
 
 import json
-import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -10,11 +9,9 @@ import typer
 from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import Flags, with_settings
+from pairsift.cli.render.bars import job_bars
 from pairsift.cli.render.scores import print_differences, print_scores
-from pairsift.cli.render.terminal import step_bars
 from pairsift.cli.signals import stop_on_signal
-from pairsift.jobs.captioning import VLM_TIMEOUT_S
-from pairsift.jobs.vlms import VlmChoice, Vlms
 from pairsift.schemas.errors import PairsiftError, Stopped
 
 app = typer.Typer(
@@ -27,7 +24,7 @@ Labels = Annotated[
     Path,
     typer.Argument(metavar="LABELS", help="JSON Lines or CSV of image and characters.", exists=True, dir_okay=False),
 ]
-Detection = Annotated[s.CaptionSettings, Flags(without=["detector_url", "detector_api_key", "caption_lang"])]
+DetectorSettings = Annotated[s.CaptionSettings, Flags(without=["detector_url", "detector_api_key", "caption_lang"])]
 
 
 @app.command()
@@ -44,39 +41,21 @@ def train(
 
     Example: pairsift detector train gold.labels.jsonl --characters cast.toml --out detector/ --method probe
     """
-    from pairsift.batch.detector import train as training
-    from pairsift.batch.detector.dataset import build, look_at
-    from pairsift.batch.detector.fit import LoraSettings
-    from pairsift.batch.gold.features import FeatureExtractor
-    from pairsift.batch.gold.frames import open_frames
-    from pairsift.batch.gold.labels import read_labelled
-    from pairsift.batch.readers.tables.rows import ReadOptions
-    from pairsift.models.captioning.adapter import Method
-    from pairsift.models.captioning.cast import load_cast
-    from pairsift.models.captioning.prompting import Prompts
-    from pairsift.streams.embedded.jars import cache_dir
+    from pairsift.batch.detector.train import PAGE
+    from pairsift.jobs.train_detector import prepare_training
 
-    other_frames = tuning.one_of("negatives", "no_negatives")
-    negatives = [tuning.negatives] if tuning.negatives and other_frames == "negatives" else []
-    vlm, device, seed = tuning.vlm, hardware.device, tuning.seed
-    training.check_folder(out)
-    cast, extractor = load_cast(cast_file.characters), FeatureExtractor(cache_dir(), device)
-    rows = read_labelled(labels, cast.names, reading.encoding)
-    others = open_frames(negatives, ReadOptions()) if other_frames else None
-    base = str(Path(vlm).resolve()) if vlm and Path(vlm).is_dir() else vlm
-    references = tuning.references == "yes" if tuning.references else None
-    settings = LoraSettings(tuning.epochs, tuning.frames_per_step, tuning.rank, tuning.learning_rate, references)
-    recipe = training.Recipe(cast, Prompts(tuning.prompts), Method(tuning.method), base, settings, seed)
-    with step_bars("frames") as show:
-        data = build(look_at(rows, cast, extractor, show), cast, others, extractor, seed, show)
+    with job_bars("frames") as on_progress:
+        fit = prepare_training(
+            labels, cast_file.characters, out, tuning, reading.encoding, hardware.device, on_progress
+        )
         try:
             with stop_on_signal() as stop:
-                results = training.train(data, recipe, out, extractor, device, stop, show)
+                results = fit(stop)
         except Stopped:
             raise PairsiftError("Stopped at a checkpoint. The same command goes on.") from None
     print(f"Trained on {results['training_frames']:,} frames and {results['negatives']:,} negatives.")
     print_scores("Held out", results["validation"])
-    print(f"Adapter: {out}\nReport: {out / training.PAGE}")
+    print(f"Adapter: {out}\nReport: {out / PAGE}")
 
 
 @app.command("eval")
@@ -84,7 +63,7 @@ def train(
 def evaluate(
     *,
     labels: Labels,
-    captions: Detection,
+    captions: DetectorSettings,
     against: Annotated[
         str | None, typer.Option(help=f"A second detector: an adapter, or `{UNTRAINED}`.", metavar="DIR")
     ] = None,
@@ -98,42 +77,18 @@ def evaluate(
 
     Example: pairsift detector eval test.jsonl --adapter detector/ --against untrained --html wrong.html
     """
-    from pairsift.batch.detector.dataset import look_at
-    from pairsift.batch.evaluation.detector import detect_all, render_page, results_of, unseen
-    from pairsift.batch.gold.features import FeatureExtractor
-    from pairsift.batch.gold.labels import read_labelled
-    from pairsift.models.captioning.adapter import Adapter, Method, load_adapter
-    from pairsift.models.captioning.cast import load_cast
-    from pairsift.models.captioning.detector import Detector
-    from pairsift.models.captioning.prompting import Prompts
-    from pairsift.streams.embedded.jars import cache_dir
+    from pairsift.jobs.evaluate_detector import evaluate_detector
 
-    characters, adapter, device = captions.characters, captions.adapter, hardware.device
-    vlm, vlm_url, vlm_api_key = captions.vlm, captions.vlm_url, captions.vlm_api_key
     if html and (html.suffix.lower() not in (".html", ".htm") or not html.parent.is_dir()):
         raise typer.BadParameter("--html takes a name ending in .html, in a folder that exists.")
-    if not (characters or adapter):
+    if not (captions.characters or captions.adapter):
         raise typer.BadParameter("pass --characters, --adapter or both.")
-    cast = load_cast(characters) if characters else load_adapter(adapter or Path()).cast
-    folders = [adapter, *([None if against == UNTRAINED else Path(against)] if against else [])]
-    adapters = [load_adapter(folder).for_cast(cast) if folder else None for folder in folders]
-    rows, wording = read_labelled(labels, cast.names, reading.encoding), Prompts(captions.prompts)
-    vlms = Vlms(device, captions.concurrency, threading.Event(), VLM_TIMEOUT_S)
-    bases = [one.manifest.base_model for one in adapters if one and one.manifest.method is Method.LORA]
-
-    def detector_for(one: Adapter | None) -> Detector:
-        named = captions.detector if one is adapters[0] or not vlm_url else None
-        if one:
-            return vlms.trained(VlmChoice(named if vlm_url else named or vlm, vlm_url, vlm_api_key), one)
-        name = named or vlm or (bases[0] if bases and not vlm_url else None)
-        return vlms.detector(VlmChoice(name, vlm_url, vlm_api_key), cast, wording)
-
-    with step_bars("frames") as show:
-        every = look_at(rows, cast, FeatureExtractor(cache_dir(), device), show)
-        labelled = unseen(every, [one for one in adapters if one and not keep_seen])
-        outcomes = detect_all(list(map(detector_for, adapters)), labelled, show)
-    results = results_of(outcomes, labelled, cast.names)
-    results["left_out"] = len(every.labels) - len(labelled.labels)
+    second = [None if against == UNTRAINED else Path(against)] if against else []
+    with job_bars("frames") as on_progress:
+        evaluation = evaluate_detector(
+            labels, captions, second, reading.encoding, hardware.device, on_progress, keep_seen=keep_seen
+        )
+    results = evaluation.figures
     if as_json:
         print(json.dumps(results, indent=2))
     else:
@@ -142,4 +97,4 @@ def evaluate(
             print_scores(results["against"]["model"], results["against"])
             print_differences("first less second", results["difference"])
     if html:
-        html.write_text(render_page(results, outcomes, labelled, cast.names), encoding="utf-8")
+        evaluation.write_page(html)

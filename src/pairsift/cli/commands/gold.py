@@ -1,4 +1,4 @@
-"""Choosing a gold set, and labelling it."""
+"""The commands for a gold set, which is a set of frames to be labelled: sample and label."""
 
 import webbrowser
 from contextlib import ExitStack
@@ -10,9 +10,8 @@ import typer
 from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import Flags, with_settings
-from pairsift.cli.render.terminal import step_bars
+from pairsift.cli.render.bars import job_bars
 from pairsift.cli.signals import stop_on_signal
-from pairsift.jobs.wiring import read_options
 
 app = typer.Typer(no_args_is_help=True, help="Choose frames to label, and label them.\n\nExample: pairsift gold sample")
 
@@ -32,14 +31,10 @@ def sample(
 
     Example: pairsift gold sample frames/ --out gold.jsonl --size 300
     """
-    from pairsift.batch.gold.features import FeatureExtractor
-    from pairsift.batch.gold.sample import sample as choose
-    from pairsift.jobs.feed import open_images
-    from pairsift.streams.embedded.jars import cache_dir
+    from pairsift.jobs.gold import sample_frames
 
-    frames = open_images(inputs, read_options(reading))
-    with step_bars("frames") as show:
-        found = choose(frames, out, sampling.size, sampling.seed, FeatureExtractor(cache_dir(), hardware.device), show)
+    with job_bars("frames") as on_progress:
+        found = sample_frames(inputs, out, sampling, reading, hardware.device, on_progress)
     print(f"Chose {found.chosen:,} of {found.frames:,} frames. Copies: {found.copies:,}.", end=" ")
     print(f"Unreadable: {found.unreadable:,}.")
     print(f"Clusters: {found.clusters:,}. Outliers: {found.outliers:,}, of which chosen: {found.chosen_outliers:,}.")
@@ -67,15 +62,15 @@ def label(
 
     Example: pairsift gold label gold.jsonl --characters cast.toml --open
     """
-    from pairsift.batch.gold.answers import open_answers
-    from pairsift.batch.gold.label_server import redirect_file, serving
-    from pairsift.models.captioning.cast import load_cast
+    from pairsift.batch.gold.label_server import redirect_file
+    from pairsift.jobs.gold import open_labelling
 
-    cast, out = load_cast(cast_file.characters), out or gold.with_suffix(".labels.jsonl")
-    with open_answers(gold, out, cast.names, reading.encoding) as answers, stop_on_signal() as stop:
-        with serving(answers, cast, port) as url, ExitStack() as stack:
-            print(f"Open {url} and label. Each answer goes to {out} at once. Ctrl-C ends it.", flush=True)
-            if browse:
-                webbrowser.open(stack.enter_context(redirect_file(url, out.parent)))
-            stop.wait()
-        print(f"Labelled {sum(names is not None for names in answers.given()):,} of {len(answers.frames):,} frames.")
+    out = out or gold.with_suffix(".labels.jsonl")
+    with ExitStack() as stack:
+        url, answers = stack.enter_context(open_labelling(gold, out, cast_file.characters, reading.encoding, port))
+        stop = stack.enter_context(stop_on_signal())
+        print(f"Open {url} and label. Each answer goes to {out} at once. Ctrl-C ends it.", flush=True)
+        if browse:
+            webbrowser.open(stack.enter_context(redirect_file(url, out.parent)))
+        stop.wait()
+    print(f"Labelled {sum(names is not None for names in answers.given()):,} of {len(answers.frames):,} frames.")

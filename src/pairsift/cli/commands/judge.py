@@ -1,19 +1,16 @@
-"""Comparing two sets of captions."""
+"""The command that compares two sets of captions."""
 
 import json
-import threading
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
+from pairsift.cli.render.bars import job_bars
 from pairsift.cli.render.scores import print_differences, print_scores
-from pairsift.cli.render.terminal import step_bars
-from pairsift.jobs.captioning import VLM_TIMEOUT_S
-from pairsift.jobs.vlms import VlmChoice, Vlms
 
 app = typer.Typer()
 
@@ -36,25 +33,14 @@ def judge(
 
     Example: pairsift judge with.jsonl without.jsonl --labels test.jsonl --characters cast.toml --judge-url URL
     """
-    from pairsift.batch.evaluation import judge as judging
-    from pairsift.batch.gold.labels import read_labelled
-    from pairsift.models.captioning.cast import load_cast
+    from pairsift.jobs.judge import judge_captions
 
-    characters, encoding, has_grader = grader.characters, reading.encoding, grader.judge_url or grader.judge_model
-    if not (labels or has_grader):
+    if not (labels or grader.judge_url or grader.judge_model):
         raise typer.BadParameter("pass --judge-url for a model's grades, --labels to compare the names, or both.")
-    if labels and not characters:
+    if labels and not grader.characters:
         raise typer.BadParameter("--labels needs --characters.")
-    cast = load_cast(characters) if characters else None
-    cases = judging.read_cases(a, b, read_labelled(labels, cast.names, encoding) if labels and cast else [], encoding)
-    results: dict[str, Any] = {}
-    if labels and cast:
-        results["names"] = judging.compare_names(cases, cast.names)
-    if has_grader:
-        vlms = Vlms(hardware.device, grader.concurrency, threading.Event(), VLM_TIMEOUT_S)
-        vlm = vlms.open(VlmChoice(grader.judge_model, grader.judge_url, grader.judge_api_key), any_server=True)
-        with step_bars("captions") as show:
-            results["model_judged"] = judging.judge(vlm, cases, cast, show)
+    with job_bars("captions") as on_progress:
+        results = judge_captions(a, b, labels, grader, reading.encoding, hardware.device, on_progress)
     if as_json:
         print(json.dumps(results, indent=2))
         return

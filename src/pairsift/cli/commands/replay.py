@@ -10,16 +10,15 @@ from pairsift import settings as s
 from pairsift.batch.writers.block_file import format_blocks, read_blocks
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
+from pairsift.cli.render.bars import job_bars
 from pairsift.cli.render.replay import print_replay, print_takedown
-from pairsift.cli.render.terminal import step_bars
-from pairsift.jobs.pipeline import open_pipeline
-from pairsift.jobs.takedown import image_hash, list_blocks, take_down
+from pairsift.jobs.replay import preview_replay, replay_pairs
+from pairsift.jobs.takedown import block_pairs, list_blocks
 from pairsift.jobs.wiring import cluster_of
-from pairsift.schemas.policy.file import load_policy
 from pairsift.schemas.words import UNDETERMINED, language_code
 from pairsift.streams.ops.history import ID
-from pairsift.streams.replay import run as replaying
 from pairsift.streams.replay.plan import Selection
+from pairsift.streams.replay.run import Request
 
 app = typer.Typer()
 
@@ -79,15 +78,12 @@ def replay(
     """
     if candidate and not dry_run:
         raise typer.BadParameter("--policy goes with --dry-run. To make it live, run `pairsift policy apply` first.")
-    request = replaying.Request(_selection(since, until, lang or [], source or []), rescore, retry_dead, work.processes)
-    tried = load_policy(candidate) if candidate else None
-    with open_pipeline(run, cluster_of(kafka)) as pipeline, step_bars() as on_progress:
+    request = Request(_selection(since, until, lang or [], source or []), rescore, retry_dead, work.processes)
+    with job_bars() as on_progress:
         if dry_run:
-            result = replaying.dry_run(pipeline.topic_set, request, tried, on_progress)
+            result = preview_replay(request, candidate, run, kafka, on_progress)
         else:
-            result = replaying.replay(
-                pipeline.topic_set, request, pipeline.state_dir(work.state_dir), pipeline.worker_name, on_progress
-            )
+            result = replay_pairs(request, work, run, kafka, on_progress)
     print_replay(result, candidate or f"version {result.plan.rules.version}", run)
 
 
@@ -123,13 +119,6 @@ def block(
     if not (digests or image):
         print(f"{blocks} is empty, so nothing was blocked.")
         return
-    with open_pipeline(run, cluster_of(kafka)) as pipeline:
-        topic_set = pipeline.topic_set
-        digests |= {image_hash(topic_set, name) for name in image or []}
-        with step_bars() as on_progress:
-            takedown = take_down(pipeline, digests, pipeline.state_dir(work.state_dir), on_progress)
-        if pipeline.folder:  # Its shards and its report hold the pairs too.
-            from pairsift.jobs.export import export
-
-            export(topic_set, pipeline.folder)
-    print_takedown(takedown, pipeline)
+    with job_bars() as on_progress:
+        takedown = block_pairs(digests, image or [], work, run, kafka, on_progress)
+    print_takedown(takedown)

@@ -1,4 +1,4 @@
-"""What replay and block print."""
+"""Prints the results of replay and block."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pairsift.cli.options import run_flag
 from pairsift.cli.render.terminal import moment, percent, print_table
-from pairsift.jobs.pipeline import Pipeline
 from pairsift.jobs.takedown import Takedown
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Route
@@ -76,8 +75,8 @@ def _retention(findings: Findings) -> list[list[str]]:
     ]
 
 
-def print_takedown(takedown: Takedown, pipeline: Pipeline) -> None:
-    findings, folder = takedown.findings, pipeline.folder
+def print_takedown(takedown: Takedown) -> None:
+    findings, folder = takedown.findings, takedown.folder
     accepted = sum(count for (_, old, _), count in findings.moved.items() if old is Route.ACCEPT)
     print(
         f"Taken down: {findings.moved.total():,}, of which accepted: {accepted:,}. "
@@ -91,20 +90,18 @@ def print_takedown(takedown: Takedown, pipeline: Pipeline) -> None:
     if folder:
         print(f"The files in {folder.path} have been written anew.")
     if findings.pairs:
-        print(
-            "A takedown erases nothing. Copies of the image bytes remain in:", *_copies(takedown, pipeline), sep="\n  "
-        )
+        print("A takedown erases nothing. Copies of the image bytes remain in:", *_copies(takedown), sep="\n  ")
 
 
-def _copies(takedown: Takedown, pipeline: Pipeline) -> Iterator[str]:
-    name = pipeline.topic_set.cluster.name
-    if pipeline.folder and pipeline.folder.kafka.exists():
-        yield f"the run's topics (raw, scored and the pairs' old places), until you delete {pipeline.folder.kafka}"
+def _copies(takedown: Takedown) -> Iterator[str]:
+    name, folder = takedown.cluster.name, takedown.folder
+    if folder and folder.kafka.exists():
+        yield f"the run's topics (raw, scored and the pairs' old places), until you delete {folder.kafka}"
     else:
         for topic, kept_ms in takedown.retention_ms.items():
             kept = "until you give it a retention.ms" if kept_ms < 0 else f"for {kept_ms / DAY_MS:.3g} days or more"
             yield f"{name(topic)}, {kept}"
-        for place in sorted({OUTPUT_TOPICS[old] for _, old, _ in takedown.findings.moved}):
-            yield f"{name(place)}, behind a tombstone, until Kafka compacts that topic"
+        for topic in sorted({OUTPUT_TOPICS[old] for _, old, _ in takedown.findings.moved}):
+            yield f"{name(topic)}, behind a tombstone, until Kafka compacts that topic"
     yield "earlier exports and their reports, until you export again or apply the withdrawn.txt of `export --after`"
     yield "the input files, or the store that a reference leads to"

@@ -1,0 +1,42 @@
+"""Chooses the frames of a gold set, and serves the page on which they are labelled."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pairsift.batch.gold.answers import Answers, open_answers
+from pairsift.batch.gold.label_server import serving
+from pairsift.jobs.wiring import read_options
+from pairsift.models.captioning.cast import load_cast
+from pairsift.settings import ReadSettings, SampleSettings
+from pairsift.streams.embedded.jars import cache_dir
+
+if TYPE_CHECKING:
+    from pairsift.batch.gold.features import Progress
+    from pairsift.batch.gold.sample import Summary
+
+
+def sample_frames(
+    inputs: Sequence[Path],
+    out: Path,
+    sampling: SampleSettings,
+    reading: ReadSettings,
+    device: str | None,
+    on_progress: "Progress",
+) -> "Summary":
+    """Writes varied frames of `inputs` to the gold set `out`, and a map of their clusters beside it."""
+    from pairsift.batch.gold.features import FeatureExtractor
+    from pairsift.batch.gold.sample import sample
+    from pairsift.jobs.feed import open_images
+
+    frames = open_images(inputs, read_options(reading))
+    return sample(frames, out, sampling.size, sampling.seed, FeatureExtractor(cache_dir(), device), on_progress)
+
+
+@contextmanager
+def open_labelling(gold: Path, out: Path, characters: Path, encoding: str, port: int) -> Iterator[tuple[str, Answers]]:
+    """Serves the page while the block runs. Yields its URL and the answers, each of which goes to `out` at once."""
+    cast = load_cast(characters)
+    with open_answers(gold, out, cast.names, encoding) as answers, serving(answers, cast, port) as url:
+        yield url, answers

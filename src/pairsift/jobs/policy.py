@@ -1,0 +1,66 @@
+"""Reads a pipeline's policy versions, and publishes the next one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pairsift.jobs.pipeline import open_pipeline
+from pairsift.jobs.wiring import cluster_of
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import PolicyFile, load_policy
+from pairsift.settings import ClusterSettings, TopicSettings
+from pairsift.streams.kafka.identity import require_same_topics
+from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.ops.policy_check import why_nothing_passes
+from pairsift.streams.state.live_policy import LivePolicy
+
+
+def read_policies(run: Path | None, kafka: ClusterSettings) -> LivePolicy:
+    """Returns every version so far. The result is disconnected, so it cannot be refreshed or applied to."""
+    with open_pipeline(run, cluster_of(kafka)) as pipeline, Reader(pipeline.topic_set.cluster) as reader:
+        return LivePolicy(pipeline.topic_set.cluster, reader)
+
+
+class PolicyChange:
+    """A candidate for the next version of the policy, which the caller can show before it applies it."""
+
+    def __init__(self, topic_set: TopicSet, reader: Reader, source: PolicyFile | int) -> None:
+        self._topic_set, self._reader, self._live = topic_set, reader, LivePolicy(topic_set.cluster, reader)
+        self.candidate = self._live.get(source).file if isinstance(source, int) else source
+        self.old, self.old_version = self._live.policy, self._live.version  # A new pipeline has None, and 0.
+        self.is_empty = self.candidate.policy == self.old
+        self.changes_model = self.old is not None and self.old.fingerprint != self.candidate.policy.fingerprint
+        self.why_nothing_passes = (
+            None if self.is_empty else why_nothing_passes(self.candidate.policy, topic_set, reader)
+        )
+
+    def apply(self, *, change_model: bool = False, confirm: Callable[[], bool] = lambda: False) -> int:
+        """Publishes the candidate, and returns its version. `confirm` is asked only if it would pass no pair."""
+        if self.changes_model and not change_model:
+            raise PairsiftError(
+                f"{self.candidate.name} is for another model than the live policy, so the score workers would stop "
+                "and the stored scores no longer apply. If that is meant, pass --change-model."
+            )
+        if self.why_nothing_passes and not confirm():
+            raise PairsiftError("A policy that passes nothing was not applied. If it is meant, pass --yes.")
+        require_same_topics(self._topic_set.cluster, self._topic_set.topic_ids, self._reader)
+        self._live.apply(self.candidate)
+        return self.old_version + 1
+
+
+@contextmanager
+def open_policy_change(
+    source: str | int, run: Path | None, kafka: TopicSettings, *, create: bool = False
+) -> Iterator[PolicyChange]:
+    """`source` is a policy's file or shipped name, or the number of an earlier version.
+
+    With `create`, a policy from a file or a name may start a new pipeline.
+    """
+    loaded = load_policy(source) if isinstance(source, str) else source
+    may_create = create and isinstance(source, str)
+    with (
+        open_pipeline(run, cluster_of(kafka), create=may_create, partitions=kafka.partitions) as pipeline,
+        Reader(pipeline.topic_set.cluster) as reader,
+    ):
+        yield PolicyChange(pipeline.topic_set, reader, loaded)
