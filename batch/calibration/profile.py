@@ -12,7 +12,8 @@ from pairsift.batch.calibration.observations import Observation
 from pairsift.models.noise.estimate import Evidence
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.model import Policy, subject_key
-from pairsift.schemas.routing.decide import image_fault, junk_text
+from pairsift.schemas.records import Reason
+from pairsift.schemas.routing.decide import rejections
 
 STEPS = 1000  # To a unit of score. Thresholds are whole steps.
 THRESHOLDS = np.arange(-STEPS, STEPS + 1) / STEPS
@@ -103,7 +104,11 @@ class Curves:
 
 
 def is_candidate(seen: Observation, rules: Policy) -> bool:
-    return not (junk_text(seen.measurements, rules) or image_fault(seen.measurements.image, rules))
+    """Says whether some band could accept the pair.
+
+    A language that `rules` marks as unreadable still counts, because the profile is what shows whether it is.
+    """
+    return all(rejection.reason is Reason.UNREADABLE_LANGUAGE for rejection in rejections(seen.measurements, rules))
 
 
 class FeedProfile:

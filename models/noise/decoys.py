@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pairsift.schemas.policy.model import ImageRules
 from pairsift.schemas.records import Decoys, ImageFacts
+from pairsift.schemas.routing.decide import image_fault
 
 CAPACITY = 2048
 HORIZON = 1_000_000  # Pairs. An image this much older is e times less likely to be kept, so the sample follows drift.
@@ -25,7 +26,7 @@ SHARED_WORDS = 1 / 3  # Texts with more in common, such as those from one templa
 Vector = NDArray[np.float32]
 
 _WORD = regex.compile(r"\p{Han}|[\p{L}\p{M}]+")
-_PICTURE = ImageRules()
+_DEFAULT_IMAGE_RULES = ImageRules()
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,7 @@ class DecoyImage:
 
     @property
     def is_usable(self) -> bool:
-        return self.facts.side >= _PICTURE.min_side and self.facts.blankness <= _PICTURE.max_blankness
+        return image_fault(self.facts, _DEFAULT_IMAGE_RULES) is None
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,10 @@ from typing import Self
 from pairsift.schemas.policy.file import shipped_for
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import Measurements, Reason
-from pairsift.schemas.routing.decide import image_fault, junk_text
+from pairsift.schemas.routing.decide import count_in_band, rejections
 from pairsift.schemas.words import UNDETERMINED
 
+JUNK_REASONS = frozenset({Reason.JUNK_IMAGE, Reason.JUNK_TEXT})
 MIN_PAIRS = 100
 MIN_COVERED = 0.9  # Of a mixed feed, in languages that the model reads.
 Z = 1.96
@@ -63,17 +64,17 @@ class Evidence:
     def add(self, m: Measurements, policy: Policy, accepted: bool = False) -> None:
         self.pairs += 1
         self.accepted += accepted
-        fault = image_fault(m.image, policy)
-        if fault is Reason.JUNK_IMAGE or junk_text(m, policy):
+        rejected = rejections(m, policy)
+        if rejected and any(rejection.reason in JUNK_REASONS for rejection in rejected):
             self.junk += 1
         elif m.decoys:
             weight = RANK_WEIGHTS[bisect.bisect(RANK_STEPS, m.decoys.rank)]
             self.ranked += 1
             self.weight += weight
             self.weight_squared += weight**2
-            if not fault and m.lang not in policy.unreadable:
+            if not rejected:
                 band = policy.band_for(m.lang, m.domain)
-                self.passing += sum(band.low <= score <= band.high for score in m.decoys.scores) / len(m.decoys.scores)
+                self.passing += count_in_band(m.decoys.scores, band) / len(m.decoys.scores)
             if m.decoys.echo is not None:
                 self.echoes += 1
                 self.echo += m.decoys.echo

@@ -1,15 +1,22 @@
-"""The rule that pairsift exists for. Nothing else picks a route."""
+"""Picks the route of a measured pair. Nothing else in pairsift does.
 
+A pair is accepted if `rejections` finds nothing against it and `count_in_band` counts its score. Sweep, calibrate and
+the noise estimate call the same two functions, so a new rule belongs in `rejections`, where it reaches them too.
+"""
+
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from pairsift.schemas.limits import TEXT_CHARS, clip
-from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.policy.model import Band, ImageRules, Policy
 from pairsift.schemas.records import Caption, ImageFacts, Measurements, Proposal, Reason, Route, TextFlag, Verdict
 
 TRACKING_PIXEL_SIDE = 3
 
 
-class Decision(NamedTuple):  # A third of a frozen dataclass's cost, which a dry run pays for every pair.
+class Decision(NamedTuple):  # A dry run builds one for every pair, and a frozen dataclass would cost three times more.
+    """A route and the reason for it. `recaptioned` says that a generated caption was judged, not the crawled text."""
+
     route: Route
     reason: Reason
     detail: str | None = None
@@ -21,27 +28,40 @@ class Decision(NamedTuple):  # A third of a frozen dataclass's cost, which a dry
 
 
 def decide(m: Measurements, policy: Policy) -> Decision:
+    """Routes one text with its image. Raises ValueError if the policy is for another model than the score."""
     if not policy.holds_for(m):
         raise ValueError(f"a policy for {policy.fingerprint} cannot judge a score from {m.fingerprint}")
-    if fault := image_fault(m.image, policy):
-        return Decision(Route.DROP, fault)
-
-    rejected = Route.RECAPTION if worth_recaptioning(m.image, policy) else Route.DROP
-    if flag := junk_text(m, policy):
-        return Decision(rejected, Reason.JUNK_TEXT, flag)
-    if m.lang in policy.unreadable:
-        return Decision(rejected, Reason.UNREADABLE_LANGUAGE)
+    if found := rejections(m, policy):
+        return found[0]
 
     band = policy.band_for(m.lang, m.domain)
-    if band.low <= m.score <= band.high:
+    if count_in_band([m.score], band):
         return Decision(Route.ACCEPT, Reason.IN_BAND)
+    reason = Reason.BELOW_BAND if m.score < band.low else Reason.ABOVE_BAND
     if policy.recaption_below is not None and m.score >= policy.recaption_below:
-        rejected = Route.DROP
-    return Decision(rejected, Reason.BELOW_BAND if m.score < band.low else Reason.ABOVE_BAND)
+        return Decision(Route.DROP, reason)
+    return Decision(_route_for_bad_text(m.image, policy), reason)
+
+
+def rejections(m: Measurements, policy: Policy) -> list[Decision]:
+    """Applies every rule that rejects a pair whatever its score. The first rejection in the list sets the route."""
+    found = []
+    if fault := image_fault(m.image, policy.image):
+        found.append(Decision(Route.DROP, fault))
+    if flag := m.text_flag or (TextFlag.PLACEHOLDER if m.phrase in policy.placeholders else None):
+        found.append(Decision(_route_for_bad_text(m.image, policy), Reason.JUNK_TEXT, flag))
+    if m.lang in policy.unreadable:
+        found.append(Decision(_route_for_bad_text(m.image, policy), Reason.UNREADABLE_LANGUAGE))
+    return found
+
+
+def count_in_band(scores: Iterable[float], band: Band) -> int:
+    low, high = band.low, band.high
+    return len([score for score in scores if low <= score <= high])
 
 
 def decide_with_caption(m: Measurements, caption: Caption | None, policy: Policy) -> Decision:
-    """The crawled text comes first. A generated one counts only where the policy would ask for it, and only once."""
+    """Judges the crawled text, and then the generated caption if the policy asks for one. There is no second try."""
     crawled = decide(m, policy)
     if caption is None or crawled.route is not Route.RECAPTION:
         return crawled
@@ -51,28 +71,25 @@ def decide_with_caption(m: Measurements, caption: Caption | None, policy: Policy
     return Decision(Route.DROP, Reason.CAPTION_REJECTED, generated.detail or generated.reason, recaptioned=True)
 
 
-def image_fault(image: ImageFacts, policy: Policy) -> Reason | None:
-    if image.side <= TRACKING_PIXEL_SIDE or image.blankness > policy.image.max_blankness:
+def image_fault(image: ImageFacts, rules: ImageRules) -> Reason | None:
+    if image.side <= TRACKING_PIXEL_SIDE or image.blankness > rules.max_blankness:
         return Reason.JUNK_IMAGE
-    return Reason.SMALL_IMAGE if image.side < policy.image.min_side else None
+    return Reason.SMALL_IMAGE if image.side < rules.min_side else None
 
 
-def junk_text(m: Measurements, policy: Policy) -> TextFlag | None:
-    return m.text_flag or (TextFlag.PLACEHOLDER if m.phrase in policy.placeholders else None)
-
-
-def worth_recaptioning(image: ImageFacts, policy: Policy) -> bool:
+def _route_for_bad_text(image: ImageFacts, policy: Policy) -> Route:
     rules = policy.recaption
-    return (
+    is_worth_a_caption = (
         image.side >= rules.min_side
         and image.aspect <= rules.max_aspect
         and image.sharpness >= rules.min_sharpness
         and image.blankness <= rules.max_blankness
     )
+    return Route.RECAPTION if is_worth_a_caption else Route.DROP
 
 
 def verdict_on(proposal: Proposal, policy: Policy | None, policy_version: int) -> Verdict:
-    """The first verdict for a proposal. Only a dead one can do without a policy."""
+    """Returns a proposal's first verdict. `policy` may be None only if the proposal is a dead record."""
     if proposal.fault:
         decision = Decision(Route.DEAD, proposal.fault.reason, proposal.fault.detail)
     else:
