@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pairsift.models.noise.estimate import Evidence, Noise, blind_spots, estimate
+from pairsift.models.noise.counts import VerdictCounts
+from pairsift.models.noise.estimate import Noise, blind_spots, estimate
 from pairsift.schemas.policy.model import Policy
-from pairsift.schemas.records import Reason, Route, Verdict
+from pairsift.schemas.records import Route, Verdict
 from pairsift.schemas.words import unlike
 
 BIN_WIDTH = 0.005
@@ -16,28 +17,21 @@ ALL, OTHER = "all", "(other)"
 
 
 @dataclass(slots=True)
-class Counts:
+class Counts(VerdictCounts):
+    """The report's figures for the whole feed, one language or one source."""
+
     duplicates: int = 0
-    outcomes: Counter[tuple[Route, Reason]] = field(default_factory=Counter)
     recaptioned: Counter[Route] = field(default_factory=Counter)
-    bins: Counter[tuple[int, Route]] = field(default_factory=Counter)
-    evidence: defaultdict[str, Evidence] = field(default_factory=lambda: defaultdict(Evidence))  # By language.
+    bins: Counter[tuple[int, Route]] = field(default_factory=Counter)  # The crawled texts, by score and route.
 
     def add(self, verdict: Verdict, policy: Policy | None) -> None:
         self.duplicates += verdict.duplicates
-        self.outcomes[verdict.route, verdict.reason] += 1
+        crawled_route = verdict.route
         if verdict.recaptioned:
             self.recaptioned[verdict.route] += 1
-        if (m := verdict.measurements) and policy and policy.holds_for(m):
-            # These describe the crawled texts. One that a generated text has replaced was not accepted.
-            route = Route.RECAPTION if verdict.recaptioned else verdict.route
-            self.bins[math.floor(m.score / BIN_WIDTH), route] += 1
-            self.evidence[m.lang].add(m, policy, route is Route.ACCEPT)
-
-    @property
-    def pairs(self) -> int:
-        """Distinct ones."""
-        return self.outcomes.total()
+            crawled_route = Route.RECAPTION
+        if m := self.count(verdict, verdict.lang, policy):
+            self.bins[math.floor(m.score / BIN_WIDTH), crawled_route] += 1
 
     @property
     def routes(self) -> dict[Route, int]:

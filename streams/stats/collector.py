@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from prometheus_client import Metric
 from prometheus_client.core import GaugeHistogramMetricFamily, GaugeMetricFamily
 
+from pairsift.models.noise.counts import VerdictCounts
 from pairsift.models.noise.estimate import Evidence, blind_spots
 from pairsift.schemas.policy.model import Policy
-from pairsift.streams.stats.windows import SCORE_EDGES, Sums, Table, Windows
+from pairsift.streams.stats.windows import SCORE_EDGES, Table, Windows
 
 
 class WindowCollector:
@@ -23,9 +24,9 @@ class WindowCollector:
         yield from _families("source", "source", sources, blind)
 
     def _blind(self, languages: Table) -> set[str]:
-        whole, policy = Sums(), self._policy()
-        for sums in languages.values():
-            whole.merge(sums)
+        whole, policy = VerdictCounts(), self._policy()
+        for counts in languages.values():
+            whole.merge_counts(counts)
         return set(blind_spots(whole.evidence, policy)) if policy else set()
 
 
@@ -38,13 +39,13 @@ def _families(title: str, label: str, tables: dict[str, Table], blind: dict[str,
     noisy = gauge("noisy_pairs", "The estimate of how many of the assessed pairs are noise.")
     scores = GaugeHistogramMetricFamily(f"pairsift_{title}_score", "Their scores.", labels=["window", label])
     for window, table in tables.items():
-        for name, sums in table.items():
-            for outcome, count in sums.outcomes.items():
+        for name, counts in table.items():
+            for outcome, count in counts.outcomes.items():
                 pairs.add_metric([window, name, *outcome], count)
-            seen = Evidence.total(evidence for lang, evidence in sums.evidence.items() if lang not in blind[window])
+            seen = Evidence.total(evidence for lang, evidence in counts.evidence.items() if lang not in blind[window])
             assessed.add_metric([window, name], seen.pairs if seen.has_decoys else seen.junk)
             noisy.add_metric([window, name], seen.noisy if seen.has_decoys else seen.junk)
-            counts = itertools.accumulate(sums.scores[index] for index in range(len(SCORE_EDGES) + 1))
+            cumulative = itertools.accumulate(counts.scores[index] for index in range(len(SCORE_EDGES) + 1))
             edges = [*map(str, SCORE_EDGES), "+Inf"]
-            scores.add_metric([window, name], list(zip(edges, counts, strict=True)), sums.score_sum)
+            scores.add_metric([window, name], list(zip(edges, cumulative, strict=True)), counts.score_sum)
     return [pairs, assessed, noisy, scores]

@@ -1,4 +1,4 @@
-"""Sums over the first verdicts of the last minutes, for the partitions that this worker has."""
+"""Counts the first verdicts of recent pairs in sliding windows, for the partitions that this worker owns."""
 
 import bisect
 import threading
@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from pairsift.models.noise.estimate import Evidence
+from pairsift.models.noise.counts import VerdictCounts
 from pairsift.schemas.policy.model import Policy
-from pairsift.schemas.records import Reason, Route, Verdict
+from pairsift.schemas.records import Verdict
 
 SLOTS = 20  # A window slides by one of these, so it is up to a twentieth longer than its name says.
 SCORE_EDGES = tuple(step / 50 for step in range(-5, 24))
@@ -19,30 +19,24 @@ LABELS, SMALL_LABELS, SMALL = 50, 25, 100  # Half of the labels are kept for nam
 
 
 @dataclass(slots=True)
-class Sums:
-    """Of one language or one source."""
+class WindowCounts(VerdictCounts):
+    """The metrics' figures for one language or one source."""
 
-    outcomes: Counter[tuple[Route, Reason]] = field(default_factory=Counter)
-    scores: Counter[int] = field(default_factory=Counter)
+    scores: Counter[int] = field(default_factory=Counter)  # By the index of the bucket's upper edge in SCORE_EDGES.
     score_sum: float = 0
-    evidence: defaultdict[str, Evidence] = field(default_factory=lambda: defaultdict(Evidence))  # By language.
 
     def add(self, verdict: Verdict, lang: str, policy: Policy | None) -> None:
-        self.outcomes[verdict.route, verdict.reason] += 1
-        if (m := verdict.measurements) and policy and policy.holds_for(m):
+        if m := self.count(verdict, lang, policy):
             self.scores[bisect.bisect_left(SCORE_EDGES, m.score)] += 1
             self.score_sum += m.score
-            self.evidence[lang].add(m, policy, verdict.route is Route.ACCEPT)
 
-    def merge(self, other: "Sums") -> None:
-        self.outcomes.update(other.outcomes)
+    def merge(self, other: "WindowCounts") -> None:
+        self.merge_counts(other)
         self.scores.update(other.scores)
         self.score_sum += other.score_sum
-        for lang, evidence in other.evidence.items():
-            self.evidence[lang].merge(evidence)
 
 
-Table = dict[str, Sums]
+Table = dict[str, WindowCounts]
 
 
 class _Dimension:
@@ -53,11 +47,11 @@ class _Dimension:
         self._slots: dict[tuple[str, int, int], Table] = {}  # By window, partition and time.
         self._labels: set[str] = set()
 
-    def sums_for(self, partition: int, at: float, name: str) -> Iterator[tuple[str, Sums]]:
+    def counts_for(self, partition: int, at: float, name: str) -> Iterator[tuple[str, WindowCounts]]:
         for window, seconds in self._windows.items():
             table = self._slots.setdefault((window, partition, int(at * SLOTS // seconds)), {})
             kept = name if name in table or name in self._labels or len(table) < SLOT_NAMES else OTHER
-            yield kept, table.get(kept) or table.setdefault(kept, Sums())
+            yield kept, table.get(kept) or table.setdefault(kept, WindowCounts())
 
     def forget(self, now: float, partitions: Collection[int]) -> None:
         first = {window: now * SLOTS // seconds - SLOTS for window, seconds in self._windows.items()}
@@ -68,7 +62,7 @@ class _Dimension:
         sizes = Counter[str]()
         for (window, _, _), table in self._slots.items():
             if self._windows[window] == max(self._windows.values()):
-                sizes.update({name: sums.outcomes.total() for name, sums in table.items() if name != OTHER})
+                sizes.update({name: counts.pairs for name, counts in table.items() if name != OTHER})
         self._labels &= sizes.keys()
         for name, size in sizes.most_common():
             if len(self._labels) < (LABELS if size >= SMALL else SMALL_LABELS):
@@ -77,10 +71,10 @@ class _Dimension:
                 smallest = min(self._labels, key=sizes.__getitem__)
                 if size > 2 * sizes[smallest]:
                     self._labels ^= {smallest, name}
-        tables: dict[str, Table] = {window: defaultdict(Sums) for window in self._windows}
+        tables: dict[str, Table] = {window: defaultdict(WindowCounts) for window in self._windows}
         for (window, _, _), table in self._slots.items():
-            for name, sums in table.items():
-                tables[window][name if name in self._labels else OTHER].merge(sums)
+            for name, counts in table.items():
+                tables[window][name if name in self._labels else OTHER].merge(counts)
         return tables
 
 
@@ -110,8 +104,8 @@ class Windows:
             self._next[partition] = offset + 1
             if verdict.revision > 1:  # Replayed or re-captioned.
                 return
-            languages = list(self._languages.sums_for(partition, at, _label(verdict.lang)))
-            sources = self._sources.sums_for(partition, at, _label(verdict.source or ""))
+            languages = list(self._languages.counts_for(partition, at, _label(verdict.lang)))
+            sources = self._sources.counts_for(partition, at, _label(verdict.source or ""))
             for (lang, of_language), (_, of_source) in zip(languages, sources, strict=True):
                 of_language.add(verdict, lang, policy)
                 of_source.add(verdict, lang, policy)
