@@ -1,51 +1,67 @@
-"""Intervals and paired tests for any figure that is a function of sums. A row is one independent unit."""
+"""Confidence intervals and paired tests for any figure that is a function of column sums.
 
-from collections.abc import Callable, Iterator
+Each row of the input is one independent unit, such as a group of near-identical frames. The sums are resampled once,
+with a fixed seed, and every figure is then computed from them.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
 
 from pairsift.models.captioning.probe import Matrix
 
-DRAWS, BATCH = 5000, 250
+DRAWS = 5000
+SWAP_BATCH = 250
+BATCH_INDICES = 1 << 20  # The bootstrap holds about this many row numbers at a time, which bounds its memory.
 
-Statistic = Callable[[Matrix], Matrix]  # From sums, along the last axis. NaN where it is undefined.
+Statistic = Callable[[Matrix], Matrix]  # It reads sums along the last axis, and gives NaN where it is undefined.
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
+    """A figure with its 95% confidence interval."""
+
     value: float
-    low: float  # Of the 95% interval.
+    low: float
     high: float
 
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """A difference between two sides, with its 95% confidence interval.
+
+    `p` is two-sided: how often a difference this large arises if each unit's two sides are swapped at random.
+    """
+
     value: float
     low: float
     high: float
-    p: float  # Two-sided: how often one this large comes about if each unit's two sides are swapped at random.
+    p: float
 
 
 class Bootstrap:
     def __init__(self, rows: Matrix) -> None:
         self._total = rows.sum(0)
-        even = np.full(len(rows), 1 / len(rows))
-        self._sums = np.vstack([random.multinomial(len(rows), even, BATCH) @ rows for random in _batches()])
+        self._sums = _resampled_sums(rows) if len(rows) > 1 else rows  # scipy refuses a single row.
 
     def estimate(self, statistic: Statistic) -> Estimate | None:
         if np.isnan(value := float(statistic(self._total))):
             return None
+        # scipy's own interval is NaN if the figure is undefined in any one resample, as it is for a rare character.
         low, high = np.nanquantile(statistic(self._sums), [0.025, 0.975])
         return Estimate(value, float(low), float(high))
 
 
 class Paired:
-    """The first less the second."""
+    """Compares two sides that were measured on the same units. A difference is the first minus the second."""
 
     def __init__(self, first: Matrix, second: Matrix) -> None:
         self._bootstrap = Bootstrap(np.hstack([first, second]))
-        moved = np.vstack([random.integers(2, size=(BATCH, len(first))) @ (second - first) for random in _batches()])
+        generators = map(np.random.default_rng, range(DRAWS // SWAP_BATCH))
+        moved = np.vstack([rng.integers(2, size=(SWAP_BATCH, len(first))) @ (second - first) for rng in generators])
         self._swapped = np.hstack([first.sum(0) + moved, second.sum(0) - moved])
 
     def difference(self, statistic: Statistic) -> Difference | None:
@@ -64,5 +80,10 @@ def ratio(part: Matrix, whole: Matrix) -> Matrix:
         return np.divide(part, whole)
 
 
-def _batches() -> Iterator[np.random.Generator]:
-    return (np.random.default_rng(seed) for seed in range(DRAWS // BATCH))
+def _resampled_sums(rows: Matrix) -> Matrix:
+    def sums(drawn: NDArray[np.intp], axis: int) -> Matrix:
+        return (np.apply_along_axis(np.bincount, axis, drawn, minlength=len(rows)) @ rows).T
+
+    batch = max(BATCH_INDICES // len(rows), 1)
+    result = stats.bootstrap([np.arange(len(rows))], sums, n_resamples=DRAWS, batch=batch, method="percentile", rng=0)
+    return np.transpose(result.bootstrap_distribution)
