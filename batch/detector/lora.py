@@ -29,6 +29,7 @@ from pairsift.models.vlm.local import LocalVlm
 from pairsift.models.vlm.lora import language_layers, sketch
 from pairsift.models.vlm.packing import Example, Packer
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -185,7 +186,5 @@ class LoraTrainer:
 
 
 def _save(value: object, path: Path) -> None:
-    draft = path.with_suffix(".draft")
-    with draft.open("wb") as file:
+    with atomic_write(path) as draft, draft.open("wb") as file:
         torch.save(value, file)
-    draft.replace(path)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from pairsift.batch.detector.dataset import Dataset, Truth
 from pairsift.batch.detector.fit import CHECKPOINT, Fit, LoraSettings
@@ -37,6 +36,7 @@ from pairsift.models.captioning.detector import THRESHOLD
 from pairsift.models.captioning.probe import FRAME_MODEL, Matrix
 from pairsift.models.captioning.prompting import Prompts
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.files import exclusive_lock
 
 log = logging.getLogger(__name__)
 
@@ -175,13 +175,11 @@ def _require_same(out: Path, stored: str, digest: str) -> None:
 def _claim(out: Path, digest: str) -> Iterator[Path]:
     check_folder(out)
     (work := out / WORK_DIR).mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(work / "lock", timeout=0):
-            if any(work.glob(f"*/{CHECKPOINT}")):  # Until then the settings may change, and encoded frames are kept.
-                _require_same(out, (work / RECIPE).read_text(), digest)
-            else:
-                (work / RECIPE).write_text(digest)
-            yield work
-    except Timeout as error:
-        raise PairsiftError(f"Another pairsift is writing to {out} now.") from error
+    with exclusive_lock(work / "lock", f"Another pairsift is writing to {out} now."):
+        # Until there is a checkpoint the settings may change, and the encoded frames are kept.
+        if any(work.glob(f"*/{CHECKPOINT}")):
+            _require_same(out, (work / RECIPE).read_text(), digest)
+        else:
+            (work / RECIPE).write_text(digest)
+        yield work
     shutil.rmtree(work)

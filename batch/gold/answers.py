@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from pairsift.batch.gold.labels import CHARACTERS, JSON_LINES, Label, read_labels, relative, write_rows
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.files import exclusive_lock
 
 
 class Answers:
@@ -53,11 +52,8 @@ def open_answers(gold: Path, out: Path, cast: Sequence[str], encoding: str) -> I
         raise PairsiftError(f"{missing.where}: there is no file {str(missing.image)!r}.")
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(out.with_name(f".{out.name}.lock"), timeout=0):
-            earlier = read_labels(out, cast) if out.exists() else []
-            if earlier and out != gold.resolve() and all(label.characters is None for label in earlier):
-                raise PairsiftError(f"{out} holds something other than labels. Choose another --out.")
-            yield Answers(frames, earlier, out)
-    except Timeout as error:
-        raise PairsiftError(f"Another pairsift is writing to {out} now.") from error
+    with exclusive_lock(out.with_name(f".{out.name}.lock"), f"Another pairsift is writing to {out} now."):
+        earlier = read_labels(out, cast) if out.exists() else []
+        if earlier and out != gold.resolve() and all(label.characters is None for label in earlier):
+            raise PairsiftError(f"{out} holds something other than labels. Choose another --out.")
+        yield Answers(frames, earlier, out)

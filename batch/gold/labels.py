@@ -15,6 +15,7 @@ from pairsift.batch.readers.tables.jsonl import jsonl_rows
 from pairsift.batch.readers.tables.rows import BadRow, ReadOptions, Row, find_columns
 from pairsift.batch.writers.verdict_rows import json_line
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -103,13 +104,8 @@ def relative(image: Path, file: Path) -> str:
 
 
 def write_rows(path: Path, rows: Iterable[Row]) -> None:
-    """All or nothing, and on the disk when it returns."""
-    draft = path.with_name(f".{path.name}.draft")
-    with draft.open("w", encoding="utf-8") as file:
+    with atomic_write(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.writelines(f"{json_line(dict(row))}\n" for row in rows)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def _names(entry: Entry, cast: Sequence[str]) -> tuple[str, ...] | None:

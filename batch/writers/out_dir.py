@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.files import atomic_write, exclusive_lock
 from pairsift.schemas.policy.file import PolicyFile, load_policy
 
 WORK_DIR = ".pairsift"
@@ -80,17 +79,10 @@ class OutDir:
         """Keeps other processes out. The folder is the owner's for good only after `bind`."""
         self.check(owner)
         self.work.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.work / "lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout as error:
-            raise PairsiftError(f"Another pairsift is writing to {self.path} now.") from error
-        try:
+        with exclusive_lock(self.work / "lock", f"Another pairsift is writing to {self.path} now."):
             self.check(owner)
             self._refuse_copy(owner)
             yield
-        finally:
-            lock.release()
 
     def bind(self, owner: Owner) -> None:
         self.remember(self._manifest.name, json.dumps(asdict(owner)))
@@ -118,11 +110,8 @@ class OutDir:
 
     def store(self, name: str, value: str) -> None:
         """Replaces a small file of the work folder in one step, which outlasts a power cut."""
-        with (draft := (self.work / name).with_suffix(".draft")).open("w", encoding="utf-8") as file:
-            file.write(value)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.work / name)
+        with atomic_write(self.work / name) as draft:
+            draft.write_text(value, encoding="utf-8")
 
     def remember(self, name: str, value: str) -> str:
         """Stores the value unless one is stored already, and returns the one that is."""

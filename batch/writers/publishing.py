@@ -19,6 +19,7 @@ from pathlib import Path
 from pairsift.batch.writers.out_dir import ACCEPTED, REPORT, SUMMARY, VERDICTS, WORK_DIR, OutDir
 from pairsift.batch.writers.shards import shard_name
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.files import flush_to_disk
 
 log = logging.getLogger(__name__)
 
@@ -70,8 +71,7 @@ def _replace(out: OutDir, old: list[Path], new: list[Path]) -> None:
     for name in new:
         if name.parent != Path(WORK_DIR) and name not in own and os.path.lexists(root / name):
             raise PairsiftError(f"{root / name} was not written by this export, and would be lost. Move it away.")
-        with (root / name.parent / NEW / name.name).open("rb+") as file:
-            os.fsync(file.fileno())  # Or a power cut could leave empty files in place of the last export.
+        flush_to_disk(root / name.parent / NEW / name.name)
     leaving = sorted({*old, *new}, key=lambda name: (name != Path(SUMMARY), name))
     renames = [(name, name.parent / OLD / name.name) for name in leaving if (root / name).exists()]
     renames += [(name.parent / NEW / name.name, name) for name in sorted(new, key=lambda name: name == Path(SUMMARY))]
