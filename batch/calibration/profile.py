@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
-import regex
 from numpy.typing import NDArray
 
 from pairsift.batch.calibration.observations import Observation
@@ -14,6 +13,7 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.model import Policy, subject_key
 from pairsift.schemas.records import Reason
 from pairsift.schemas.routing.decide import rejections
+from pairsift.schemas.words import split_words
 
 STEPS = 1000  # To a unit of score. Thresholds are whole steps.
 THRESHOLDS = np.arange(-STEPS, STEPS + 1) / STEPS
@@ -23,15 +23,10 @@ MAX_DOMAINS = 500
 
 Curve = NDArray[np.float64]  # A value for each of THRESHOLDS.
 
-# Scripts without spaces have about two characters to a word.
-_WORD = regex.compile(
-    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{1,2}|[[\p{L}\p{M}\p{N}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]+",
-    regex.V1,
-)
-
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    """Splits a caption into the words that its length and the vocabulary are counted in."""
+    return split_words(text, digits=True, unspaced_chars=2)
 
 
 def step(score: float) -> int:
@@ -108,7 +103,7 @@ def is_candidate(seen: Observation, rules: Policy) -> bool:
 
     A language that `rules` marks as unreadable still counts, because the profile is what shows whether it is.
     """
-    return all(rejection.reason is Reason.UNREADABLE_LANGUAGE for rejection in rejections(seen.measurements, rules))
+    return rejections(seen.measurements, rules).keys() <= {Reason.UNREADABLE_LANGUAGE}
 
 
 class FeedProfile:

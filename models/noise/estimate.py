@@ -65,7 +65,7 @@ class Evidence:
         self.pairs += 1
         self.accepted += accepted
         rejected = rejections(m, policy)
-        if rejected and any(rejection.reason in JUNK_REASONS for rejection in rejected):
+        if not JUNK_REASONS.isdisjoint(rejected):
             self.junk += 1
         elif m.decoys:
             weight = RANK_WEIGHTS[bisect.bisect(RANK_STEPS, m.decoys.rank)]

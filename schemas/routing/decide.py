@@ -12,6 +12,7 @@ from pairsift.schemas.policy.model import Band, ImageRules, Policy
 from pairsift.schemas.records import Caption, ImageFacts, Measurements, Proposal, Reason, Route, TextFlag, Verdict
 
 TRACKING_PIXEL_SIDE = 3
+IMAGE_FAULTS = frozenset({Reason.JUNK_IMAGE, Reason.SMALL_IMAGE})  # A new caption cannot mend these.
 
 
 class Decision(NamedTuple):  # A dry run builds one for every pair, and a frozen dataclass would cost three times more.
@@ -32,26 +33,27 @@ def decide(m: Measurements, policy: Policy) -> Decision:
     if not policy.holds_for(m):
         raise ValueError(f"a policy for {policy.fingerprint} cannot judge a score from {m.fingerprint}")
     if found := rejections(m, policy):
-        return found[0]
+        reason, detail = next(iter(found.items()))
+    else:
+        band = policy.band_for(m.lang, m.domain)
+        if count_in_band([m.score], band):
+            return Decision(Route.ACCEPT, Reason.IN_BAND)
+        reason, detail = Reason.BELOW_BAND if m.score < band.low else Reason.ABOVE_BAND, None
+        if policy.recaption_below is not None and m.score >= policy.recaption_below:
+            return Decision(Route.DROP, reason)
+    recaption = reason not in IMAGE_FAULTS and worth_recaptioning(m.image, policy)
+    return Decision(Route.RECAPTION if recaption else Route.DROP, reason, detail)
 
-    band = policy.band_for(m.lang, m.domain)
-    if count_in_band([m.score], band):
-        return Decision(Route.ACCEPT, Reason.IN_BAND)
-    reason = Reason.BELOW_BAND if m.score < band.low else Reason.ABOVE_BAND
-    if policy.recaption_below is not None and m.score >= policy.recaption_below:
-        return Decision(Route.DROP, reason)
-    return Decision(_route_for_bad_text(m.image, policy), reason)
 
-
-def rejections(m: Measurements, policy: Policy) -> list[Decision]:
-    """Applies every rule that rejects a pair whatever its score. The first rejection in the list sets the route."""
-    found = []
+def rejections(m: Measurements, policy: Policy) -> dict[Reason, str | None]:
+    """Returns each reason to reject a pair whatever its score, with its detail. A verdict names the first of them."""
+    found: dict[Reason, str | None] = {}
     if fault := image_fault(m.image, policy.image):
-        found.append(Decision(Route.DROP, fault))
+        found[fault] = None
     if flag := m.text_flag or (TextFlag.PLACEHOLDER if m.phrase in policy.placeholders else None):
-        found.append(Decision(_route_for_bad_text(m.image, policy), Reason.JUNK_TEXT, flag))
+        found[Reason.JUNK_TEXT] = flag
     if m.lang in policy.unreadable:
-        found.append(Decision(_route_for_bad_text(m.image, policy), Reason.UNREADABLE_LANGUAGE))
+        found[Reason.UNREADABLE_LANGUAGE] = None
     return found
 
 
@@ -77,15 +79,14 @@ def image_fault(image: ImageFacts, rules: ImageRules) -> Reason | None:
     return Reason.SMALL_IMAGE if image.side < rules.min_side else None
 
 
-def _route_for_bad_text(image: ImageFacts, policy: Policy) -> Route:
+def worth_recaptioning(image: ImageFacts, policy: Policy) -> bool:
     rules = policy.recaption
-    is_worth_a_caption = (
+    return (
         image.side >= rules.min_side
         and image.aspect <= rules.max_aspect
         and image.sharpness >= rules.min_sharpness
         and image.blankness <= rules.max_blankness
     )
-    return Route.RECAPTION if is_worth_a_caption else Route.DROP
 
 
 def verdict_on(proposal: Proposal, policy: Policy | None, policy_version: int) -> Verdict:
