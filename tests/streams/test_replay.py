@@ -1,15 +1,18 @@
 import os
 import subprocess
+import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Fault, Pair, Proposal, Reason
 from pairsift.schemas.wire.codec import PAIR, ROUTED, id_of, salvage
 from pairsift.streams.kafka.cluster import Topic
@@ -35,6 +38,7 @@ from tests.support import (
     on,
     photo,
     policy,
+    produce,
     proposal,
     propose,
     records,
@@ -169,6 +173,42 @@ def test_a_replay_that_is_killed_halfway_is_finished_by_the_next(broker, tmp_pat
                     os.killpg(first.pid, 9)
     assert 0 < replayed(topic_set, tmp_path).moved.total() < due
     assert exported(topic_set) == exported(sifted(broker, B, pairs, tmp_path))
+
+
+UNGUARDED_SCRIPT = """
+import sys
+from prometheus_client import Counter, generate_latest
+from pairsift.streams.kafka.cluster import Cluster
+from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.replay.run import Request, dry_run
+
+print("started", flush=True)
+print(dry_run(ensure_topics(Cluster(*sys.argv[1:])), Request(processes=2)).findings.pairs)
+Counter("own", "The script's own metric.")
+print(b"own_created" in generate_latest())
+"""
+
+
+def test_a_script_without_a_main_guard_runs_once_and_keeps_its_own_metrics(broker, tmp_path):
+    cluster = sifted(broker, A, feed(30), tmp_path).cluster
+    (script := tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
+    command = [sys.executable, script, broker, cluster.prefix]
+    assert subprocess.check_output(command, text=True, timeout=300).split() == ["started", "30", "True"]
+
+
+def test_a_killed_child_and_a_childs_error_both_end_the_replay_and_leave_no_process(broker, tmp_path):
+    def children():
+        own = [process for process in psutil.process_iter(["ppid", "cmdline"]) if process.info["ppid"] == os.getpid()]
+        return [child for child in own if "pairsift.streams.replay.pool" in (child.info["cmdline"] or ())]
+
+    topic_set = sifted(broker, A, feed(30), tmp_path)
+    with pytest.raises(PairsiftError, match="A process of this replay was killed"):
+        dry_run(topic_set, Request(processes=2), on_progress=lambda *_: [child.kill() for child in children()[:1]])
+    produce(topic_set.cluster, Topic.STATE, [(1, "id", b"no verdict")])
+    for processes in (1, 2):
+        with pytest.raises(PairsiftError, match=r"A record of state \[1\] is no verdict"):
+            dry_run(topic_set, Request(processes=processes))
+    assert not children()
 
 
 def test_pairs_that_retention_has_removed_are_reported_and_can_be_crawled_again(broker, tmp_path):
