@@ -21,22 +21,26 @@ log = logging.getLogger(__name__)
 PORTS = range(9464, 9564)  # Without --metrics-port, workers on one machine each take the first free one.
 
 
-class _OfPipeline:
-    """One Prometheus may watch several."""
+class _PipelineRegistry:
+    """Labels every sample with the pipeline's prefix, since one Prometheus may watch several pipelines.
+
+    It also leaves out the `_created` series. prometheus_client's own switch for that would affect the whole process.
+    """
 
     def __init__(self, prefix: str) -> None:
         self._label = {"pipeline": prefix}
 
     def collect(self) -> Iterator[Metric]:
         for family in REGISTRY.collect():
-            family.samples = [sample._replace(labels=sample.labels | self._label) for sample in family.samples]
+            kept = (sample for sample in family.samples if sample.name != f"{family.name}_created")
+            family.samples = [sample._replace(labels=sample.labels | self._label) for sample in kept]
             yield family
 
-    def restricted_registry(self, _: Iterable[str]) -> "_OfPipeline":
+    def restricted_registry(self, _: Iterable[str]) -> "_PipelineRegistry":
         return self
 
 
-class _Quiet(WSGIRequestHandler):
+class _QuietHandler(WSGIRequestHandler):
     timeout = 30
 
     def log_message(self, *_: Any) -> None:
@@ -45,7 +49,7 @@ class _Quiet(WSGIRequestHandler):
 
 @contextmanager
 def serving(health: Health, prefix: str, host: str, port: int | None) -> Iterator[int]:
-    metrics: Any = make_wsgi_app(_OfPipeline(prefix))
+    metrics: Any = make_wsgi_app(_PipelineRegistry(prefix))
     probes = {"/healthz": health.why_not_alive, "/readyz": health.why_not_ready}
 
     def application(request: dict[str, Any], respond: Any) -> Any:
@@ -61,7 +65,7 @@ def serving(health: Health, prefix: str, host: str, port: int | None) -> Iterato
 
     for candidate in PORTS if port is None else [port]:
         try:
-            server = make_server(host, candidate, application, Server, _Quiet)
+            server = make_server(host, candidate, application, Server, _QuietHandler)
             break
         except OSError as error:
             if port is not None or error.errno != errno.EADDRINUSE or candidate == PORTS[-1]:
