@@ -27,7 +27,7 @@ RECREATABLE = (Topic.BLOCKS, Topic.POLICY, Topic.RECAPTION)
 
 TopicIds = Mapping[Topic, str]
 
-_SEAL = TypeAdapter(dict[Topic, str])
+_SEAL = TypeAdapter(dict[str, str])  # A newer release's seal may name topics that this one does not know.
 
 
 class TopicsLost(PairsiftError):
@@ -47,17 +47,17 @@ def present_ids(reader: Reader) -> TopicIds:
 
 def seal(ids: TopicIds) -> dict[str, bytes]:
     """The header that records these ids."""
-    return {SEAL_HEADER: _SEAL.dump_json(dict(ids))}
+    return {SEAL_HEADER: _SEAL.dump_json({topic.value: id_ for topic, id_ in ids.items()})}
 
 
 def recorded_ids(reader: Reader) -> TopicIds:
-    """Those of the latest seal. Empty if there is none."""
-    ids: TopicIds = {}
+    """Returns the ids in the latest seal, or none if the pipeline has no seal yet."""
+    ids: dict[str, str] = {}
     for record in reader.read(Topic.POLICY, 0):
         if header := header_of(record, SEAL_HEADER):
             with suppress(ValidationError):
                 ids = _SEAL.validate_json(header)
-    return ids
+    return {topic: ids[topic] for topic in IRREPLACEABLE if topic in ids}
 
 
 def find_replaced(ids: TopicIds, reader: Reader) -> list[Topic]:
@@ -65,7 +65,7 @@ def find_replaced(ids: TopicIds, reader: Reader) -> list[Topic]:
     recorded = recorded_ids(reader)
     # A seal that names another `policy` topic was copied with its record, as when a pipeline moves to a new cluster.
     if recorded.get(Topic.POLICY, "").partition(" ")[0] == ids[Topic.POLICY].partition(" ")[0]:
-        return [topic for topic in IRREPLACEABLE if recorded.get(topic) != ids[topic]]
+        return [topic for topic in recorded if recorded[topic] != ids[topic]]
     # No pair gets to these two without a policy, which is why they are looked at first.
     has_routed = not recorded and any(any(reader.ends(topic)) for topic in (Topic.ACCEPTED, Topic.RECAPTION))
     return [Topic.POLICY] if has_routed and reader.first(Topic.POLICY, 0) is None else []

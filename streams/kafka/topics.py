@@ -1,7 +1,6 @@
 """Topics: created with the right settings when missing, and checked when present."""
 
 import logging
-import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -14,7 +13,16 @@ from pairsift.schemas.limits import MESSAGE_BYTES, RAW_BYTES
 from pairsift.schemas.routing.transitions import NEVER_EXPIRING
 from pairsift.streams.kafka.admin import ATTEMPT_S, Admin
 from pairsift.streams.kafka.cluster import DEFAULT_PREFIX, OUTPUT_TOPICS, TIMEOUT_S, Cluster, Topic
-from pairsift.streams.kafka.identity import IRREPLACEABLE, TopicIds, TopicsLost, find_replaced, present_ids, refuse_loss
+from pairsift.streams.kafka.identity import (
+    IRREPLACEABLE,
+    TopicIds,
+    TopicsLost,
+    find_replaced,
+    present_ids,
+    recorded_ids,
+    refuse_loss,
+)
+from pairsift.streams.kafka.polling import poll_until
 from pairsift.streams.kafka.reader import Reader, header_of
 
 log = logging.getLogger(__name__)
@@ -22,6 +30,10 @@ log = logging.getLogger(__name__)
 DEFAULT_PARTITIONS = 12
 PARTITIONS_HEADER = "partitions"  # On every keyed record: the count that its partition was chosen from.
 
+# Every pipeline has had these from its start. Never add to them: older pipelines would seem to have lost the new one.
+ORIGINAL_TOPICS = frozenset(
+    map(Topic, ("raw", "scored", "accepted", "recaption", "dropped", "dead", "state", "verdicts", "policy", "blocks"))
+)
 COMPACTED = (*OUTPUT_TOPICS.values(), Topic.STATE)
 KEYED = (Topic.SCORED, *COMPACTED, Topic.VERDICTS)
 CONTROL_TOPICS = (Topic.POLICY, Topic.BLOCKS)  # One partition, kept for ever, and read whole by every router.
@@ -56,28 +68,42 @@ def ensure_topics(
     any_prefix: bool = False,
     recreate: Collection[Topic] = (),
 ) -> TopicSet:
-    """`partitions` counts only for a new pipeline, and `any_prefix` lets it have a prefix that looks like a slip.
-    `recreate` names the topics whose loss the operator has accepted."""
+    """Checks a pipeline's topics, and with `create` makes those that are missing.
+
+    `partitions` counts only for a new pipeline, and `any_prefix` lets it have a prefix that looks like a typo.
+    `recreate` names the topics whose loss the operator has accepted. A pipeline from an older release gets the topics
+    that were added since, even without `create`.
+    """
     admin, metadata = cluster.connect()
     present = _partition_counts(cluster, metadata)
     with Reader(cluster) as reader:
         if len(present) < len(Topic) and any(any(reader.ends(topic)) for topic in present.keys() - {Topic.RAW}):
             present = _partition_counts(cluster, cluster.describe())  # Another process may have just made them all.
-            refuse_loss(cluster, [topic for topic in IRREPLACEABLE if topic not in {*present, *recreate}])
-            for topic in (topic for topic in Topic if create and topic not in present):
+            had = {*ORIGINAL_TOPICS, *(recorded_ids(reader) if Topic.POLICY in present else ())}
+            deleted = [topic for topic in Topic if topic in had and topic not in present]
+            refuse_loss(cluster, [topic for topic in IRREPLACEABLE if topic in deleted and topic not in recreate])
+            for topic in deleted if create else ():
                 log.warning("%s has been deleted, with all that it held. It starts again empty.", cluster.name(topic))
         if missing := [topic for topic in Topic if topic not in present]:
-            if not create:
+            required = [topic for topic in missing if topic in ORIGINAL_TOPICS]
+            if required and not create:
                 raise TopicsLost(
-                    f"{cluster.bootstrap_servers} has no topic {cluster.name(missing[0])}.",
+                    f"{cluster.bootstrap_servers} has no topic {cluster.name(required[0])}.",
                     "Check --bootstrap-servers and --topic-prefix, and on a secured cluster the ACLs.",
                 )
             if not (present or any_prefix):
                 _check_new_prefix(cluster, metadata)
             count = next((present[topic] for topic in KEYED if topic in present), partitions or DEFAULT_PARTITIONS)
-            _create(admin, cluster, missing, count, replicas=min(3, len(metadata.brokers)))
-            present = _await_topics(cluster)
-        _check_settings(Admin(cluster, client=admin), cluster)
+            try:
+                _create(admin, cluster, missing, count, replicas=min(3, len(metadata.brokers)))
+            except PairsiftError as error:
+                if required or set(missing) & set(IRREPLACEABLE):
+                    raise
+                # A crawler's or an analyst's login may not create topics, and their commands need no new one.
+                log.warning("%s This release adds it: run `pairsift init` with the right to create topics.", error)
+            else:
+                present = _await_topics(cluster)
+        _check_settings(Admin(cluster, client=admin), cluster, present)
         _check_partitions(cluster, present, reader)
         ids = present_ids(reader)
         refuse_loss(cluster, [topic for topic in find_replaced(ids, reader) if topic not in recreate])
@@ -97,11 +123,14 @@ def _check_new_prefix(cluster: Cluster, metadata: ClusterMetadata) -> None:
 
 
 def _await_topics(cluster: Cluster) -> dict[Topic, int]:
-    deadline = time.monotonic() + TIMEOUT_S
-    while len(present := _partition_counts(cluster, cluster.describe())) < len(Topic):
-        if time.monotonic() > deadline:
-            raise PairsiftError(f"The new topics did not appear within {TIMEOUT_S} s.")
-        time.sleep(0.05)
+    present: dict[Topic, int] = {}
+
+    def all_appeared() -> bool:
+        present.update(_partition_counts(cluster, cluster.describe()))
+        return len(present) == len(Topic)
+
+    if not poll_until(all_appeared, TIMEOUT_S, interval_s=0.05):
+        raise PairsiftError(f"The new topics did not appear within {TIMEOUT_S} s.")
     return present
 
 
@@ -164,9 +193,9 @@ def _read_settings(admin: Admin, cluster: Cluster, topics: Iterable[Topic]) -> d
     return admin.ask(request)
 
 
-def _check_settings(admin: Admin, cluster: Cluster) -> None:
+def _check_settings(admin: Admin, cluster: Cluster, topics: Iterable[Topic]) -> None:
     problems = []
-    for topic, actual in _read_settings(admin, cluster, Topic).items():
+    for topic, actual in _read_settings(admin, cluster, topics).items():
         wanted = _settings(topic)
         # Other topics may have a retention of the operator's choice: a worker notices what expires unseen.
         exact = ["cleanup.policy", *(["retention.ms", "retention.bytes"] if topic in CONTROL_TOPICS else [])]
@@ -184,11 +213,12 @@ def _check_settings(admin: Admin, cluster: Cluster) -> None:
 
 def _check_partitions(cluster: Cluster, counts: dict[Topic, int], reader: Reader) -> None:
     for topic in CONTROL_TOPICS:
-        if counts[topic] != 1:
+        if counts.get(topic, 1) != 1:
             raise PairsiftError(f"{cluster.name(topic)} must have one partition, to keep its records in order.")
     remedy = "An id's partition must never change: start a new pipeline under another --topic-prefix."
-    if len({counts[topic] for topic in KEYED}) > 1:
-        listing = ", ".join(f"{cluster.name(topic)} has {counts[topic]}" for topic in KEYED)
+    keyed = {topic: counts[topic] for topic in KEYED if topic in counts}
+    if len(set(keyed.values())) > 1:
+        listing = ", ".join(f"{cluster.name(topic)} has {count}" for topic, count in keyed.items())
         raise PairsiftError(f"The keyed topics need one partition count, but {listing}. {remedy}")
     for topic in (Topic.STATE, Topic.SCORED):
         records = (reader.first(topic, partition) for partition in range(counts[topic]))

@@ -38,7 +38,7 @@ def adopt(topic_set: TopicSet, reader: Reader, requested: RequestedPolicy) -> Li
         live.require(requested.fingerprint, requested.model)
     if live.file and requested.file and live.file.policy != requested.file.policy:
         # A worker's command line outlives the policy that it first brought.
-        if all(version.file.policy != requested.file.policy for version in live.versions):
+        if all(version.policy != requested.file.policy for version in live.versions):
             raise PairsiftError(
                 f"This pipeline runs under {live.file.name}, which differs from {requested.file.name}, and a worker "
                 "never replaces the live policy. Leave out --policy, or run "

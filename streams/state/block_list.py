@@ -26,7 +26,8 @@ class BlockList:
             self._topic.append(map(Block, new))
             self.refresh()
 
-    def _take(self, block: Block, _: Message) -> None:
+    def _take(self, message: Message) -> None:
+        block = BLOCK.decode(message.value())
         if not DIGEST.fullmatch(block.digest):
             raise Unreadable(Reason.BROKEN_RECORD, "the digest is neither an id nor a SHA-256")
         self.digests.add(block.digest)

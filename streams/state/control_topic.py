@@ -27,19 +27,19 @@ class ControlTopic(Generic[T]):
         self._cluster, self._reader, self._topic, self._codec = cluster, reader, topic, codec
         self._next_offset = 0
 
-    def follow(self, take: Callable[[T, Message], None]) -> None:
-        """Hands over all that has been appended since the last call. With nothing new, it costs one request.
+    def follow(self, take: Callable[[Message], None]) -> None:
+        """Calls `take` with each record that is new since the last call. With nothing new, it costs one request.
 
-        A stray record, which cannot be decoded or which `take` refuses, is skipped: it can never be removed.
+        If `take` refuses a record that pairsift did not write, that stray is skipped, since it can never be removed.
         """
         if self._reader.end(self._topic, 0) <= self._next_offset:
             return
         strays, first = 0, ""
         for message in self._reader.read(self._topic, 0, self._next_offset):
             try:
-                take(self._codec.decode(message.value()), message)
+                take(message)
             except (Unreadable, PairsiftError) as error:
-                if header_of(message, WRITTEN_FOR) == self._topic.encode():  # To skip it might undo a takedown.
+                if self.has_own_header(message):  # To skip it might undo a takedown.
                     where = f"Offset {message.offset()} of {self.name}"
                     raise PairsiftError(f"{where} is from a newer pairsift. Upgrade this one. ({error})") from error
                 strays, first = strays + 1, first or f"offset {message.offset()}: {error}"
@@ -48,6 +48,10 @@ class ControlTopic(Generic[T]):
             log.warning(
                 "Skipping records of %s that pairsift did not write: %d, the first at %s", self.name, strays, first
             )
+
+    def has_own_header(self, message: Message) -> bool:
+        """Tells whether the record's header says that pairsift wrote it for this topic."""
+        return header_of(message, WRITTEN_FOR) == self._topic.encode()
 
     def append(self, records: Iterable[T], headers: Mapping[str, bytes] | None = None) -> None:
         headers = {WRITTEN_FOR: self._topic.encode(), **(headers or {})}

@@ -1,10 +1,14 @@
-"""The policy that a pipeline's routers share, and its earlier versions, from the `policy` topic."""
+"""The policy that a pipeline's routers share, and its earlier versions, from the `policy` topic.
+
+A version may be unreadable, as when a newer release has written a key that this one does not know. It keeps its
+number, and only a caller that needs its contents gets an error.
+"""
 
 from dataclasses import dataclass
 
 from confluent_kafka import Message
 
-from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.policy.file import PolicyFile, parse_policy
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import AppliedPolicy
@@ -18,14 +22,30 @@ from pairsift.streams.state.control_topic import ControlTopic
 @dataclass(frozen=True, slots=True)
 class Version:
     number: int
-    file: PolicyFile
-    applied_at: int
+    applied_at: int  # In milliseconds since 1970.
+    toml: str
+    policy: Policy | None  # None if this release cannot read it.
+    name: str
+    problem: str = ""  # Why it cannot be read.
+
+    @property
+    def file(self) -> PolicyFile:
+        """Raises `PairsiftError` if this release cannot read the version."""
+        if self.policy is None:
+            raise PairsiftError(
+                f"{self.name} cannot be read, and may be from a newer pairsift. Upgrade this one, or publish a "
+                f"version that it can read with `pairsift policy apply`. ({self.problem})"
+            )
+        return PolicyFile(self.name, self.toml, self.policy)
 
 
 class LivePolicy:
+    """The versions that had been published at the last `refresh`. The last of them is the live one."""
+
     def __init__(self, cluster: Cluster, reader: Reader) -> None:
         self._reader, self._topic = reader, ControlTopic(cluster, reader, Topic.POLICY, APPLIED_POLICY)
         self.versions: list[Version] = []
+        self._skipped: dict[int, Version] = {}
         self.refresh()
 
     @property
@@ -34,14 +54,19 @@ class LivePolicy:
 
     @property
     def file(self) -> PolicyFile | None:
+        """The live version, or None on a new pipeline. It raises if that version is unreadable, and `policy` too."""
         return self.versions[-1].file if self.versions else None
 
     @property
     def policy(self) -> Policy | None:
-        return self.file.policy if self.file else None
+        return file.policy if (file := self.file) else None
+
+    def readable_policy(self, number: int) -> Policy | None:
+        """Returns the policy of one version, or None if there is no such version or it is unreadable."""
+        return self.versions[number - 1].policy if 1 <= number <= self.version else None
 
     def get(self, number: int | None = None) -> Version:
-        """The live version, or an earlier one."""
+        """Returns the version with this number, or by default the live one."""
         if not self.versions:
             raise PairsiftError("This pipeline has no policy yet. Start a router, or run `pairsift policy apply FILE`.")
         if number is not None and not 1 <= number <= self.version:
@@ -53,14 +78,14 @@ class LivePolicy:
 
     def seal(self) -> None:
         """Records which topics the pipeline has, unless that is recorded already, by repeating the live version."""
-        if self.file and recorded_ids(self._reader) != present_ids(self._reader):
-            self._append(self.version, self.file)
+        if self.versions and recorded_ids(self._reader) != present_ids(self._reader):
+            self._append(self.version, self.get().toml)
 
     def require(self, fingerprint: str, model: str) -> None:
         """Stops a worker whose model is not, or no longer, the live policy's."""
         self.refresh()
-        if self.file:
-            self.file.require(fingerprint, model)
+        if file := self.file:
+            file.require(fingerprint, model)
 
     def establish(self, candidate: PolicyFile) -> None:
         """Makes the candidate version 1 if there is none. It never replaces a live policy."""
@@ -78,14 +103,39 @@ class LivePolicy:
 
     def _claim(self, candidate: PolicyFile) -> bool:
         number = self.version + 1
-        self._append(number, candidate)
+        self._append(number, candidate.toml)
         self.refresh()
-        return self.get(number).file.toml == candidate.toml
+        return self.get(number).toml == candidate.toml
 
-    def _append(self, number: int, file: PolicyFile) -> None:
-        self._topic.append([AppliedPolicy(number, file.toml)], seal(present_ids(self._reader)))
+    def _append(self, number: int, toml: str) -> None:
+        self._topic.append([AppliedPolicy(number, toml)], seal(present_ids(self._reader)))
 
-    def _take(self, applied: AppliedPolicy, message: Message) -> None:
-        if applied.version == self.version + 1:  # Of two that claim a version, the first has it.
-            file = parse_policy(applied.toml, f"{self._topic.name} version {applied.version}")
-            self.versions.append(Version(applied.version, file, time_of(message)))
+    def _take(self, message: Message) -> None:
+        version = self._decode(message)
+        if version.number <= self.version:  # Of two records that claim a number, the first has it.
+            return
+        if version.policy is None and not self._topic.has_own_header(message):
+            self._skipped.setdefault(version.number, version)
+            raise PairsiftError(version.problem)
+        # The first release wrote no header, so an unreadable version of its own looks like a stray record. It proves
+        # to be a version when a later one is numbered after it.
+        between = range(self.version + 1, version.number)
+        if all(number in self._skipped for number in between):
+            self.versions += [*map(self._skipped.pop, between), version]
+
+    def _decode(self, message: Message) -> Version:
+        policy, problem = None, ""
+        try:
+            applied = APPLIED_POLICY.decode(message.value())
+        except Unreadable as error:
+            # A record with new fields at its end still tells its number, but those fields may change its meaning.
+            extended = APPLIED_POLICY.decode_extended(message.value() or b"")
+            if extended is None or not self._topic.has_own_header(message):
+                raise
+            applied, problem = extended, str(error)
+        name = f"{self._topic.name} version {applied.version}"
+        try:
+            policy = None if problem else parse_policy(applied.toml, name).policy
+        except PairsiftError as error:
+            problem = str(error)
+        return Version(applied.version, time_of(message), applied.toml, policy, name, problem)

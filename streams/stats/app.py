@@ -91,7 +91,9 @@ class StatsWorker:
     def run(self) -> None:
         with Reader(self._cluster) as reader, tempfile.TemporaryDirectory() as folder:
             live = LivePolicy(self._cluster, reader)
-            metrics.REGISTRY.register(collector := WindowCollector(self._windows, lambda: live.policy))
+            metrics.REGISTRY.register(
+                collector := WindowCollector(self._windows, lambda: live.readable_policy(live.version))
+            )
             try:
                 asyncio.run(self._serve(live, folder))
             finally:
@@ -152,7 +154,7 @@ class StatsWorker:
             return
         if verdict.policy_version > live.version:
             live.refresh()
-        policy = live.get(verdict.policy_version).file.policy if 0 < verdict.policy_version <= live.version else None
+        policy = live.readable_policy(verdict.policy_version)
         self._windows.add(message.partition, message.offset, message.timestamp, verdict, policy)
 
     def _app(self, folder: str) -> Any:
