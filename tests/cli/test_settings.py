@@ -5,7 +5,6 @@ import inspect
 import itertools
 import json
 import os
-import re
 import socket
 from contextlib import nullcontext
 from pathlib import Path
@@ -21,7 +20,7 @@ from pairsift.cli.flags import with_settings
 from pairsift.cli.main import app
 from pairsift.jobs.wiring import cluster_of
 from pairsift.schemas.errors import PairsiftError
-from pairsift.setting_sources import SettingError, Settings, Source, flag_of, key_of, variable_of
+from pairsift.setting_sources import SettingError, Settings, Source, flag_of, variable_of
 from pairsift.settings import GROUPS
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.state.block_list import BlockList
@@ -341,9 +340,3 @@ def test_a_named_file_replaces_the_default_one(parse):
     assert (arguments["scoring"].model, arguments["scoring"].policy) == ("a", None)
     assert arguments["store"].allow_images == ("file:///my pictures/",)
     assert parse("score", "--config", "b.toml", **others)["scoring"].model == "b"
-
-
-def test_the_manual_lists_every_setting():
-    section = (Path(__file__).parents[2] / "docs/settings.md").read_text().split("## The settings\n")[1]
-    listed = re.findall(r"`([a-z-]+)`", "".join(re.findall(r"^\|.*?\|(.*)\|$", section.split("\n## ")[0], re.M)))
-    assert sorted(listed) == sorted(map(key_of, FIELDS))

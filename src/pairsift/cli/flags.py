@@ -31,7 +31,7 @@ class Flags:
     """Fits a group to one command, as in `Annotated[ModelSettings, Flags(only=["model"])]`.
 
     A setting that is left out has no flag, and keeps its default whatever a variable or the file says. A text in
-    `help` replaces the setting's own, and the mention of its default.
+    `help` replaces the setting's own help, and hides its default.
     """
 
     only: Collection[str] | None = None
@@ -42,23 +42,27 @@ class Flags:
         return [name for name in self.only or group.model_fields if name not in self.without]
 
 
+def groups_of(command: Callable[..., None]) -> dict[str, tuple[type[Settings], Flags]]:
+    """Finds the parameters of an undecorated command whose type is a group of settings."""
+    groups = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        hint = parameter.annotation
+        group, flags = get_args(hint)[:2] if get_origin(hint) is Annotated else (hint, Flags())
+        if group in GROUPS:
+            groups[name] = group, flags
+    return groups
+
+
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command `--config`, and a flag for each setting of each parameter whose type is a group.
 
     Its other parameters go to typer as they are, so that no variable and no line of the file reaches them.
     """
-    groups: dict[str, tuple[type[Settings], list[str]]] = {}
-    own: list[str] = []
+    groups, signature = groups_of(command), inspect.signature(command)
+    own = [name for name in signature.parameters if name not in groups]
     parameters: list[inspect.Parameter] = []
-    for name, parameter in inspect.signature(command).parameters.items():
-        hint = parameter.annotation
-        group, flags = get_args(hint)[:2] if get_origin(hint) is Annotated else (hint, Flags())
-        if group in GROUPS:
-            groups[name] = group, flags.names(group)
-            parameters += _options(group, flags)
-        else:
-            own.append(name)
-            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+    for name, parameter in signature.parameters.items():
+        parameters += _options(*groups[name]) if name in groups else [parameter.replace(kind=parameter.KEYWORD_ONLY)]
     parameters += [_parameter("config", Config, None), _parameter("context", typer.Context, None)]
 
     @functools.wraps(command)
@@ -71,7 +75,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
             named_by = f" (named by {variable_of('config')})" if config and not _was_typed(context, "config") else ""
             raise typer.BadParameter(error.problem, param_hint=error.where + named_by) from None
         try:
-            loaded = {name: group.load(names, typed, file) for name, (group, names) in groups.items()}
+            loaded = {name: group.load(flags.names(group), typed, file) for name, (group, flags) in groups.items()}
             command(**{name: values[name] for name in own}, **loaded)
         except SettingError as error:
             raise typer.BadParameter(error.problem, param_hint=error.where) from None
@@ -89,24 +93,24 @@ def _was_typed(context: typer.Context, name: str) -> bool:
 def _options(group: type[Settings], flags: Flags) -> Iterator[inspect.Parameter]:
     for name in flags.names(group):
         setting = group.model_fields[name]
-        shown = next(item for item in setting.metadata if isinstance(item, Help))
+        about = next(item for item in setting.metadata if isinstance(item, Help))
         bounds = {key: getattr(item, key) for item in setting.metadata for key in ("ge", "le") if hasattr(item, key)}
         kind: Any = setting.annotation
-        text, default = flags.help.get(name, shown.text), setting.default
+        text, default = flags.help.get(name, about.text), setting.default
         if group.repeats(name):
             kind, default = list[str] | None, None
         elif SecretStr in get_args(kind):
             kind = str | None
-        elif setting.is_required():  # But not as a flag, since a variable or the file may have it.
+        elif setting.is_required():  # The flag itself is optional, since a variable or the file may set it.
             kind, default, text = kind | None, None, f"{text}  [required]"
         option = typer.Option(
             flag_of(name),
-            *filter(None, [shown.short_flag]),
+            *filter(None, [about.short_flag]),
             help=text,
-            metavar=shown.metavar,
+            metavar=about.metavar,
             min=bounds.get("ge"),
             max=bounds.get("le"),
-            show_default=name not in flags.help and (shown.default or default != ""),
+            show_default=name not in flags.help and (about.default or default != ""),
         )
         yield _parameter(name, Annotated[kind, option], default)
 
