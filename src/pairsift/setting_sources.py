@@ -1,4 +1,4 @@
-"""Where a setting's value comes from: its flag, then its PAIRSIFT_ variable, then the TOML file, then its default."""
+"""Finds a setting's value: in its flag, then its PAIRSIFT_ variable, then the TOML file, then its default."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _SERVICE_LINK = re.compile(r"\w+_PORT=(tcp|udp|sctp)://")
 
 
 class Source(IntEnum):
-    """A greater source is more explicit, and wins."""
+    """Says where a value came from. A greater source is more explicit, and wins."""
 
     DEFAULT = 0
     FILE = 1
@@ -30,7 +30,7 @@ class Source(IntEnum):
 
 
 class SettingError(PairsiftError):
-    """Wrong usage: `where` is the flag, variable or file at fault."""
+    """Reports a value that is not valid. `where` names the flag, variable or file that set it."""
 
     def __init__(self, where: str, problem: str) -> None:
         super().__init__(f"Invalid value for {where}: {problem}")
@@ -51,7 +51,7 @@ def variable_of(name: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ConfigFile:
-    """The values of a TOML file, as the text that their flags would take."""
+    """Holds the values of a TOML file, each as the text that its flag would take."""
 
     path: Path | None = None
     values: Mapping[str, str | list[str]] = field(default_factory=dict, repr=False)
@@ -82,7 +82,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         frozen=True,
         env_prefix=PREFIX,
-        enable_decoding=False,  # A list in a variable is parted by spaces, and is not JSON.
+        enable_decoding=False,  # A list in a variable is separated by spaces, and is not JSON.
         hide_input_in_errors=True,
         defer_build=True,  # A command uses few of the groups, and --help none.
     )
@@ -99,12 +99,12 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        """pydantic-settings would merge the sources and forget which one won, so `load` lays them over each other."""
+        """pydantic-settings would merge the sources and forget which one won, so `load` merges them instead."""
         return (init_settings,)
 
     @classmethod
     def load(cls, names: Collection[str], flags: Mapping[str, Any], file: ConfigFile) -> Self:
-        """Reads the settings in `names`, and leaves the rest at their defaults. `flags` has only those typed."""
+        """Reads the settings in `names`, and leaves the rest at their defaults. `flags` holds only typed flags."""
         layers = {Source.FILE: file.values, Source.VARIABLE: cls._variables(), Source.FLAG: flags}
         sources = {name: source for source, layer in layers.items() for name in layer if name in names}
         try:
@@ -122,6 +122,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def repeats(cls, name: str) -> bool:
+        """Says whether the setting is a list, whose flag can be given several times."""
         return get_origin(cls.model_fields[name].annotation) is tuple
 
     @classmethod
@@ -138,15 +139,15 @@ class Settings(BaseSettings):
         return self._sources.get(name, Source.DEFAULT)
 
     def is_given(self, name: str) -> bool:
-        """Whether the user set it, even if to its default."""
+        """Says whether the user gave the setting a value, even one that equals its default."""
         return self.source(name) is not Source.DEFAULT
 
     def where(self, name: str) -> str:
-        """The flag, variable or line of the file that set it, for an error message."""
+        """Names the flag, variable or key in the file that gave the setting its value, for an error message."""
         return _where(name, self.source(name), self._file)
 
     def one_of(self, *names: str) -> str | None:
-        """Of settings that exclude each other, the one in use: that of the most explicit source."""
+        """Takes settings that exclude each other, and returns the one that the most explicit source has set."""
         used = [name for name in names if getattr(self, name)]
         winners = [name for name in used if self.source(name) is max(map(self.source, used))]
         if len(winners) > 1:
@@ -155,7 +156,7 @@ class Settings(BaseSettings):
 
     @contextmanager
     def naming_source(self, name: str) -> Iterator[None]:
-        """Adds to a failure where the setting came from, if the command line does not show it."""
+        """Adds the setting's source to an error in the block, unless the command line shows that source."""
         try:
             yield
         except PairsiftError as error:

@@ -1,4 +1,4 @@
-"""Every setting, in the groups that commands share.
+"""Defines every setting, in the groups that commands and jobs share.
 
 A setting has a flag, a variable and a key in the file, and means the same in each command that has it. An option that
 says what one command is to do, or that borrows a setting's name for something else, is a plain flag and is not here.
@@ -26,7 +26,7 @@ OUT_HELP = "The folder for the shards, verdicts, summary and report."
 
 @dataclass(frozen=True, slots=True)
 class Help:
-    """How --help shows a setting. `default` describes a default that is worked out later."""
+    """Says how --help shows a setting. `default` describes a default that is worked out later."""
 
     text: str
     metavar: str | None = None
@@ -34,7 +34,7 @@ class Help:
     short_flag: str | None = None
 
 
-def _encoding(name: str) -> str:
+def _valid_encoding(name: str) -> str:
     try:
         "".encode(name)  # codecs.lookup alone would also take `hex` and `zlib`.
     except LookupError:
@@ -42,26 +42,26 @@ def _encoding(name: str) -> str:
     return UTF8 if codecs.lookup(name).name == "utf-8" else name
 
 
-def _share(value: float | None) -> float | None:
+def _valid_share(value: float | None) -> float | None:
     if value is not None and not 0 < value <= 1:
         raise ValueError("it takes a share over 0 and up to 1, such as 0.05 for 5%.")
     return value
 
 
-def _language(tag: str) -> str:
+def _valid_language(tag: str) -> str:
     if not language_code(tag):
         raise ValueError("it takes a language code, such as en or zh.")
     return tag
 
 
-def _languages(tags: str) -> str:
+def _valid_languages(tags: str) -> str:
     codes = [language_code(tag) or "" for tag in tags.split(",") if tag.strip()]
     if not all(codes):
         raise ValueError("it takes language codes, such as ja,ko.")
     return ",".join(codes)
 
 
-def _thresholds(text: str | None) -> str | None:
+def _valid_thresholds(text: str | None) -> str | None:
     from pairsift.batch.calibration.sweep import parse_thresholds
 
     try:
@@ -75,7 +75,7 @@ def _thresholds(text: str | None) -> str | None:
 
 
 def window_spans(windows: str) -> dict[str, float]:
-    """The length in seconds of each window in a list such as `5m,1h`."""
+    """Returns the length in seconds of each window in a list such as `5m,1h`."""
     found = [re.fullmatch(r"([1-9][0-9]{0,5})([smh])", name.strip().lower()) for name in windows.split(",")]
     spans = {match[0]: float(int(match[1]) * WINDOW_UNITS[match[2]]) for match in found if match}
     if not all(found) or len(spans) > MAX_WINDOWS or max(spans.values()) > LONGEST_WINDOW_S:
@@ -83,22 +83,22 @@ def window_spans(windows: str) -> dict[str, float]:
     return spans
 
 
-def _windows(windows: str) -> str:
+def _valid_windows(windows: str) -> str:
     return ",".join(window_spans(windows))
 
 
-# The settings that stand in more than one group.
+# These settings belong to more than one group.
 Device = Annotated[str | None, Help("cpu, cuda or cuda:N. Default: CUDA when there is one.")]
 Characters = Annotated[Path | None, Help("A cast, whose names captions may use.", "FILE")]
 PromptDir = Annotated[Path | None, Help("A folder of files that replace prompts.", "DIR")]
 Concurrency = Annotated[int, Field(ge=1, le=1024), Help("Requests to a server at a time.")]
 Seed = Annotated[int, Field(ge=0, le=2**32 - 1), Help("The same seed gives the same result.")]
 
-Share = Annotated[float | None, AfterValidator(_share)]
+Share = Annotated[float | None, AfterValidator(_valid_share)]
 
 
 class ClusterSettings(Settings):
-    """Which pipeline to work on. `pairsift.jobs.wiring.cluster_of` weighs the several ways of naming the servers."""
+    """Names the pipeline to work on. `jobs.wiring.cluster_of` chooses among the several ways to name the servers."""
 
     bootstrap_servers: Annotated[str, Help("The Kafka cluster, as HOST:PORT[,HOST:PORT...].")] = "127.0.0.1:9092"
     topic_prefix: Annotated[str, Help("What the names of the topics and groups start with.")] = DEFAULT_PREFIX
@@ -109,7 +109,7 @@ class ClusterSettings(Settings):
 
 
 class TopicSettings(ClusterSettings):
-    """For the commands that create missing topics."""
+    """Adds what a command needs to create missing topics."""
 
     partitions: Annotated[
         int | None, Field(ge=1), Help("Of topics that do not exist yet. It bounds the workers of a role.", default="12")
@@ -117,13 +117,13 @@ class TopicSettings(ClusterSettings):
 
 
 class DeviceSettings(Settings):
-    """For the commands that run a model, but score no pairs."""
+    """Names the device for a command that runs a model but scores no pairs."""
 
     device: Device = None
 
 
 class ModelSettings(Settings):
-    """The model that scores pairs, and the policy that routes them."""
+    """Names the model that scores pairs, and the policy that routes them."""
 
     model: Annotated[
         str, Help(f"{', '.join(PRESETS)}, an open_clip name (ARCHITECTURE/TAG or hf-hub:ORG/REPO), or a folder.")
@@ -140,7 +140,7 @@ class ModelSettings(Settings):
 class ReadSettings(Settings):
     image_column: Annotated[str | None, Help("The column that has the image's path or bytes.")] = None
     text_column: Annotated[str | None, Help("The column that has the text.")] = None
-    encoding: Annotated[str, AfterValidator(_encoding), Help("Of text files.", default="UTF-8")] = UTF8
+    encoding: Annotated[str, AfterValidator(_valid_encoding), Help("Of text files.", default="UTF-8")] = UTF8
 
 
 class StoreSettings(Settings):
@@ -150,7 +150,7 @@ class StoreSettings(Settings):
 
 
 class CaptionSettings(Settings):
-    """The VLM that writes captions, and the detector that names the cast."""
+    """Names the VLM that writes captions, and the detector that finds the cast in an image."""
 
     characters: Characters = None
     adapter: Annotated[Path | None, Help("A detector from `detector train`.", "DIR")] = None
@@ -164,11 +164,13 @@ class CaptionSettings(Settings):
     detector_api_key: Annotated[SecretStr | None, Help("The key for --detector-url.", "KEY")] = None
     concurrency: Concurrency = 32
     prompts: PromptDir = None
-    caption_lang: Annotated[str, AfterValidator(_language), Help("The language to ask for, as a code.", "LANG")] = "en"
+    caption_lang: Annotated[
+        str, AfterValidator(_valid_language), Help("The language to ask for, as a code.", "LANG")
+    ] = "en"
 
 
 class CastSettings(Settings):
-    """For the commands that cannot do without a cast."""
+    """Makes the cast required, for a command that cannot work without one."""
 
     characters: Annotated[Path, Help("The cast.", "FILE")]
 
@@ -182,7 +184,7 @@ class ExportSettings(Settings):
 
 
 class SiftSettings(Settings):
-    """The steps of a run that follow scoring."""
+    """Chooses the steps of a run that follow scoring."""
 
     no_recaption: Annotated[bool, Help("Leave pairs routed to recaption waiting, and load no VLM.")] = False
     calibrate: Annotated[bool, Help("Once all is scored, fit the bands to this feed, and route by those.")] = False
@@ -201,7 +203,7 @@ class ReplaySettings(StateSettings):
 class WorkerSettings(StateSettings):
     until_idle: Annotated[bool, Help("End once everything waiting has been handled.")] = False
     batch_wait: Annotated[float, Field(ge=0, le=60), Help("Seconds to wait for a batch to fill.")] = 0.1
-    windows: Annotated[str, AfterValidator(_windows), Help("The sliding windows of stats.")] = "5m,1h"
+    windows: Annotated[str, AfterValidator(_valid_windows), Help("The sliding windows of stats.")] = "5m,1h"
     worker_name: Annotated[
         str | None, Help("A name of its own, under which a restarted worker takes over at once.")
     ] = None
@@ -235,14 +237,14 @@ class CalibrationSettings(Settings):
         None
     )
     unreadable: Annotated[
-        str, AfterValidator(_languages), Help("Languages to mark unreadable whatever the data says.", "LANG,...")
+        str, AfterValidator(_valid_languages), Help("Languages to mark unreadable whatever the data says.", "LANG,...")
     ] = ""
 
 
 class SweepSettings(Settings):
     thresholds: Annotated[
         str | None,
-        AfterValidator(_thresholds),
+        AfterValidator(_valid_thresholds),
         Help("A list (0.08,0.1) or FROM:TO:STEP. Default: where each language's scores lie."),
     ] = None
     format: Annotated[Literal["table", "csv", "json"], Help("Of what is printed.")] = "table"

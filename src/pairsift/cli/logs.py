@@ -1,4 +1,4 @@
-"""Logs go to stderr, as text or as JSON."""
+"""Sends the command's logs and its last error to stderr, as text or as JSON."""
 
 import logging
 import os
@@ -8,9 +8,11 @@ from pairsift.schemas.words import escape_controls
 
 log = logging.getLogger("pairsift")
 
+KAFKA_ERROR_INTERVAL_S = 30
 
-class _Stderr(logging.Handler):
-    """FrameFeatures sys.stderr up each time, because a progress bar replaces it to keep lines from tearing."""
+
+class _StderrHandler(logging.Handler):
+    """Looks sys.stderr up for each record, because a progress bar replaces it to keep lines from tearing."""
 
     is_json = False
 
@@ -18,8 +20,8 @@ class _Stderr(logging.Handler):
         sys.stderr.write(f"{escape_controls(self.format(record))}\n")
 
 
-class _Seldom(logging.Filter):
-    """While a broker is down, every client reports every attempt to reach it."""
+class _KafkaErrorThrottle(logging.Filter):
+    """Passes one error of the Kafka clients now and then, since each reports every attempt to reach a dead broker."""
 
     _quiet_until = 0.0
 
@@ -28,15 +30,15 @@ class _Seldom(logging.Filter):
             return True
         if record.created < self._quiet_until:
             return False
-        self._quiet_until = record.created + 30
+        self._quiet_until = record.created + KAFKA_ERROR_INTERVAL_S
         return True
 
 
-_HANDLER = _Stderr()
+_HANDLER = _StderrHandler()
 
 
 def start_logging() -> None:
-    _HANDLER.addFilter(_Seldom())
+    _HANDLER.addFilter(_KafkaErrorThrottle())
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", handlers=[_HANDLER])
     log.setLevel(logging.INFO)
     for library in ("librdkafka", "aiokafka", "faust", "mode"):  # Their warnings are about retries that they handle.
@@ -51,7 +53,7 @@ def choose_format(name: str) -> None:
         fields = {"levelname": "level", "name": "logger"}
         _HANDLER.setFormatter(JsonFormatter([*fields, "message"], rename_fields=fields, timestamp="time"))
         _HANDLER.is_json = True
-        logging.captureWarnings(True)
+        logging.captureWarnings(capture=True)
         sys.excepthook = lambda *error: log.critical("pairsift has crashed", exc_info=error)
         os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_VERBOSITY="error")
 

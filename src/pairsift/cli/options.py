@@ -29,5 +29,5 @@ Encoding = Annotated[ReadSettings, Flags(only=["encoding"])]
 
 
 def run_flag(run: Path | None) -> str:
-    """For a command that is suggested next."""
+    """Returns the ` --run DIR` that a suggested next command needs, quoted for a shell."""
     return f" --run {shlex.quote(str(run))}" if run else ""

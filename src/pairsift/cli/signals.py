@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def stop_on_signal(event: threading.Event | None = None) -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM sets the event, and a second one ends the process, which loses nothing either."""
+    """The first Ctrl-C or SIGTERM sets the event. A second one ends the process at once, and also loses no data."""
     stop = event or threading.Event()
 
     def handle(number: int, _: object) -> None:

@@ -1,4 +1,4 @@
-"""Topics to an output folder."""
+"""Writes the present state of a pipeline's topics to an output folder, as a dataset."""
 
 from contextlib import ExitStack, closing
 from functools import partial
@@ -21,8 +21,9 @@ from pairsift.streams.state.snapshot import Snapshot
 
 
 def export_to(pipeline: Pipeline, path: Path, after: Path | None, store: ImageStore | None = None) -> DatasetWriter:
+    """Claims `path` and exports to it. With `after`, it writes only what has changed since that earlier export."""
     topic_set, out = pipeline.topic_set, OutDir(path)
-    if after and (path / SUMMARY).exists():  # A trainer may have taken it in already, or not yet.
+    if after and (path / SUMMARY).exists():  # Nobody knows whether a trainer has read that export yet.
         raise PairsiftError(f"{path} already holds an export. With --after, each export needs a new --out.")
     if pipeline.folder and after and pipeline.folder.path.resolve() in (after.resolve(), after.resolve().parent):
         raise PairsiftError(
@@ -34,7 +35,7 @@ def export_to(pipeline: Pipeline, path: Path, after: Path | None, store: ImageSt
     owner = Owner("export --after" if after else "export", topic_set.cluster_id, topic_set.cluster.prefix)
     with ExitStack() as stack:
         earlier = stack.enter_context(closing(EarlierExport(after))) if after else None
-        if earlier and not _is_of(topic_set, earlier.position):
+        if earlier and not _is_same_pipeline(topic_set, earlier.position):
             raise PairsiftError(f"{after} is an export of another pipeline, so this one cannot go on from it.")
         stack.enter_context(out.claim(owner))
         bind_folder(out, owner, topic_set)
@@ -44,7 +45,7 @@ def export_to(pipeline: Pipeline, path: Path, after: Path | None, store: ImageSt
 def export(
     topic_set: TopicSet, out: OutDir, earlier: EarlierExport | None = None, store: ImageStore | None = None
 ) -> DatasetWriter:
-    """The caller has claimed the folder."""
+    """Exports to a folder that the caller has already claimed."""
     with Reader(topic_set.cluster) as reader:
         blocks = BlockList(topic_set.cluster, reader)
         if forgotten := stored_blocks(out) - blocks.digests:
@@ -60,7 +61,7 @@ def export(
 
 
 class _RepairedIntoBlocked(Exception):
-    """Crawled files that the export would repair into the very bytes of a blocked image. They must be blocked too."""
+    """Names the damaged images whose repair gives exactly the bytes of a blocked image. They must be blocked too."""
 
     def __init__(self, originals: set[str]) -> None:
         self.originals = originals
@@ -89,10 +90,10 @@ def _write(
         writer.finish(partial(snapshot.images, store=store), position)
         if live:
             (draft.work / POLICY).write_text(live.toml, encoding="utf-8")
-        (draft.work / BLOCKS).write_text(format_blocks(blocks))  # They must outlive the topics.
+        (draft.work / BLOCKS).write_text(format_blocks(blocks))  # The blocks must outlive the topics.
         return writer
 
 
-def _is_of(topic_set: TopicSet, position: Position) -> bool:
+def _is_same_pipeline(topic_set: TopicSet, position: Position) -> bool:
     has_same_names = (position.cluster, position.topic_prefix) == (topic_set.cluster_id, topic_set.cluster.prefix)
     return has_same_names and position.pipeline in (None, topic_set.identity)

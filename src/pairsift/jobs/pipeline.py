@@ -1,4 +1,4 @@
-"""The pipeline that a command works on: on a cluster, or in the folder of a run."""
+"""Opens the pipeline that a job works on, which is on a cluster or in the folder of a run."""
 
 import logging
 import uuid
@@ -18,14 +18,14 @@ from pairsift.streams.kafka.topics import TopicSet, ensure_topics
 
 log = logging.getLogger(__name__)
 
-IDENTITY = "pipeline"  # The file of the work folder that says whose output it holds.
-CLOCK_SKEW_S = 5  # Between this machine and a broker.
+IDENTITY = "pipeline"  # This file in the work folder says which pipeline the output came from.
+CLOCK_SKEW_S = 5  # The clocks of this machine and of a broker may differ by this much.
 
 
 @dataclass(frozen=True, slots=True)
 class Pipeline:
     topic_set: TopicSet
-    folder: OutDir | None = None  # Of a run. It is claimed, so no other command works on it.
+    folder: OutDir | None = None  # Only a run has one. It is claimed, so no other command works on it.
     watch: Callable[[], None] = lambda: None  # Raises if the folder's own broker has stopped.
 
     @property
@@ -40,6 +40,7 @@ class Pipeline:
 def open_pipeline(
     run: Path | None, cluster: Cluster, *, create: bool = False, partitions: int | None = None
 ) -> Iterator[Pipeline]:
+    """Opens the topics of the run in the folder `run`, or else those on `cluster`, which `create` lets it make."""
     if run is None:
         yield Pipeline(ensure_topics(cluster, partitions, create=create))
         return
@@ -56,8 +57,10 @@ def open_pipeline(
 
 @contextmanager
 def open_run(folder: OutDir, owner: Owner, shared: Cluster | None) -> Iterator[Pipeline]:
-    """Claims a run's folder, and opens its topics: on a shared cluster, or else in the folder. Only a new folder gets
-    new topics, since empty ones would have forgotten the blocks and the policy."""
+    """Claims a run's folder, and opens its topics, which are on a shared cluster or else in the folder.
+
+    Only a new folder gets new topics, since empty ones would have forgotten the blocks and the policy.
+    """
     with ExitStack() as stack:
         stack.enter_context(folder.claim(owner))
         is_new = folder.owner() is None
@@ -68,11 +71,11 @@ def open_run(folder: OutDir, owner: Owner, shared: Cluster | None) -> Iterator[P
             broker = stack.enter_context(embedded_broker(folder.kafka, private=True))
             cluster = broker.cluster(owner.topic_prefix or DEFAULT_PREFIX)
         else:
-            raise _orphaned(folder, f"The topics of this run, {folder.kafka}, have been deleted.")
+            raise _orphaned_error(folder, f"The topics of this run, {folder.kafka}, have been deleted.")
         try:
             topic_set = ensure_topics(cluster, 1, create=is_new, any_prefix=True)
         except TopicsLost as error:
-            raise _orphaned(folder, f"This run's topics are not all there: {error.problem}") from error
+            raise _orphaned_error(folder, f"This run's topics are not all there: {error.problem}") from error
         if shared and is_new:
             _require_unused(cluster)
             log.info("This run's topics start with %s", cluster.prefix)
@@ -81,16 +84,16 @@ def open_run(folder: OutDir, owner: Owner, shared: Cluster | None) -> Iterator[P
 
 
 def bind_folder(folder: OutDir, owner: Owner, topic_set: TopicSet) -> None:
-    """Makes a claimed folder this pipeline's for good. Refuses one that an earlier namesake has written."""
+    """Ties a claimed folder to this pipeline for good. Refuses one written from earlier topics of the same names."""
     if (before := folder.owner()) and folder.stored(IDENTITY) is None:
         _migrate(folder, before, topic_set)
     if folder.remember(IDENTITY, topic_set.identity) != topic_set.identity:
-        raise _replaced(folder, topic_set)
+        raise _replaced_error(folder, topic_set)
     folder.bind(owner)
 
 
 def _migrate(folder: OutDir, owner: Owner, topic_set: TopicSet) -> None:
-    """A folder of format version 1 names neither its pipeline, nor its files, nor its home. They are worked out."""
+    """Works out what a folder of format version 1 does not record: its pipeline, its files and its original path."""
     from pairsift.batch.writers.increment import EarlierExport
     from pairsift.batch.writers.publishing import list_version_1_files
     from pairsift.streams.state.snapshot import Snapshot
@@ -100,7 +103,7 @@ def _migrate(folder: OutDir, owner: Owner, topic_set: TopicSet) -> None:
         if (folder.path / VERDICTS).exists():
             with closing(EarlierExport(folder.path)) as earlier:
                 if sum(map(earlier.led_to, snapshot.verdicts())) != earlier.lasting:
-                    raise _replaced(folder, topic_set)
+                    raise _replaced_error(folder, topic_set)
         versions = snapshot.policy().versions
     list_version_1_files(folder)
     folder.store(IDENTITY, topic_set.identity)
@@ -109,14 +112,14 @@ def _migrate(folder: OutDir, owner: Owner, topic_set: TopicSet) -> None:
         folder.treat_as_copy(owner)
 
 
-def _replaced(folder: OutDir, topic_set: TopicSet) -> PairsiftError:
+def _replaced_error(folder: OutDir, topic_set: TopicSet) -> PairsiftError:
     problem = (
         f"The topics {topic_set.cluster.prefix}* have been deleted and made again since {folder.path} was written."
     )
-    return _orphaned(folder, problem)
+    return _orphaned_error(folder, problem)
 
 
-def _orphaned(folder: OutDir, problem: str) -> PairsiftError:
+def _orphaned_error(folder: OutDir, problem: str) -> PairsiftError:
     blocks = f" Its takedowns are in {folder.work / BLOCKS}: pass that to --blocks." if folder.stored(BLOCKS) else ""
     return PairsiftError(
         f"{problem} The folder's files stay as they are: writing them again could lose pairs, or bring blocked ones "

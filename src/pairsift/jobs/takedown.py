@@ -1,4 +1,4 @@
-"""A takedown, from naming an image to the last pair leaving its place."""
+"""Takes pairs down: records their blocks, and moves the stored pairs that match out of their output topics."""
 
 import hashlib
 from collections.abc import Sequence, Set
@@ -28,7 +28,7 @@ from pairsift.streams.state.live_policy import LivePolicy
 @dataclass(frozen=True, slots=True)
 class Takedown:
     findings: Findings
-    unmatched: list[str]  # The digests that no stored pair has.
+    unmatched: list[str]  # No stored pair has these ids and image hashes.
     retention_ms: dict[Topic, int]  # It covers the topics that keep a copy of every image. -1 means for ever.
     cluster: Cluster
     folder: OutDir | None  # Only a run has one.
@@ -54,7 +54,7 @@ def block_pairs(
 
 
 def image_hash(topic_set: TopicSet, name: str) -> str:
-    """`name` is the image's file, its SHA-256, or the id of a pair that has it."""
+    """Returns an image's SHA-256. `name` is the image's file, that hash, or the id of a pair that has the image."""
     if Path(name).is_file():
         with Path(name).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -75,7 +75,7 @@ def image_hash(topic_set: TopicSet, name: str) -> str:
 
 
 def list_blocks(run: Path | None, cluster: Cluster) -> set[str]:
-    """It also works on a pipeline that has lost its pairs, since that is when the blocks are carried to a new one."""
+    """Returns the blocks even if the pipeline has lost its pairs, since that is when they must go to a new one."""
     with ExitStack() as stack:
         try:
             cluster = stack.enter_context(open_pipeline(run, cluster)).topic_set.cluster
@@ -86,7 +86,7 @@ def list_blocks(run: Path | None, cluster: Cluster) -> set[str]:
 
 
 def record_blocks(pipeline: Pipeline, digests: Set[str]) -> None:
-    """From here on no router accepts these, and no export has them."""
+    """Stores blocks without moving any pair. From then on no router accepts these pairs, and no export has them."""
     topic_set = pipeline.topic_set
     with Reader(topic_set.cluster) as reader:
         dead = dead_with_ids(topic_set, reader, {digest for digest in digests if ID.fullmatch(digest)})
@@ -99,6 +99,7 @@ def record_blocks(pipeline: Pipeline, digests: Set[str]) -> None:
 
 
 def take_down(pipeline: Pipeline, digests: Set[str], state_dir: Path, on_progress: OnProgress) -> Takedown:
+    """Records the blocks, and returns once every stored pair that matches, dead ones too, has been dropped."""
     topic_set = pipeline.topic_set
 
     def block(named: Set[str]) -> Findings:
@@ -108,7 +109,8 @@ def take_down(pipeline: Pipeline, digests: Set[str], state_dir: Path, on_progres
         ).findings
 
     findings = block(digests)
-    with Reader(topic_set.cluster) as reader:  # Only now, when every router knows the images, can no more turn up.
+    # Dead records are searched last: once every router knows the blocks, no new one can have a blocked image.
+    with Reader(topic_set.cluster) as reader:
         dead = dead_with_images(topic_set, reader, {digest for digest in digests if not ID.fullmatch(digest)})
     if dead:
         findings.add(block(set(dead)))

@@ -22,15 +22,16 @@ from pairsift.streams.replay.run import Request
 
 app = typer.Typer()
 
-UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+AGE_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def _milliseconds(text: str | None, flag: str) -> int | None:
+def _parse_time(text: str | None, flag: str) -> int | None:
+    """Turns a date, or an age such as `36h`, into milliseconds since the epoch."""
     if text is None:
         return None
     try:
         if ago := re.fullmatch(r"(\d+(?:\.\d+)?)([mhdw])", text.strip()):
-            time = datetime.now(UTC) - timedelta(**{UNITS[ago[2]]: float(ago[1])})
+            time = datetime.now(UTC) - timedelta(**{AGE_UNITS[ago[2]]: float(ago[1])})
         else:
             time = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
     except (ValueError, OverflowError) as error:
@@ -39,7 +40,7 @@ def _milliseconds(text: str | None, flag: str) -> int | None:
 
 
 def _selection(since: str | None, until: str | None, langs: list[str], sources: list[str]) -> Selection:
-    start, end = _milliseconds(since, "--since"), _milliseconds(until, "--until")
+    start, end = _parse_time(since, "--since"), _parse_time(until, "--until")
     if start is not None and end is not None and start >= end:
         raise typer.BadParameter("--since must be earlier than --until.")
     tags = [tag.strip().lower() for listed in langs for tag in listed.split(",")]

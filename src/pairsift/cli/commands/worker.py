@@ -16,13 +16,13 @@ from pairsift.streams.kafka.identity import RECREATABLE
 
 app = typer.Typer()
 
-FIRST_POLICY = {"policy": "A new pipeline's policy: a file, or `classic`. Default: the model's own."}
+FIRST_POLICY_HELP = {"policy": "A new pipeline's policy: a file, or `classic`. Default: the model's own."}
 
 
 @app.command()
 @with_settings
 def init(
-    scoring: Annotated[s.ModelSettings, Flags(only=["model", "policy"], help=FIRST_POLICY)],
+    scoring: Annotated[s.ModelSettings, Flags(only=["model", "policy"], help=FIRST_POLICY_HELP)],
     logs: s.LogSettings,
     kafka: s.TopicSettings,
     blocks: o.BlockFile = None,
@@ -46,7 +46,7 @@ def init(
 def worker(
     *,
     roles: Annotated[list[Role], typer.Argument(metavar="ROLE...", help="Any of score, route, recaption and stats.")],
-    scoring: Annotated[s.ModelSettings, Flags(help=FIRST_POLICY)],
+    scoring: Annotated[s.ModelSettings, Flags(help=FIRST_POLICY_HELP)],
     store: s.StoreSettings,
     captions: s.CaptionSettings,
     work: s.WorkerSettings,

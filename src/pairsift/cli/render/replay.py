@@ -37,7 +37,7 @@ def print_replay(result: Result, policy_name: str, run: Path | None) -> None:
         print_table(["lang", "from", "to", "pairs"], rows)
         print()
     if findings.pairs:
-        print_table(["lang", "pairs", "moving", "retention\nbefore", "retention\nafter"], _retention(findings))
+        print_table(["lang", "pairs", "moving", "retention\nbefore", "retention\nafter"], _retention_rows(findings))
         print()
     verb = "Would move" if dry else "Moved"
     print(f"{verb} {findings.moved.total():,} of {findings.pairs:,} pairs under {policy_name}.")
@@ -61,7 +61,7 @@ def print_replay(result: Result, policy_name: str, run: Path | None) -> None:
         raise PairsiftError(f"{missing:,} pairs could not move, as they are not in their places. Run `pairsift audit`.")
 
 
-def _retention(findings: Findings) -> list[list[str]]:
+def _retention_rows(findings: Findings) -> list[list[str]]:
     pairs, moving, before, after = (Counter[str]() for _ in range(4))
     for (lang, old, new), count in findings.steps().items():
         for name in (unlike(lang, ALL), ALL):
@@ -90,10 +90,12 @@ def print_takedown(takedown: Takedown) -> None:
     if folder:
         print(f"The files in {folder.path} have been written anew.")
     if findings.pairs:
-        print("A takedown erases nothing. Copies of the image bytes remain in:", *_copies(takedown), sep="\n  ")
+        print(
+            "A takedown erases nothing. Copies of the image bytes remain in:", *_remaining_copies(takedown), sep="\n  "
+        )
 
 
-def _copies(takedown: Takedown) -> Iterator[str]:
+def _remaining_copies(takedown: Takedown) -> Iterator[str]:
     name, folder = takedown.cluster.name, takedown.folder
     if folder and folder.kafka.exists():
         yield f"the run's topics (raw, scored and the pairs' old places), until you delete {folder.kafka}"

@@ -1,21 +1,22 @@
-"""A detector's figures, or a judge's, in the terminal."""
+"""Prints the figures of a detector or of a judge as tables."""
 
 from typing import Any
 
 from pairsift.cli.render.terminal import print_table
 
-Result = dict[str, Any]  # As --json prints it.
+Result = dict[str, Any]  # This is the object that --json prints.
 
 
 def print_scores(title: str, result: Result) -> None:
     print(f"{title}, on {result['frames']:,} frames (95% intervals):\n")
-    print_table(["figure", "value"], [[name, _ranged(result, name)] for name in result["intervals"]])
+    print_table(["figure", "value"], [[name, _with_interval(result, name)] for name in result["intervals"]])
     if isinstance(characters := result.get("characters"), dict):
         print()
-        print_table(
-            ["character", "frames", "precision", "recall", "f1"],
-            [[n, f"{own['frames']:,}", *(_ranged(own, f) for f in own["intervals"])] for n, own in characters.items()],
-        )
+        rows = [
+            [name, f"{own['frames']:,}", *(_with_interval(own, figure) for figure in own["intervals"])]
+            for name, own in characters.items()
+        ]
+        print_table(["character", "frames", "precision", "recall", "f1"], rows)
     print()
 
 
@@ -29,5 +30,5 @@ def print_differences(title: str, differences: Result) -> None:
     print()
 
 
-def _ranged(result: Result, name: str) -> str:
+def _with_interval(result: Result, name: str) -> str:
     return "-" if result[name] is None else "{:.3f} ({:.2f} to {:.2f})".format(result[name], *result["intervals"][name])

@@ -1,4 +1,4 @@
-"""One pair's history, in words. A stranger's text is always quoted, so that it cannot steer the terminal."""
+"""Tells one pair's history in words. Crawled text is always quoted, so that it cannot control the terminal."""
 
 from collections.abc import Iterator, Set
 
@@ -31,7 +31,7 @@ def story(history: History, live: LivePolicy, blocks: Set[str]) -> Iterator[str]
     if gone := verdict.revision - len(history.verdicts):
         yield f"    Retention has removed {gone} of its {verdict.revision} verdicts."
     for time, past in history.verdicts:
-        yield f"    {past.revision}. {moment(time)}: {_outcome(past, live)}"
+        yield f"    {past.revision}. {moment(time)}: {_decision(past, live)}"
     due = Rules(live.policy, live.version, blocks).review(verdict)
     if due is None:
         yield "  Its scores are not the live model's. `pairsift replay --rescore` has it scored again."
@@ -59,10 +59,10 @@ def _facts(verdict: Verdict, live: LivePolicy) -> Iterator[tuple[str, str | None
     if caption := verdict.caption:
         use = "" if verdict.recaptioned else ", not in use"
         yield "Generated", f"{caption.text!r}, by {caption.model!r}, scoring {caption.measurements.score:.4f}{use}"
-    yield "Now", _outcome(verdict, live)
+    yield "Now", _decision(verdict, live)
 
 
-def _outcome(verdict: Verdict, live: LivePolicy) -> str:
+def _decision(verdict: Verdict, live: LivePolicy) -> str:
     policy, m = _policy_of(verdict, live), verdict.judged
     if policy and m and verdict.reason in SIDES:
         band = policy.band_for(m.lang, m.domain)
@@ -74,6 +74,6 @@ def _outcome(verdict: Verdict, live: LivePolicy) -> str:
 
 
 def _policy_of(verdict: Verdict, live: LivePolicy) -> Policy | None:
-    """The one that decided, if it holds for the verdict's scores."""
+    """Returns the policy that made the verdict, unless it is for another model than the one that scored the pair."""
     policy = live.get(verdict.policy_version).file.policy if 0 < verdict.policy_version <= live.version else None
     return policy if policy and verdict.measurements and policy.holds_for(verdict.measurements) else None
