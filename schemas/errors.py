@@ -1,4 +1,4 @@
-"""The two kinds of failure: one stops the command, the other affects a single pair."""
+"""pairsift's errors. A `PairsiftError` ends a command or a call, and `Unreadable` affects only one pair."""
 
 from pairsift.schemas.records import Fault, Reason
 
@@ -7,8 +7,12 @@ class PairsiftError(Exception):
     """A failure that the user can act on. The message says what was wrong, where, and what to do."""
 
 
+class Interrupted(PairsiftError):
+    """A job ended before it was done, because its caller asked it to stop."""
+
+
 class Stopped(Exception):
-    """Long work has given up, because the process was asked to stop."""
+    """Raised inside a worker's loop when a long wait gives up because the worker was asked to stop."""
 
 
 class Unreadable(Exception):

@@ -1,13 +1,11 @@
-"""The entry point: the commands, logging, and how failures are told."""
+"""The entry point: it gathers the commands, starts logging, and prints failures."""
 
 import io
-import sqlite3
 import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
-from confluent_kafka import KafkaException
 
 from pairsift.cli.commands import calibration as band_commands
 from pairsift.cli.commands import detector as detector_commands
@@ -20,6 +18,7 @@ from pairsift.cli.commands import replay as replay_commands
 from pairsift.cli.commands import stream as stream_commands
 from pairsift.cli.commands import worker as worker_commands
 from pairsift.cli.logs import fail, start_logging
+from pairsift.jobs.failures import as_pairsift_errors
 from pairsift.schemas.errors import PairsiftError
 
 app = typer.Typer(
@@ -62,12 +61,9 @@ def pairsift(
 def main() -> None:
     start_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A crawler's domain name, in an ASCII locale.
+        sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII locale cannot print every domain name.
     try:
-        app()
-    except (PairsiftError, OSError) as error:
+        with as_pairsift_errors():
+            app()
+    except PairsiftError as error:
         fail(str(error))
-    except sqlite3.OperationalError as error:
-        fail(f"A local database failed: {error}. Is there room in the --state-dir, and in TMPDIR?")
-    except KafkaException as error:
-        fail(f"Kafka: {error.args[0].str()}")

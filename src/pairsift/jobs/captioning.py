@@ -1,4 +1,4 @@
-"""The captioner that the settings describe."""
+"""Builds the captioner that the settings describe."""
 
 import math
 import threading
@@ -14,11 +14,14 @@ if TYPE_CHECKING:
     from pairsift.models.captioning.captioner import Captioner
     from pairsift.models.captioning.detector import Detector
 
-VLM_TIMEOUT_S = 60  # Of a command that somebody waits for. A worker waits for ever.
+VLM_TIMEOUT_S = 60  # This limits a command that somebody waits for. A worker waits for ever.
 
 
 class CaptionChoice:
-    """The files are read at once, so that a mistake in them comes before any download or any scoring."""
+    """The models and files that write captions.
+
+    The cast, the adapter and the prompts are read at once, so that a mistake in them shows before any download.
+    """
 
     def __init__(self, settings: CaptionSettings, device: str | None) -> None:
         from pairsift.models.captioning.adapter import Method, load_adapter
@@ -33,8 +36,9 @@ class CaptionChoice:
             raise SettingError(where, "a detector needs a cast: pass --characters or --adapter.")
         self._cast = load_cast(characters) if characters else None
         self._adapter = load_adapter(adapter).for_cast(self._cast) if adapter else None
-        if detector.url in (None, writer.url):  # Only then may it have the captioner's key.
-            name = detector.name or (None if adapter and writer.url else writer.name)  # There it has a name of its own.
+        if detector.url in (None, writer.url):  # The captioner's key must never go to another server.
+            # On a server an adapter has a name of its own, so the captioner's name is no default for it.
+            name = detector.name or (None if adapter and writer.url else writer.name)
             detector = VlmChoice(name, writer.url, detector.api_key or writer.api_key)
         if self._adapter and self._adapter.manifest.method is Method.LORA and detector.name and not detector.url:
             self._adapter.require_base(detector.name)
@@ -42,6 +46,7 @@ class CaptionChoice:
         self._prompts = Prompts(settings.prompts, settings.caption_lang)
 
     def captioner(self, stop: threading.Event, timeout_s: float = math.inf, every_source: bool = False) -> "Captioner":
+        """With `every_source`, the detector looks at all images, and not only at those from the cast's sources."""
         from pairsift.models.captioning.captioner import Captioner
 
         vlms = Vlms(self._device, self._concurrency, stop, timeout_s)
@@ -50,7 +55,7 @@ class CaptionChoice:
         return Captioner(vlms.open(self._writer), self._prompts, detector)
 
     def check(self, policy: PolicyFile) -> None:
-        """A wrong language, name, key or adapter is better told before hours of scoring than after."""
+        """Refuses a wrong language, model name, key or adapter now, and not after hours of scoring."""
         policy.require_readable(self._prompts.lang)
         vlms = Vlms(self._device, self._concurrency, threading.Event(), math.inf)
         if self._writer.url:

@@ -1,7 +1,8 @@
 """The pairs that calibrate, sweep and gold sample work on: from files, from output folders, or from a cluster."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,13 +16,13 @@ from pairsift.batch.calibration.observations import (
     shard_images,
 )
 from pairsift.batch.gold.frames import Frame, Frames, open_frames, picture_ids
-from pairsift.batch.readers.discover import open_inputs
+from pairsift.batch.readers.discover import Inputs, open_inputs
 from pairsift.batch.readers.tables.rows import ReadOptions
 from pairsift.batch.writers.out_dir import VERDICTS, OutDir
-from pairsift.cli.render.terminal import progress_bar
+from pairsift.jobs.control import Control
+from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import open_run
-from pairsift.jobs.wiring import ModelChoice
-from pairsift.models.clip.presets import DEFAULT_MODEL
+from pairsift.jobs.score import measure_inputs
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.file import shipped_for
 from pairsift.schemas.policy.model import Policy
@@ -36,55 +37,61 @@ Images = Iterator[tuple[str, bytes]]
 
 @dataclass(frozen=True, slots=True)
 class Feed:
+    """Scored pairs, which can be read once, and a function that fetches the images of some of them by id."""
+
     observations: Iterable[Observation]
     rules: Policy  # The named policy, else the one that the pairs were sifted under, else the model's own.
     images: Callable[[Collection[str]], Images]
 
 
+@contextmanager
 def open_feed(
-    paths: Sequence[Path],
-    cluster: Cluster,
-    model: str | None,
-    policy: str | None,
-    device: str | None,
+    source: Sequence[Path] | Inputs | Cluster,
+    choice: ModelChoice,
     options: ReadOptions,
-) -> Feed:
-    choice = ModelChoice(model or DEFAULT_MODEL, policy, device)
-    finished = [path for path in paths if (path / VERDICTS).is_file()]
-    images: Callable[[Collection[str]], Images]
-    used = None
-    if not paths:
-        topic_set = ensure_topics(cluster, create=False)
-        reader = Reader(cluster)
-        snapshot = Snapshot(topic_set, reader)
-        used = snapshot.policy().file
-        observations, images = (
-            from_verdicts(snapshot.verdicts(), used.policy if used else None),
-            partial(_topic_images, snapshot),
-        )
-    elif len(finished) == len(paths):
-        observations = itertools.chain.from_iterable(map(from_folder, finished))
-        used, images = OutDir(finished[0]).policy(), partial(_folder_images, finished)
-    elif finished:
-        raise PairsiftError(f"{finished[0]} is an output folder, which cannot be mixed with pairs yet to be scored.")
-    else:
-        observations, images, model = _scored(paths, options, choice), lambda ids: iter(()), choice.name
+    control: Control,
+    *,
+    model_named: bool,
+) -> Iterator[Feed]:
+    """Opens a cluster's verdicts or the verdicts in output folders, or else scores the pairs as they are read.
 
-    if (first := next(observations, None)) is None:
-        raise PairsiftError("There are no scored pairs to work on.")
-    fingerprint = first.measurements.fingerprint
-    if model and choice.fingerprint != fingerprint:
-        raise PairsiftError(f"These pairs were scored by another model than {model}. Leave out --model.")
-    if choice.named_policy:
-        choice.named_policy.require(fingerprint, model or "the model that scored these pairs")
-    base = choice.named_policy or used or shipped_for(fingerprint)
-    rules = base.policy if base else Policy(fingerprint=fingerprint, model=model, default=OPEN)
-    return Feed(itertools.chain([first], observations), rules, images)
+    Unless the user named the model, stored verdicts may come from any model.
+    """
+    model = choice.name if model_named else None
+    images: Callable[[Collection[str]], Images]
+    with ExitStack() as stack:
+        if isinstance(source, Cluster):
+            snapshot = Snapshot(ensure_topics(source, create=False), stack.enter_context(Reader(source)))
+            used, images = snapshot.policy().file, partial(_topic_images, snapshot)
+            verdicts = stack.enter_context(closing(verdict for verdict in snapshot.verdicts()))
+            observations = from_verdicts(verdicts, used.policy if used else None)
+        elif not isinstance(source, Inputs) and (folders := _output_folders(source)):
+            if len(folders) < len(source):
+                raise PairsiftError(
+                    f"{folders[0]} is an output folder, which cannot be mixed with pairs yet to be scored."
+                )
+            used, images = OutDir(folders[0]).policy(), partial(_folder_images, folders)
+            observations = itertools.chain.from_iterable(map(from_folder, folders))
+        else:
+            inputs = source if isinstance(source, Inputs) else open_inputs(source, options)
+            used, images, model = None, lambda ids: iter(()), choice.name
+            observations = stack.enter_context(closing(_scored(inputs, choice, control)))
+
+        if (first := next(observations, None)) is None:
+            raise PairsiftError("There are no scored pairs to work on.")
+        fingerprint = first.measurements.fingerprint
+        if model and choice.fingerprint != fingerprint:
+            raise PairsiftError(f"These pairs were scored by another model than {model}. Leave out --model.")
+        if choice.named_policy:
+            choice.named_policy.require(fingerprint, model or "the model that scored these pairs")
+        base = choice.named_policy or used or shipped_for(fingerprint)
+        rules = base.policy if base else Policy(fingerprint=fingerprint, model=model, default=OPEN)
+        yield Feed(itertools.chain([first], observations), rules, images)
 
 
 def open_images(paths: Sequence[Path], options: ReadOptions) -> Frames:
-    """Of an output folder, each picture that is still stored and is neither junk nor blocked."""
-    folders = [path for path in paths if (path / VERDICTS).is_file()]
+    """Opens images. An output folder gives each image that it still stores, unless that is junk or blocked."""
+    folders = _output_folders(paths)
     files = open_frames([path for path in paths if path not in folders], options)
     ids = {folder: picture_ids(folder, only_accepted=not OutDir(folder).kafka.exists()) for folder in folders}
 
@@ -96,15 +103,14 @@ def open_images(paths: Sequence[Path], options: ReadOptions) -> Frames:
     return Frames(files.count + sum(map(len, ids.values())), read)
 
 
-def _scored(paths: Sequence[Path], options: ReadOptions, choice: ModelChoice) -> Iterator[Observation]:
-    source = open_inputs(paths, options)
+def _output_folders(paths: Sequence[Path]) -> list[Path]:
+    return [path for path in paths if (path / VERDICTS).is_file()]
+
+
+def _scored(source: Inputs, choice: ModelChoice, control: Control) -> Generator[Observation, None, None]:
     if choice.named_policy:
-        choice.policy()  # Refuses one for another model before the weights load.
-    choice.measurer().scout(source.count, source.pairs_at)
-    with progress_bar() as bar:
-        yield from from_proposals(
-            bar.track(choice.measurer().stream(source.pairs()), source.count, description="Scoring")
-        )
+        choice.policy()  # This refuses a policy for another model before the weights load.
+    yield from from_proposals(measure_inputs(source, choice, control))
 
 
 def _topic_images(snapshot: Snapshot, ids: Collection[str]) -> Images:

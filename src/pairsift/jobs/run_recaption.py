@@ -1,13 +1,10 @@
-"""The last stage of `run`: new captions for the pairs that wait for one."""
+"""The last step of a run: it writes new captions for the pairs that wait for one."""
 
-import threading
-
-from pairsift.cli.render.terminal import progress_bar
-from pairsift.cli.signals import stop_on_signal
 from pairsift.jobs.captioning import CaptionChoice
+from pairsift.jobs.control import Control
+from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import Pipeline
-from pairsift.jobs.wiring import ModelChoice
-from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.errors import Interrupted
 from pairsift.schemas.records import Route
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.replay.routers import Routers
@@ -18,10 +15,10 @@ from pairsift.streams.stages.route import RouteStage
 from pairsift.streams.state.snapshot import Snapshot
 
 
-def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice) -> None:
+def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice, control: Control) -> None:
     from pairsift.streams.stages.recaption import RecaptionStage
 
-    topic_set, name, stop = pipeline.topic_set, pipeline.worker_name, threading.Event()
+    topic_set, name, stop = pipeline.topic_set, pipeline.worker_name, control.stop
     waiting = done = 0
     with Reader(topic_set.cluster) as reader:
         for verdict in Snapshot(topic_set, reader).verdicts():
@@ -31,21 +28,19 @@ def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice
         return
     try:
         captioner = captioning.captioner(stop)
-    except KeyboardInterrupt as interrupt:  # A download can be long.
-        raise PairsiftError("Interrupted.") from interrupt
+    except KeyboardInterrupt as interrupt:  # A download can be long, and what is done so far must still be exported.
+        raise Interrupted("Interrupted.") from interrupt
     try:
-        with stop_on_signal(stop), progress_bar() as bar:
-            task = bar.add_task("Re-captioning", total=done + waiting, completed=done)
-            bar.advance(task, 0)
+        with control.while_stoppable(stop):
+            advance = control.counter("Re-captioning", done + waiting, done)
             stages = [
-                RecaptionStage(topic_set, captioner, choice.measurer(), lambda count: bar.advance(task, count)),
+                RecaptionStage(topic_set, captioner, choice.measurer(), advance),
                 RouteStage(topic_set, RequestedPolicy(), pipeline.state_dir()),
             ]
-            run_stages(topic_set, stages, LoopSettings(name, stop=stop), True, watch=pipeline.watch)
+            run_stages(topic_set, stages, LoopSettings(name, stop=stop), until_idle=True, watch=pipeline.watch)
     finally:
         if stop.is_set():  # The router may have ended before the last captions reached it.
             pipeline.watch()
             with Reader(topic_set.cluster) as reader, Routers(topic_set, reader, pipeline.state_dir(), name) as routers:
                 routers.wait(lambda *_: None)
-    if stop.is_set():
-        raise PairsiftError("Interrupted.")
+    control.check()

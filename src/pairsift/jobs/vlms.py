@@ -1,4 +1,4 @@
-"""The VLMs and detectors that options name."""
+"""Opens the vision-language models (VLMs) and the detectors that the settings name."""
 
 import threading
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ class VlmChoice:
 
 
 class Vlms:
-    """A model that has two jobs is loaded once."""
+    """Opens VLMs, in this process or on a server. A model that both captions and detects is loaded only once."""
 
     def __init__(self, device: str | None, concurrency: int, stop: threading.Event, timeout_s: float) -> None:
         self._device, self._concurrency, self._stop, self._timeout_s = device, concurrency, stop, timeout_s
@@ -43,7 +43,7 @@ class Vlms:
         return Detector.asking(self.open(choice), cast, prompts)
 
     def trained(self, choice: VlmChoice, adapter: "Adapter") -> "Detector":
-        """In this process `choice` names the base model, and on a server the adapter."""
+        """Returns a trained detector. `choice` names its base model or, if it has a URL, the adapter on that server."""
         from pairsift.models.captioning.adapter import Method
         from pairsift.models.captioning.detector import Detector
         from pairsift.models.captioning.probe import FrameEmbedder

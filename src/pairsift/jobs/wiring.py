@@ -1,12 +1,10 @@
-"""Pieces that several commands put together in the same way."""
+"""Builds the objects that groups of settings describe: the model, the cluster, the image store, the read options."""
 
-import json
 import logging
 import os
 from typing import TYPE_CHECKING
 
-from pairsift.models.clip.presets import PRESETS
-from pairsift.schemas.policy.file import PolicyFile, default_policy, load_policy, parse_policy, shipped_for
+from pairsift.jobs.model_choice import ModelChoice as ModelChoice
 from pairsift.setting_sources import SettingError, Source
 from pairsift.settings import ClusterSettings, ModelSettings, ReadSettings, StoreSettings
 from pairsift.streams.kafka.cluster import Cluster
@@ -14,51 +12,9 @@ from pairsift.streams.kafka.connection import read_connection, servers_in
 
 if TYPE_CHECKING:
     from pairsift.batch.readers.tables.rows import ReadOptions
-    from pairsift.models.measure import Measurer
     from pairsift.models.storage.store import ImageStore
 
-log = logging.getLogger(__name__)
-
-STORE_TIMEOUT_S = 120  # Of a command that somebody waits for. A worker waits for ever.
-
-
-class ModelChoice:
-    """`--model` and `--policy`. The weights load only when needed, so that a refusal comes before a download."""
-
-    def __init__(self, model: str, policy: str | None, device: str | None = None) -> None:
-        self.name, self._device = model, device
-        self._measurer: Measurer | None = None
-        self.named_policy = load_policy(policy) if policy else None
-
-    @property
-    def fingerprint(self) -> str:
-        if self.name in PRESETS:
-            return load_policy(self.name).policy.fingerprint
-        return self.measurer().scorer.fingerprint
-
-    def policy(self) -> PolicyFile:
-        policy = self.named_policy or default_policy(self.fingerprint, self.name)
-        policy.require(self.fingerprint, self.name)
-        return policy
-
-    def provisional_policy(self) -> PolicyFile:
-        """To route by until a feed has been calibrated. Where none is shipped or named, it accepts every score."""
-        if self.named_policy or shipped_for(self.fingerprint):
-            return self.policy()
-        model = json.dumps(self.name, ensure_ascii=False)
-        toml = f'model = {model}\nfingerprint = "{self.fingerprint}"\n\n[default]\nlow = -1.0\nhigh = 1.0\n'
-        return parse_policy(toml, "the provisional policy")
-
-    def measurer(self) -> "Measurer":
-        if self._measurer is None:
-            log.info("Loading %s", self.name)
-            from pairsift.models.clip.scorer import Scorer
-            from pairsift.models.measure import Measurer
-
-            self._measurer = Measurer(Scorer(self.name, self._device))
-            if self.name in PRESETS:
-                load_policy(self.name).require(self._measurer.scorer.fingerprint, f"the downloaded {self.name}")
-        return self._measurer
+STORE_TIMEOUT_S = 120  # This limits a command that somebody waits for. A worker waits for ever.
 
 
 def model_choice(settings: ModelSettings) -> ModelChoice:
@@ -67,7 +23,7 @@ def model_choice(settings: ModelSettings) -> ModelChoice:
 
 
 def named_servers(settings: ClusterSettings) -> str | None:
-    """The servers from the most explicit source that names any. Within one source, `bootstrap_servers` wins."""
+    """Returns the servers from the most explicit source that names any. Within one source, `bootstrap_servers` wins."""
     with settings.naming_source("kafka"):
         named = [
             (settings.source("bootstrap_servers"), settings.bootstrap_servers),
@@ -80,7 +36,8 @@ def named_servers(settings: ClusterSettings) -> str | None:
 
 def cluster_of(settings: ClusterSettings) -> Cluster:
     servers = named_servers(settings)
-    if servers is not None and not servers.strip():  # As from a script's unset "$SERVERS". No other cluster was meant.
+    # A script's unset "$SERVERS" gives an empty list, which must not fall back to another cluster.
+    if servers is not None and not servers.strip():
         name = "kafka" if settings.bootstrap_servers.strip() else "bootstrap_servers"
         raise SettingError(settings.where(name), "the list of servers is empty. Name one as HOST:PORT.")
     variables_win = settings.source("kafka") is Source.FILE
@@ -92,7 +49,10 @@ def cluster_of(settings: ClusterSettings) -> Cluster:
 
 
 def cluster_of_run(settings: ClusterSettings) -> Cluster | None:
-    """None for the run's own broker. Client settings that stand ready for other commands send no run to a cluster."""
+    """Returns the cluster that was named for a run, or None if the run is to start its own broker.
+
+    Client settings in a variable or a file are there for other commands, so servers among them do not count.
+    """
     is_typed = settings.source("kafka") is Source.FLAG and servers_in(_kafka_items(settings), {})
     is_meant = is_typed or settings.is_given("bootstrap_servers")
     return cluster_of(settings) if is_meant and named_servers(settings) else None
@@ -110,7 +70,7 @@ def image_store(settings: StoreSettings) -> "ImageStore":
 
 
 def read_options(settings: ReadSettings, store: StoreSettings | None = None) -> "ReadOptions":
-    """With a `store` that allows any prefix, images by reference are read at once."""
+    """If `store` allows a prefix, an image under it is fetched as its row is read."""
     from pairsift.batch.readers.tables.rows import ReadOptions
 
     read = image_store(store).read if store and store.allow_images else None

@@ -3,6 +3,8 @@
 import json
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,8 +12,9 @@ import typer
 
 from pairsift import settings as s
 from pairsift.cli.flags import Flags, with_settings
-from pairsift.cli.render.terminal import print_calibration, print_sweep
-from pairsift.jobs.wiring import cluster_of, read_options
+from pairsift.cli.render.terminal import print_calibration, print_sweep, step_bars
+from pairsift.jobs.control import Control
+from pairsift.jobs.wiring import cluster_of, model_choice, read_options
 from pairsift.schemas.errors import PairsiftError
 
 if TYPE_CHECKING:
@@ -31,21 +34,23 @@ FeedModel = Annotated[
     Flags(without=["batch_size"], help={"policy": "The policy to start from. Its rules say what is junk."}),
 ]
 
-AIMS = ("mismatch_rate", "max_noise", "keep", "precision")
 
-
+@contextmanager
 def _open_feed(
     inputs: list[Path] | None, scoring: s.ModelSettings, reading: s.ReadSettings, kafka: s.ClusterSettings
-) -> "Feed":
+) -> Iterator["Feed"]:
     from pairsift.jobs.feed import open_feed
 
-    return open_feed(
-        inputs or [], cluster_of(kafka), scoring.named_model, scoring.policy, scoring.device, read_options(reading)
-    )
+    source, choice, is_named = inputs or cluster_of(kafka), model_choice(scoring), scoring.is_given("model")
+    with (
+        step_bars() as on_progress,
+        open_feed(source, choice, read_options(reading), Control(on_progress), model_named=is_named) as feed,
+    ):
+        yield feed
 
 
 def _check_target(path: Path, inputs: list[Path] | None) -> None:
-    """Before hours of scoring, not after."""
+    """Refuses a path that cannot be written now, and not after hours of scoring."""
     if path.is_dir() or any(path.resolve() == given.resolve() for given in inputs or []):
         raise PairsiftError(f"{path} is a folder or an input. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -72,26 +77,14 @@ def calibrate(
 
     Example: pairsift calibrate out/ --out policy.toml
     """
-    from pairsift.batch.calibration import calibrate as calibration
-    from pairsift.batch.calibration.labels import with_labels, without_labels
-    from pairsift.batch.calibration.policy_text import pointer, policy_text
-    from pairsift.batch.calibration.profile import FeedProfile
+    from pairsift.jobs.calibrate import Calibrator
 
-    chosen = aims.one_of(*AIMS)
-    aim = calibration.Aim(*(getattr(aims, name) if name == chosen else None for name in AIMS))
-    if labels and not chosen:
-        aim = calibration.Aim(precision=calibration.DEFAULT_PRECISION)
-    marked = aims.unreadable.split(",") if aims.unreadable else []
+    calibrator = Calibrator.from_settings(aims, labels)
     _check_target(out, inputs)
-
-    feed = _open_feed(inputs, scoring, reading, kafka)
-    profile = FeedProfile(feed.rules)
-    uses_labels = labels or aim.precision
-    for seen in with_labels(feed.observations, labels) if uses_labels else without_labels(feed.observations):
-        profile.add(seen)
-    result = calibration.calibrate(profile, aim, marked)
-    out.write_text(policy_text(result, feed.rules, shlex.join(["pairsift", *sys.argv[1:]])), encoding="utf-8")
-    print_calibration(result, pointer(feed.rules), out)
+    with _open_feed(inputs, scoring, reading, kafka) as feed:
+        fitted = calibrator.fit(feed.observations, feed.rules, shlex.join(["pairsift", *sys.argv[1:]]))
+    out.write_text(fitted.toml, encoding="utf-8")
+    print_calibration(fitted, out)
 
 
 @app.command()
@@ -114,16 +107,16 @@ def sweep(
     if html := output.html:
         _check_target(html, inputs)
 
-    feed = _open_feed(inputs, scoring, reading, kafka)
-    result = Sweep(feed.rules, with_samples=html is not None)
-    for seen in feed.observations:
-        result.add(seen)
-    points = result.points(parse_thresholds(output.thresholds) if output.thresholds else None)
-    if output.format == "csv":
-        write_csv(points, sys.stdout)
-    elif output.format == "json":
-        print(json.dumps([point.flat() for point in points], indent=2))
-    else:
-        print_sweep(points)
-    if html:
-        html.write_text(render_sweep(result, points, feed.images), encoding="utf-8")
+    with _open_feed(inputs, scoring, reading, kafka) as feed:
+        result = Sweep(feed.rules, with_samples=html is not None)
+        for seen in feed.observations:
+            result.add(seen)
+        points = result.points(parse_thresholds(output.thresholds) if output.thresholds else None)
+        if output.format == "csv":
+            write_csv(points, sys.stdout)
+        elif output.format == "json":
+            print(json.dumps([point.flat() for point in points], indent=2))
+        else:
+            print_sweep(points)
+        if html:
+            html.write_text(render_sweep(result, points, feed.images), encoding="utf-8")

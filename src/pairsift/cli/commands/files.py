@@ -3,8 +3,9 @@
 import sys
 import tempfile
 import threading
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,10 +13,17 @@ from pairsift import settings as s
 from pairsift.batch.writers.block_file import read_blocks
 from pairsift.cli import options as o
 from pairsift.cli.flags import Flags, with_settings
-from pairsift.cli.render.terminal import print_tally, progress_bar
+from pairsift.cli.render.terminal import print_recalibration, print_tally, progress_bar, step_bars
+from pairsift.cli.signals import stop_on_signal
 from pairsift.jobs.captioning import VLM_TIMEOUT_S, CaptionChoice
+from pairsift.jobs.control import Control
+from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.wiring import cluster_of_run, model_choice, read_options
 from pairsift.schemas.errors import PairsiftError
+
+if TYPE_CHECKING:
+    from pairsift.batch.readers.discover import Inputs
+    from pairsift.jobs.run import RunSettings
 
 app = typer.Typer()
 
@@ -46,14 +54,13 @@ def demo(
     from pairsift.batch.demo import build_demo
     from pairsift.batch.readers.discover import open_inputs
     from pairsift.batch.readers.tables.rows import ReadOptions
-    from pairsift.batch.writers.out_dir import OutDir
-    from pairsift.jobs import run as pipeline
+    from pairsift.jobs.run import RunSettings
 
     choice = model_choice(scoring)
-    settings = pipeline.RunSettings(captioning=None if steps.no_recaption else CaptionChoice(captions, scoring.device))
+    settings = RunSettings(captioning=None if steps.no_recaption else CaptionChoice(captions, scoring.device))
     with tempfile.TemporaryDirectory() as folder:
         source = open_inputs([build_demo(Path(folder))], ReadOptions())
-        print_tally(pipeline.run(source, OutDir(out), choice, settings), out)
+        _run_and_print(source, out, choice, settings)
 
 
 @app.command()
@@ -74,12 +81,11 @@ def run(
     Example: pairsift run crawl/pairs.jsonl --out out/
     """
     from pairsift.batch.readers.discover import open_inputs
-    from pairsift.batch.writers.out_dir import OutDir
-    from pairsift.jobs import run as pipeline
+    from pairsift.jobs.run import RunSettings
 
     choice = model_choice(scoring)
     source = open_inputs(inputs, read_options(reading, store))
-    settings = pipeline.RunSettings(
+    settings = RunSettings(
         cluster_of_run(kafka),
         kafka.topic_prefix if kafka.is_given("topic_prefix") else None,
         scoring.batch_size,
@@ -87,7 +93,17 @@ def run(
         None if steps.no_recaption else CaptionChoice(captions, scoring.device),
         read_blocks(blocks) if blocks else frozenset(),
     )
-    print_tally(pipeline.run(source, OutDir(output.out), choice, settings), output.out)
+    _run_and_print(source, output.out, choice, settings)
+
+
+def _run_and_print(source: "Inputs", out: Path, choice: ModelChoice, settings: "RunSettings") -> None:
+    from pairsift.batch.writers.out_dir import OutDir
+    from pairsift.jobs.run import run as run_job
+
+    with step_bars() as on_progress:
+        control = Control(on_progress, while_stoppable=stop_on_signal)
+        tally = run_job(source, OutDir(out), choice, settings, control, partial(print_recalibration, out))
+    print_tally(tally, out)
 
 
 @app.command()
@@ -99,16 +115,14 @@ def score(inputs: o.Inputs, scoring: s.ModelSettings, reading: s.ReadSettings, s
     """
     from pairsift.batch.readers.discover import open_inputs
     from pairsift.batch.writers.verdict_rows import verdict_line
-    from pairsift.schemas.routing.decide import verdict_on
+    from pairsift.jobs.score import measure_inputs, verdicts_on
 
     choice = model_choice(scoring)
     source = open_inputs(inputs, read_options(reading, store))
-    rules = choice.policy().policy
-    choice.measurer().scout(source.count, source.pairs_at)
-    proposals = choice.measurer().stream(source.pairs(), scoring.batch_size)
-    with progress_bar(hidden=sys.stdout.isatty()) as bar:  # It would tear the lines of results.
-        for proposal in bar.track(proposals, source.count, description="Scoring"):
-            sys.stdout.buffer.write(f"{verdict_line(verdict_on(proposal, rules, policy_version=0))}\n".encode())
+    policy = choice.policy().policy
+    with step_bars(hidden=sys.stdout.isatty()) as on_progress:  # A bar would tear the lines of results.
+        for verdict in verdicts_on(measure_inputs(source, choice, Control(on_progress), scoring.batch_size), policy):
+            sys.stdout.buffer.write(f"{verdict_line(verdict)}\n".encode())
             sys.stdout.buffer.flush()
 
 

@@ -1,7 +1,7 @@
-"""What the terminal shows. Results go to stdout, and all else to stderr."""
+"""Progress bars and tables for the terminal. Results go to stdout, and everything else goes to stderr."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,18 +12,21 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColum
 from rich.table import Table
 from rich.text import Text
 
+from pairsift.cli.options import run_flag
 from pairsift.schemas.records import Route
 from pairsift.schemas.words import escape_controls, unlike
 
 if TYPE_CHECKING:
-    from pairsift.batch.calibration.calibrate import Calibration, Finding
+    from pairsift.batch.calibration.calibrate import Finding
     from pairsift.batch.calibration.sweep import Point
     from pairsift.batch.reports.tally import Counts, Tally
+    from pairsift.jobs.calibrate import FittedPolicy
+    from pairsift.jobs.recalibrate import Recalibration
 
 LOG_EVERY_S = 30
 TABLE_LANGUAGES = 8
 DEFAULT, ANY_LANGUAGE = "default", "*"
-LOOSE_BAND = 0.07  # Of decoys passing. calibrate goes no further than 5%.
+LOOSE_BAND = 0.07  # A band that lets this share of decoys pass gets a warning. Calibration allows at most 5%.
 
 
 class _Rate(ProgressColumn):
@@ -37,7 +40,7 @@ class _Rate(ProgressColumn):
 
 
 class _Bar(Progress):
-    """In a log file, where rich would draw it only at the end, it is written as a line now and then."""
+    """A progress bar that writes a line now and then to a log file, where rich would draw it only at the end."""
 
     _written_at = 0.0
 
@@ -66,16 +69,30 @@ def progress_bar(hidden: bool = False, unit: str = "pairs") -> _Bar:
 
 
 @contextmanager
-def step_bars(unit: str = "pairs") -> Iterator[Callable[[str, int, int], None]]:
-    """A bar for each step that is named, with how much of it is done, and of how much."""
+def step_bars(unit: str = "pairs", *, hidden: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+    """Yields a progress callback that draws a bar for each step.
+
+    The bars are live only while a step is unfinished, so that a table or a download's own bar can come between steps.
+    """
+    bar: _Bar | None = None
     tasks: dict[str, TaskID] = {}
-    with progress_bar(unit=unit) as bar:
+    last: dict[str, tuple[int, int]] = {}
+    with ExitStack() as live:
 
         def show(step: str, done: int, total: int) -> None:
+            nonlocal bar
+            if bar is None and last.get(step) == (done, total):
+                return
+            last[step] = done, total
+            bar = bar or live.enter_context(progress_bar(hidden=hidden, unit=unit))
             if step not in tasks:
-                tasks[step] = bar.add_task(step, total=total)
+                tasks[step] = bar.add_task(step, total=total, completed=done)
             bar.update(tasks[step], completed=done, total=total)
             bar.log_now_and_then()
+            if all(last[name][0] >= last[name][1] for name in tasks):
+                live.close()
+                tasks.clear()
+                bar = None
 
         yield show
 
@@ -94,7 +111,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(heading, justify="right" if number else "left")
     for row in rows:
         table.add_row(*(Text("".join(filter(str.isprintable, cell))) for cell in row))
-    Console(width=200).print(table)  # Narrower, rich would cut the figures.
+    Console(width=200).print(table)  # In a narrower console, rich would cut the figures.
 
 
 def print_tally(tally: "Tally", out: Path) -> None:
@@ -127,7 +144,9 @@ def print_tally(tally: "Tally", out: Path) -> None:
     print(f"Shards: {out / 'accepted'}\nReport: {out / 'report.html'}")
 
 
-def print_calibration(calibration: "Calibration", pointer: str, where: object) -> None:
+def print_calibration(fitted: "FittedPolicy", where: object) -> None:
+    from pairsift.batch.calibration.policy_text import pointer
+
     def cells(name: str, finding: "Finding") -> list[str]:
         if not finding.band:
             return [name, f"{finding.pairs:,}", "too few", "default"]
@@ -135,6 +154,7 @@ def print_calibration(calibration: "Calibration", pointer: str, where: object) -
         figures = ["carried over"] if finding.carried_over else map(percent, shares)
         return [name, f"{finding.pairs:,}", f"{finding.band.low:.3f}", f"{finding.band.high:.3f}", *figures]
 
+    calibration = fitted.calibration
     findings = [
         *((unlike(lang, DEFAULT), finding) for lang, finding in calibration.languages.items()),
         *((f"{lang} {domain:.30}", finding) for (lang, domain), finding in calibration.domains.items()),
@@ -152,8 +172,13 @@ def print_calibration(calibration: "Calibration", pointer: str, where: object) -
     for change in calibration.changes:
         print(change)
     if found := [lang for lang, finding in calibration.unreadable.items() if finding.pairs]:
-        print(f"Marked unreadable: {', '.join(found)}. {pointer}")
+        print(f"Marked unreadable: {', '.join(found)}. {pointer(fitted.base)}")
     print(f"Policy: {where}")
+
+
+def print_recalibration(out: Path, done: "Recalibration") -> None:
+    where = f"version {done.version}, which moved {done.moved:,} pairs. See `pairsift policy show{run_flag(out)}`.\n"
+    print_calibration(done.fitted, where)
 
 
 def print_sweep(points: Sequence["Point"]) -> None:

@@ -1,0 +1,85 @@
+"""The model that scores pairs and the policy that routes them, as a user chose them."""
+
+import logging
+import threading
+from typing import TYPE_CHECKING
+
+import tomlkit
+
+from pairsift.models.clip.presets import PRESETS
+from pairsift.schemas.policy.file import PolicyFile, default_policy, load_policy, parse_policy, shipped_for
+
+if TYPE_CHECKING:
+    from pairsift.models.clip.scorer import Scorer
+    from pairsift.models.measure import Measurer
+
+log = logging.getLogger(__name__)
+
+
+class LazyScorer:
+    """Loads a model's weights once, when they are first needed, so that a refusal comes before a download."""
+
+    def __init__(self, model: str, device: str | None) -> None:
+        self._model, self._device = model, device
+        self._scorer: Scorer | None = None
+        self._loading = threading.Lock()
+
+    def get(self) -> "Scorer":
+        with self._loading:
+            if self._scorer is None:
+                log.info("Loading %s", self._model)
+                from pairsift.models.clip.scorer import Scorer
+
+                scorer = Scorer(self._model, self._device)
+                if self._model in PRESETS:
+                    load_policy(self._model).require(scorer.fingerprint, f"the downloaded {self._model}")
+                self._scorer = scorer
+            return self._scorer
+
+
+class ModelChoice:
+    """A model and a policy for one feed of pairs. Its measurer samples that feed's images as decoys."""
+
+    def __init__(self, model: str, policy: str | PolicyFile | None, device: str | None = None) -> None:
+        self.name = model
+        self.named_policy = load_policy(policy) if policy and isinstance(policy, str) else policy or None
+        self._scorer = LazyScorer(model, device)
+        self._measurer: Measurer | None = None
+
+    def for_another_feed(self) -> "ModelChoice":
+        """Returns a choice that shares the loaded weights, but none of the decoys that were sampled so far."""
+        other = ModelChoice(self.name, self.named_policy)
+        other._scorer = self._scorer
+        return other
+
+    @property
+    def fingerprint(self) -> str:
+        if self.name in PRESETS:
+            return load_policy(self.name).policy.fingerprint
+        return self.measurer().scorer.fingerprint
+
+    def policy(self) -> PolicyFile:
+        """Returns the named policy, or else the model's own. Refuses a policy for another model."""
+        policy = self.named_policy or default_policy(self.fingerprint, self.name)
+        policy.require(self.fingerprint, self.name)
+        return policy
+
+    def provisional_policy(self) -> PolicyFile:
+        """Returns the policy to use until a feed is calibrated. If none is shipped or named, it accepts every score."""
+        if self.named_policy or shipped_for(self.fingerprint):
+            return self.policy()
+        table = {"model": self.name, "fingerprint": self.fingerprint, "default": {"low": -1.0, "high": 1.0}}
+        return parse_policy(tomlkit.dumps(table), "the provisional policy")
+
+    def measurer(self) -> "Measurer":
+        if self._measurer is None:
+            scorer = self._scorer.get()
+            from pairsift.models.measure import Measurer
+
+            self._measurer = Measurer(scorer)
+        return self._measurer
+
+    def close(self) -> None:
+        """Ends the measurer's threads and decoder processes."""
+        if self._measurer:
+            self._measurer.close()
