@@ -1,0 +1,164 @@
+"""Scoring, whole runs and calibration, in this process."""
+
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Unpack
+
+from pairsift import settings as s
+from pairsift.api.errors import api_errors
+from pairsift.api.lifetime import Closable
+from pairsift.api.options import (
+    CalibrateOptions,
+    FileOptions,
+    Input,
+    RunOptions,
+    check_names,
+    control_from,
+    paths_or_pairs,
+    settings_from,
+)
+from pairsift.api.policy import Policy, policy_file
+from pairsift.api.records import Pair, StrPath, Summary, Verdict, pair_records
+from pairsift.batch.readers.discover import Inputs, open_inputs
+from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.batch.writers.block_file import read_blocks
+from pairsift.batch.writers.out_dir import OutDir
+from pairsift.jobs import run as run_job
+from pairsift.jobs.calibrate import Calibrator
+from pairsift.jobs.captioning import CaptionChoice
+from pairsift.jobs.control import Control
+from pairsift.jobs.feed import open_feed
+from pairsift.jobs.model_choice import ModelChoice
+from pairsift.jobs.score import measure_inputs, verdicts_on
+from pairsift.jobs.wiring import cluster_of_run, read_options
+from pairsift.schemas.policy.file import parse_policy
+
+
+class Sifter(Closable):
+    """A model and a policy. The model is loaded when it is first needed, and is then kept until `close`.
+
+    `policy` is a `Policy`, a file or a shipped policy's name. Without it, the model's own policy is used.
+    """
+
+    def __init__(
+        self,
+        model: StrPath | None = None,
+        policy: Policy | StrPath | None = None,
+        *,
+        device: str | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        super().__init__()
+        options = {"model": model, "device": device, "batch_size": batch_size}
+        with api_errors():
+            self._settings = settings_from(s.ModelSettings, options)
+            self._choice = ModelChoice(self._settings.model, policy_file(policy), device)
+        self._loading = threading.Lock()
+
+    @property
+    def policy(self) -> Policy:
+        """The policy that this sifter routes by."""
+        self._require_open()
+        with api_errors(), self._loading:
+            return Policy(self._choice.policy())
+
+    def score(self, pairs: Iterable[Pair]) -> Iterator[Verdict]:
+        """Yields a verdict for each pair, in order. It reads only a few batches ahead, so `pairs` may be endless."""
+        rules = self.policy._file.policy
+        with api_errors(), self._loading:
+            proposals = self._choice.measurer().stream(pair_records(pairs), self._settings.batch_size)
+        return self._iterate(Verdict._of(verdict) for verdict in verdicts_on(proposals, rules))
+
+    def score_files(self, inputs: StrPath | Iterable[StrPath], **options: Unpack[FileOptions]) -> Iterator[Verdict]:
+        """Yields a verdict for each pair in the files, in order."""
+        check_names(options, FileOptions)
+        with api_errors():
+            source, rules = _open(inputs, options), self.policy._file.policy
+
+        def verdicts() -> Generator[Verdict, None, None]:
+            with self._job(options) as (choice, control):
+                proposals = measure_inputs(source, choice, control, self._settings.batch_size)
+                yield from map(Verdict._of, verdicts_on(proposals, rules))
+
+        return self._iterate(verdicts())
+
+    def run(self, inputs: Input, out: StrPath, **options: Unpack[RunOptions]) -> Summary:
+        """Sifts files or pairs into a dataset in the folder `out`. If it is interrupted, the same call goes on."""
+        check_names(options, RunOptions)
+        with self._job(options) as (choice, control):
+            kafka, captions = settings_from(s.ClusterSettings, options), settings_from(s.CaptionSettings, options)
+            settings = run_job.RunSettings(
+                cluster_of_run(kafka),
+                options.get("topic_prefix"),
+                self._settings.batch_size,
+                options.get("calibrate", False),
+                CaptionChoice(captions, self._settings.device) if options.get("recaption", True) else None,
+                read_blocks(Path(blocks)) if (blocks := options.get("blocks")) else frozenset(),
+            )
+            tally = run_job.run(_open(inputs, options), OutDir(Path(out)), choice, settings, control)
+        return Summary._of(Path(out), tally)
+
+    def calibrate(self, inputs: Input, **options: Unpack[CalibrateOptions]) -> Policy:
+        """Returns a policy whose bands fit these files or pairs, or the verdicts in the folder of a finished run.
+
+        It starts from this sifter's policy, and does not change the sifter.
+        """
+        check_names(options, CalibrateOptions)
+        with self._job(options) as (choice, control):
+            calibrator = Calibrator.from_settings(settings_from(s.CalibrationSettings, options), options.get("labels"))
+            source, is_named = paths_or_pairs(inputs), self._settings.is_given("model")
+            with open_feed(source, choice, _read_options(options), control, model_named=is_named) as feed:
+                fitted = calibrator.fit(feed.observations, feed.rules, "pairsift.calibrate()")
+            return Policy(parse_policy(fitted.toml, "<calibrated>"))
+
+    def close(self) -> None:
+        """Ends the sifter's threads and processes, and lets go of its model. Closing twice is harmless."""
+        super().close()
+        self._choice.close()
+        self._choice = ModelChoice(self._settings.model, None)
+
+    @contextmanager
+    def _job(self, options: FileOptions) -> Iterator[tuple[ModelChoice, Control]]:
+        """Each job samples decoys from its own pairs alone, so its result does not depend on what came before it."""
+        self._require_open()
+        with api_errors(), closing(self._choice.for_another_feed()) as choice, control_from(options) as control:
+            yield choice, control
+
+
+def run(
+    inputs: Input,
+    out: StrPath,
+    *,
+    model: StrPath | None = None,
+    policy: Policy | StrPath | None = None,
+    device: str | None = None,
+    batch_size: int | None = None,
+    **options: Unpack[RunOptions],
+) -> Summary:
+    """Sifts files or pairs into a dataset in the folder `out`. It is `Sifter.run` with a sifter of its own."""
+    with Sifter(model, policy, device=device, batch_size=batch_size) as sifter:
+        return sifter.run(inputs, out, **options)
+
+
+def calibrate(
+    inputs: Input,
+    *,
+    model: StrPath | None = None,
+    policy: Policy | StrPath | None = None,
+    device: str | None = None,
+    **options: Unpack[CalibrateOptions],
+) -> Policy:
+    """Returns a policy whose bands fit a feed. It is `Sifter.calibrate` with a sifter of its own."""
+    with Sifter(model, policy, device=device) as sifter:
+        return sifter.calibrate(inputs, **options)
+
+
+def _read_options(options: FileOptions) -> ReadOptions:
+    return read_options(settings_from(s.ReadSettings, options), settings_from(s.StoreSettings, options))
+
+
+def _open(inputs: Input, options: FileOptions) -> Inputs:
+    source = paths_or_pairs(inputs)
+    return source if isinstance(source, Inputs) else open_inputs(source, _read_options(options))
