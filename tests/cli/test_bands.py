@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import sys
 
 import pytest
 
@@ -52,8 +53,9 @@ def test_calibrate_finds_that_clip_cannot_read_arabic_from_files_and_from_a_run(
     assert 0.25 < from_run.languages["en"].low < 0.31
 
 
-def test_calibrate_takes_labels_only_when_asked(tmp_path, monkeypatch):
-    monkeypatch.setattr(support, "PAIRSIFT", [*support.PAIRSIFT[:2], "-m", "benchmarks.cheap"])
+def test_calibrate_takes_labels_only_when_asked(tmp_path, monkeypatch, pytestconfig):
+    monkeypatch.chdir(pytestconfig.rootpath)  # The benchmarks are not installed.
+    monkeypatch.setattr(support, "PAIRSIFT", [sys.executable, "-m", "benchmarks.cheap"])
     for n in range(150):
         (tmp_path / f"{n}.jpg").write_bytes(picture(n))
     rows = [
