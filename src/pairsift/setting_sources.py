@@ -136,7 +136,8 @@ class Settings(BaseSettings):
         return {name: value.split() if cls.repeats(name) else value for name, value in source().items()}
 
     def source(self, name: str) -> Source:
-        return self._sources.get(name, Source.DEFAULT)
+        """A value that was passed to the constructor is as explicit as a flag."""
+        return self._sources.get(name, Source.FLAG if name in self.model_fields_set else Source.DEFAULT)
 
     def is_given(self, name: str) -> bool:
         """Says whether the user gave the setting a value, even one that equals its default."""

@@ -21,7 +21,7 @@ from pairsift.cli.main import app
 from pairsift.jobs.wiring import cluster_of
 from pairsift.schemas.errors import PairsiftError
 from pairsift.setting_sources import SettingError, Settings, Source, flag_of, variable_of
-from pairsift.settings import GROUPS
+from pairsift.settings import GROUPS, ClusterSettings
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.state.block_list import BlockList
 from tests.support import B32, apply, pairsift, write_jsonl
@@ -271,6 +271,12 @@ def test_block_stays_away_from_the_cluster_in_the_environment(topic_set, configu
             production.accept()
     with Reader(topic_set.cluster) as reader:
         assert "a" * 64 in BlockList(topic_set.cluster, reader).digests
+
+
+def test_servers_that_a_program_passes_beat_a_variable(configure):
+    configure({"PAIRSIFT_KAFKA_BOOTSTRAP_SERVERS": "production.invalid:1"})
+    settings = ClusterSettings(bootstrap_servers=LOCAL)
+    assert cluster_of(settings).bootstrap_servers == LOCAL and not settings.is_given("topic_prefix")
 
 
 def test_a_kafka_variable_beats_the_file_and_not_a_flag(parse):

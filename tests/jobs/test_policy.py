@@ -1,0 +1,18 @@
+import pytest
+
+from pairsift.jobs.policy import open_policy_change, read_policies
+from pairsift.schemas.errors import PairsiftError
+from pairsift.settings import TopicSettings
+from tests.support import B32, apply
+
+
+def test_a_change_of_model_is_refused_unless_the_caller_allows_it(topic_set):
+    cluster = topic_set.cluster
+    kafka = TopicSettings(bootstrap_servers=cluster.bootstrap_servers, topic_prefix=cluster.prefix)
+    apply(topic_set, B32)
+    with open_policy_change("clip-l14", None, kafka) as change:
+        with pytest.raises(PairsiftError, match="another model"):
+            change.apply()
+        assert read_policies(None, kafka).version == 1
+        assert change.apply(change_model=True) == 2
+    assert [version.file.policy.model for version in read_policies(None, kafka).versions] == ["clip-b32", "clip-l14"]
