@@ -1,4 +1,4 @@
-"""Apache's jars: pinned by SHA-256 in `jars.sha256`, and fetched once into the user's cache."""
+"""Fetches Kafka's jars once into the user's cache. `jars.sha256` pins each by its hash."""
 
 import hashlib
 import os
@@ -23,7 +23,7 @@ def cache_dir() -> Path:
 
 
 def kafka_jars() -> list[Path]:
-    """The broker's class path. A jar that is missing or damaged is fetched."""
+    """Returns the broker's class path, after fetching any jar that is missing or damaged."""
     pins = {artifact: digest for digest, artifact in map(str.split, PINS.read_text().splitlines())}
     folder = cache_dir() / "jars"
     folder.mkdir(parents=True, exist_ok=True)

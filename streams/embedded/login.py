@@ -38,7 +38,7 @@ BROKER_SETTINGS = {
 
 @contextmanager
 def new_login(data: Path, address: str) -> Iterator[Connection]:
-    """Closes `data` to other users and makes up a password, which the owner finds there in CLIENT_FILE meanwhile."""
+    """Closes `data` to other users and makes up a password. While the block runs, CLIENT_FILE there holds it."""
     settings = {
         "security.protocol": "SASL_PLAINTEXT",
         "sasl.mechanism": "PLAIN",
@@ -47,7 +47,7 @@ def new_login(data: Path, address: str) -> Iterator[Connection]:
     }
     file = data / CLIENT_FILE
     is_closed = _close_to_others(data)
-    file.unlink(missing_ok=True)  # That of a broker that was killed.
+    file.unlink(missing_ok=True)  # A broker that was killed has left its file behind.
     if is_closed:
         file.touch(0o600, exist_ok=False)
         file.write_text("".join(f"{name}={value}\n" for name, value in {SERVERS: address, **settings}.items()))
@@ -60,7 +60,7 @@ def new_login(data: Path, address: str) -> Iterator[Connection]:
 
 
 def _close_to_others(folder: Path) -> bool:
-    """False on a file system without permissions, such as FAT, which either refuses the change or ignores it."""
+    """Returns False on a file system without permissions, such as FAT, which refuses or ignores the change."""
     with suppress(OSError):
         folder.chmod(stat.S_IRWXU)
     return not folder.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)

@@ -1,4 +1,4 @@
-"""Where Maven itself would get Central's artifacts for this user."""
+"""Finds the repository from which Maven itself would fetch Central's artifacts for this user."""
 
 import os
 import re
@@ -20,7 +20,7 @@ class Repository:
 
 
 def central() -> Repository:
-    """$PAIRSIFT_MAVEN_MIRROR, else Central's mirror in the user's or the installation's settings.xml, else Central."""
+    """Prefers $PAIRSIFT_MAVEN_MIRROR, then a mirror in the user's or Maven's settings.xml, and then Central."""
     if url := os.environ.get(MIRROR_VARIABLE):
         return Repository(url)
     files = [Path.home() / ".m2/settings.xml"]

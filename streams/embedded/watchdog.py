@@ -13,12 +13,12 @@ import threading
 
 from filelock import FileLock
 
-GRACE_S = 8  # After that it is killed. Kafka then recovers from its log at the next start.
+GRACE_S = 8  # The command is killed this long after SIGTERM. Kafka then recovers from its log at the next start.
 PR_SET_PDEATHSIG = 1
 
 
 def _die_with_parent() -> None:
-    """Covers the watchdog itself being killed, where the system can."""
+    """Has Linux kill the command if the watchdog itself is killed."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 

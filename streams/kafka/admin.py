@@ -1,4 +1,4 @@
-"""Questions to the cluster, which outlive its brokers' restarts."""
+"""Requests for partitions and offsets, which are retried while brokers restart."""
 
 import time
 from collections.abc import Callable
@@ -61,7 +61,7 @@ class Admin:
 
         def request(client: AdminClient) -> int:
             offset = int(client.list_offsets({at: spec}, request_timeout=ATTEMPT_S)[at].result().offset)
-            if offset == OFFSET_INVALID:  # With no error, when a leader dies. It must not pass for an empty partition.
+            if offset == OFFSET_INVALID:  # A dying leader answers so, with no error. The partition is not empty.
                 raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
             return offset
 

@@ -16,8 +16,9 @@ from pairsift.schemas.records import Route
 from pairsift.streams.kafka.connection import Connection
 
 DEFAULT_PREFIX = "pairsift."
-CONNECT_TRIES_S = (1, 2, 5, 8)  # A wrong password shows early, and a process that was frozen in one try has more.
-TIMEOUT_S = 60  # For one request. Longer than a transaction, which a request may have to wait out.
+# The timeout of each try. A wrong password shows early, and a process that was frozen during one try gets another.
+CONNECT_TRIES_S = (1, 2, 5, 8)
+TIMEOUT_S = 60  # The timeout of one request. It is longer than a transaction, which a request may have to wait out.
 TRANSACTION_TIMEOUT_S = 30  # The open transaction of a crashed worker holds up every reader for this long.
 
 Client = TypeVar("Client")
@@ -37,7 +38,7 @@ class Topic(StrEnum):
 
 
 class Role(StrEnum):
-    """Each names a consumer group."""
+    """The kinds of worker. Each is also the name of a consumer group."""
 
     SCORE = "score"
     ROUTE = "route"
@@ -65,7 +66,7 @@ class Cluster:
             raise PairsiftError(f"The topic prefix {self.prefix!r} may hold only letters, digits, '.', '_' and '-'.")
 
     def name(self, suffix: str) -> str:
-        """Of a topic, a consumer group or a transactional id."""
+        """Returns the full name of a topic, a consumer group or a transactional id."""
         return f"{self.prefix}{suffix}"
 
     @property
@@ -73,7 +74,7 @@ class Cluster:
         return int(self.connection.settings.get("transaction.timeout.ms", TRANSACTION_TIMEOUT_S * 1000)) / 1000
 
     def admin(self) -> AdminClient:
-        """Connected. A request that is made before that may sit out a retry of several seconds."""
+        """Returns a client that has connected. A request made any earlier may wait seconds for a retry."""
         return self.connect()[0]
 
     def describe(self) -> ClusterMetadata:
@@ -82,11 +83,11 @@ class Cluster:
     def connect(self) -> tuple[AdminClient, ClusterMetadata]:
         errors: list[KafkaError] = []
 
-        def note(error: KafkaError) -> None:
+        def keep_last(error: KafkaError) -> None:
             if error.code() != KafkaError._ALL_BROKERS_DOWN:
                 errors[:] = [error]
 
-        admin = self._client(AdminClient, {"error_cb": note})
+        admin = self._client(AdminClient, {"error_cb": keep_last})
         for timeout_s in CONNECT_TRIES_S:
             try:
                 return admin, admin.list_topics(timeout=timeout_s)
@@ -116,7 +117,7 @@ class Cluster:
         return self._client(Consumer, defaults | (settings or {}))
 
     def producer(self, transactional_id: str) -> Producer:
-        """A producer that has fenced any earlier one of this id, and settled its last transaction."""
+        """Returns a transactional producer. It has fenced any earlier one of this id, and ended its transaction."""
         settings = {
             "transactional.id": self.name(transactional_id),
             "transaction.timeout.ms": TRANSACTION_TIMEOUT_S * 1000,
@@ -132,7 +133,7 @@ class Cluster:
             "enable.idempotence": True,
             "message.max.bytes": MESSAGE_BYTES,
             "message.timeout.ms": TIMEOUT_S * 1000,
-            "queue.buffering.max.kbytes": BATCH_BYTES // 1024,  # A gigabyte by default.
+            "queue.buffering.max.kbytes": BATCH_BYTES // 1024,  # The default is a gigabyte.
             "sticky.partitioning.linger.ms": 0,  # Spreads even a short burst over all score workers.
         }
         return self._client(Producer, settings)
@@ -146,6 +147,7 @@ class Cluster:
 
 
 def _refusal(error: KafkaError) -> str | None:
+    """Describes an error that no retry will mend. Returns None for any other."""
     if error.code() == KafkaError._AUTHENTICATION:
         return "refuses the login. Check sasl.username, sasl.password and sasl.mechanism."
     if "SSL routines" in error.str():  # Its code may be that of any broken connection.

@@ -28,7 +28,8 @@ FIXED = {
 }
 
 _SECRET = re.compile(r"password|secret|passphrase|key\.pem|jaas|oauthbearer\.config")
-_SERVICE_LINK = re.compile(r"(^|_)(SERVICE_(HOST|PORT)|PORT)(_|$)")  # Kubernetes's, for a Service pairsift-kafka.
+# Kubernetes sets such variables by itself if there is a Service named pairsift-kafka.
+_SERVICE_LINK = re.compile(r"(^|_)(SERVICE_(HOST|PORT)|PORT)(_|$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,7 @@ class Connection:
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def scrub(self, text: str) -> str:
-        """librdkafka quotes a value that it refuses."""
+        """Hides the secrets in a message, since librdkafka quotes a value that it refuses."""
         for name, value in self.settings.items():
             if value and _SECRET.search(name):
                 text = text.replace(value, "***")
@@ -44,15 +45,19 @@ class Connection:
 
 
 def read_connection(given: Sequence[str], variables: Mapping[str, str], *, variables_win: bool = False) -> Connection:
-    """Each of `given` is a file or a NAME=VALUE. That beats a variable, unless `variables_win`. Both beat a file."""
+    """Merges and checks the Kafka settings from --kafka and the environment.
+
+    Each item of `given` is a file or a NAME=VALUE. A NAME=VALUE overrides a variable, unless `variables_win` is set,
+    and both override a file.
+    """
     settings = _merge(given, variables, variables_win=variables_win)
-    settings.pop(SERVERS, None)  # A cluster has its servers by themselves: see `servers_in`.
+    settings.pop(SERVERS, None)  # `Cluster` takes the servers separately: see `servers_in`.
     for name in settings.keys() & FIXED.keys():
         if settings.pop(name).lower() not in FIXED[name]:
             raise PairsiftError(f"The Kafka setting {name} is pairsift's own: with another, pairs could be lost.")
     if "sasl.username" in settings and "sasl.mechanism" not in settings:
         raise PairsiftError("The Kafka setting sasl.mechanism is missing: SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN.")
-    # Left alone, librdkafka would ignore the rest, and send everything in the clear.
+    # Without security.protocol, librdkafka would ignore these settings and send everything in the clear.
     for family, protocol in (("sasl.", "SASL_SSL"), ("ssl.", "SSL")):
         if any(name.startswith(family) for name in settings):
             settings.setdefault("security.protocol", protocol)
@@ -60,7 +65,7 @@ def read_connection(given: Sequence[str], variables: Mapping[str, str], *, varia
 
 
 def servers_in(given: Sequence[str], variables: Mapping[str, str]) -> str | None:
-    """The `bootstrap.servers` among these settings, if there is one."""
+    """Returns the `bootstrap.servers` among these settings, if there is one."""
     return _merge(given, variables, variables_win=False).get(SERVERS)
 
 
@@ -73,13 +78,13 @@ def _merge(given: Sequence[str], variables: Mapping[str, str], *, variables_win:
         if name.startswith(VARIABLES) and not _SERVICE_LINK.search(name)
     ]
     inline = [item.partition("=")[::2] for item in given if Path(item) not in files]
-    pairs = [pair for file in files for pair in _lines(file)]
+    pairs = [pair for file in files for pair in _read_file(file)]
     pairs += inline + from_variables if variables_win else from_variables + inline
     return {ALIASES.get(key := name.strip().lower(), key): value for name, value in pairs}
 
 
-def _lines(path: Path) -> list[tuple[str, str]]:
-    """No error quotes a line, since it may be a password."""
+def _read_file(path: Path) -> list[tuple[str, str]]:
+    """Reads a file of NAME=VALUE lines. No error quotes a line, since it may hold a password."""
     if not os.path.isfile(path):  # noqa: PTH113
         raise PairsiftError("--kafka takes NAME=VALUE, or a file of such lines. One of those given is neither.")
     if path.stat().st_size > MIB:

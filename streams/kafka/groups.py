@@ -1,4 +1,4 @@
-"""A role's consumer group, seen from outside."""
+"""Reads the offsets and the members of a role's consumer group, without joining it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,7 +23,7 @@ class Group:
         self._consumer = cluster.consumer(role, {"isolation.level": "read_uncommitted"})
 
     def positions(self) -> dict[int, int]:
-        """By partition: all before this offset has been handled. A partition that was never read is missing."""
+        """Returns each partition's committed offset. A partition that was never read is left out."""
         partitions = [TopicPartition(self._topic, number) for number in self._admin.partitions(self._source)]
 
         def request(_: AdminClient) -> dict[int, int]:
@@ -35,11 +35,11 @@ class Group:
         return self._admin.ask(request)
 
     def behind(self, ends: Sequence[int]) -> int:
-        """How many offsets before these it has yet to handle."""
+        """Returns how many offsets before `ends` the group has yet to handle."""
         return lag(ends, self.positions())
 
     def has_members(self) -> bool:
-        """A killed worker counts until its session times out."""
+        """Tells whether any worker is in the group. A killed one counts until its session times out."""
 
         def request(client: AdminClient) -> bool:
             answer = client.describe_consumer_groups([self._name], request_timeout=ATTEMPT_S)[self._name]

@@ -13,7 +13,7 @@ from pairsift.streams.kafka.cluster import Cluster, Topic
 from pairsift.streams.kafka.reader import Reader, header_of
 
 SEAL_HEADER = "pairsift.topic-ids"
-# What would follow if each began again empty.
+# The irreplaceable topics, each with what would happen if it began again empty.
 IF_LOST = {
     Topic.STATE: "exports would lack every pair so far",
     Topic.BLOCKS: "blocked pairs would come back",
@@ -31,7 +31,10 @@ _SEAL = TypeAdapter(dict[str, str])  # A newer release's seal may name topics th
 
 
 class TopicsLost(PairsiftError):
-    """Topics are missing, or have been replaced. The remedy is for a pipeline on a cluster: a run has another."""
+    """Topics are missing, or have been replaced.
+
+    The remedy suits a pipeline on a cluster. `problem` is the message without it, since a run needs another.
+    """
 
     def __init__(self, problem: str, remedy: str, lost: Sequence[Topic] = ()) -> None:
         super().__init__(f"{problem} {remedy}")
@@ -39,14 +42,17 @@ class TopicsLost(PairsiftError):
 
 
 def present_ids(reader: Reader) -> TopicIds:
-    """A purge keeps a topic's id. So for those that must be whole from their start, a later start is part of it."""
+    """Returns the ids that the irreplaceable topics have now.
+
+    A purge keeps a topic's id. So for `policy` and `blocks`, which must stay whole, a first offset above 0 is added.
+    """
     ids = reader.topic_ids(IRREPLACEABLE)
     starts = {topic: reader.bounds(topic, 0)[0] for topic in (Topic.POLICY, Topic.BLOCKS)}
     return ids | {topic: f"{ids[topic]} from {start}" for topic, start in starts.items() if start}
 
 
 def seal(ids: TopicIds) -> dict[str, bytes]:
-    """The header that records these ids."""
+    """Returns the header that records these ids."""
     return {SEAL_HEADER: _SEAL.dump_json({topic.value: id_ for topic, id_ in ids.items()})}
 
 
@@ -61,7 +67,7 @@ def recorded_ids(reader: Reader) -> TopicIds:
 
 
 def find_replaced(ids: TopicIds, reader: Reader) -> list[Topic]:
-    """The topics that are not those which the pipeline has used so far. `ids` are the present ones."""
+    """Returns the topics that differ from those which the pipeline has used so far. `ids` are the present ones."""
     recorded = recorded_ids(reader)
     # A seal that names another `policy` topic was copied with its record, as when a pipeline moves to a new cluster.
     if recorded.get(Topic.POLICY, "").partition(" ")[0] == ids[Topic.POLICY].partition(" ")[0]:

@@ -1,4 +1,4 @@
-"""Records sent outside any transaction, so that a killed sender holds up no reader."""
+"""Sends records outside any transaction, so that a killed sender holds up no reader."""
 
 from collections.abc import Iterable
 
@@ -10,8 +10,7 @@ from pairsift.streams.runtime.loop import Output
 
 
 def send(cluster: Cluster, outputs: Iterable[Output]) -> int:
-    """Sends each as it comes, so a slow source is not held up. Once the brokers have them all, returns how many
-    there were."""
+    """Sends each output as it comes, waits until the brokers have them all, and returns their number."""
     producer = cluster.plain_producer()
     delivered, failures = 0, list[KafkaError]()
 

@@ -32,7 +32,7 @@ def key_of(message: Message) -> str:
 
 
 def time_of(message: Message) -> int:
-    """When the broker took it, in milliseconds since 1970."""
+    """Returns when the broker appended the record, in milliseconds since 1970."""
     return message.timestamp()[1]
 
 
@@ -49,7 +49,7 @@ class Reader:
         self._admin = Admin(cluster)
         # A fetch that waits at the end of one partition holds up the read of the next.
         self._consumer = cluster.consumer("reader", {"fetch.wait.max.ms": 10})
-        self._met: set[Topic] = set()
+        self._looked_up: set[Topic] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -64,7 +64,7 @@ class Reader:
         return self._admin.partitions(topic)
 
     def topic_ids(self, topics: Sequence[Topic]) -> dict[Topic, str]:
-        """Kafka gives each topic a random id, and another when it is deleted and made again."""
+        """Returns each topic's random id. Kafka gives it another when it is deleted and made again."""
         names = {topic: self._cluster.name(topic) for topic in topics}
 
         def request(client: AdminClient) -> dict[Topic, str]:
@@ -74,14 +74,14 @@ class Reader:
         return self._admin.ask(request)
 
     def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
-        """The first offset and the end. The end counts open transactions, so a read up to it waits them out."""
+        """Returns the first offset and the end. The end counts open transactions, so a read up to it waits for them."""
         return self._admin.offset(topic, partition, OffsetSpec.earliest()), self.end(topic, partition)
 
     def end(self, topic: Topic, partition: int) -> int:
         return self._admin.offset(topic, partition, OffsetSpec.latest())
 
     def offset_at(self, topic: Topic, partition: int, time_ms: int) -> int:
-        """Of the first record from that time on, or else the end."""
+        """Returns the offset of the first record from that time on, or the end if there is none."""
         end = self.end(topic, partition)
         found = self._admin.offset(topic, partition, OffsetSpec.for_timestamp(max(time_ms, 0)))
         return found if found >= 0 else end
@@ -90,17 +90,17 @@ class Reader:
         return self._admin.ends(topic)
 
     def read(self, topic: Topic, partition: int, start: int = OFFSET_BEGINNING) -> Generator[Message, None, None]:
-        """The committed records from `start` to what is now the end."""
+        """Yields the committed records from `start` to the partition's present end."""
         first, end = self.bounds(topic, partition)
         if max(start, first) >= end:
             return
         name = self._cluster.name(topic)
         self._consumer.assign([TopicPartition(name, partition, max(start, first))])
         try:
-            if topic not in self._met:  # Left alone, the client looks a new topic up only once a second.
+            if topic not in self._looked_up:  # Left alone, the client looks a new topic up only once a second.
                 self._consumer.list_topics(name, TIMEOUT_S)
-                self._met.add(topic)
-            yield from self._until(end, f"{name} [{partition}]")
+                self._looked_up.add(topic)
+            yield from self._poll_to(end, f"{name} [{partition}]")
         finally:
             self._consumer.unassign()
 
@@ -108,7 +108,7 @@ class Reader:
         with closing(self.read(topic, partition, start)) as messages:
             return next(messages, None)
 
-    def _until(self, end: int, where: str) -> Iterator[Message]:
+    def _poll_to(self, end: int, where: str) -> Iterator[Message]:
         deadline = time.monotonic() + STALL_S
         while time.monotonic() < deadline:
             if (message := self._consumer.poll(0.5)) is None:

@@ -1,4 +1,4 @@
-"""Topics: created with the right settings when missing, and checked when present."""
+"""Creates a pipeline's missing topics with the right settings, and checks those that exist."""
 
 import logging
 from collections.abc import Collection, Iterable
@@ -28,7 +28,7 @@ from pairsift.streams.kafka.reader import Reader, header_of
 log = logging.getLogger(__name__)
 
 DEFAULT_PARTITIONS = 12
-PARTITIONS_HEADER = "partitions"  # On every keyed record: the count that its partition was chosen from.
+PARTITIONS_HEADER = "partitions"  # Holds the partition count that a keyed record's partition was chosen from.
 
 # Every pipeline has had these from its start. Never add to them: older pipelines would seem to have lost the new one.
 ORIGINAL_TOPICS = frozenset(
@@ -36,7 +36,7 @@ ORIGINAL_TOPICS = frozenset(
 )
 COMPACTED = (*OUTPUT_TOPICS.values(), Topic.STATE)
 KEYED = (Topic.SCORED, *COMPACTED, Topic.VERDICTS)
-CONTROL_TOPICS = (Topic.POLICY, Topic.BLOCKS)  # One partition, kept for ever, and read whole by every router.
+CONTROL_TOPICS = (Topic.POLICY, Topic.BLOCKS)  # Each has one partition, which every router reads whole.
 MAY_EXPIRE = tuple(topic for route, topic in OUTPUT_TOPICS.items() if route not in NEVER_EXPIRING)
 DAY_MS = 86_400_000
 SEPARATORS = ".-_"
@@ -44,11 +44,11 @@ SEPARATORS = ".-_"
 
 @dataclass(frozen=True, slots=True)
 class TopicSet:
-    """A cluster whose topics are in order."""
+    """A pipeline's topics, after `ensure_topics` has checked them."""
 
     cluster: Cluster
     cluster_id: str
-    partitions: int  # Of every keyed topic.
+    partitions: int  # Every keyed topic has this many.
     topic_ids: TopicIds
 
     @property
@@ -173,7 +173,7 @@ def _create(admin: AdminClient, cluster: Cluster, topics: list[Topic], partition
 
 
 def retention_ms(cluster: Cluster, topics: Iterable[Topic]) -> dict[Topic, int]:
-    """How long each topic keeps a record. -1 is for ever."""
+    """Returns how long each topic keeps a record. -1 means for ever."""
     return {
         topic: int(found["retention.ms"]) for topic, found in _read_settings(Admin(cluster), cluster, topics).items()
     }
@@ -183,7 +183,7 @@ def _read_settings(admin: Admin, cluster: Cluster, topics: Iterable[Topic]) -> d
     resources = {topic: ConfigResource(ResourceType.TOPIC, cluster.name(topic)) for topic in topics}
 
     def request(client: AdminClient) -> dict[Topic, dict[str, str]]:
-        """The broker that answers may not have heard of a new topic yet."""
+        """This is retried, since the broker that answers may not have heard of a new topic yet."""
         answers = client.describe_configs(list(resources.values()), request_timeout=ATTEMPT_S)
         return {
             topic: {name: entry.value for name, entry in answers[resource].result().items()}

@@ -1,4 +1,4 @@
-"""Whether a worker's loops are turning and getting their work done, for Kubernetes's probes."""
+"""Tells Kubernetes's probes whether a worker's loops are alive and making progress."""
 
 import math
 import threading
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 STUCK_AFTER_S = 600  # Kafka, too, gives a batch this long.
 BROKER_SILENT_S = 60
-STALLED_AFTER_S = 30  # With a backlog and no progress. A dead broker's partitions get a new leader well within that.
-BUSY_CORES = 0.2  # Far above what a worker uses while it only waits.
+STALLED_AFTER_S = 30  # How long a backlog may see no progress. A dead broker's partitions get a new leader sooner.
+BUSY_CORES = 0.2  # This is far above what a worker uses while it only waits.
 
 
 @dataclass(slots=True)
@@ -18,18 +18,18 @@ class Heartbeat:
 
     beat_at: float | None = None  # None until it starts: a model may take any time to download.
     has_joined: bool = False
-    # Those that it was given last. They stay its own through a rebalance, so that one which never ends shows.
+    # The last assignment. It is kept through a rebalance, so that a rebalance which never ends shows as a stall.
     partitions: frozenset[int] = frozenset()
     positions: Mapping[int, int] = field(default_factory=dict)  # Its next offsets, if it commits none to its group.
     progress_at: float = -math.inf
     backlog_since: float = math.inf
 
     def tick(self) -> None:
-        """The loop is alive, but may be only waiting."""
+        """Records that the loop is alive, though it may be only waiting."""
         self.beat_at = time.monotonic()
 
     def beat(self) -> None:
-        """The loop is alive, and its work has advanced."""
+        """Records that the loop is alive and has made progress."""
         self.beat_at = self.progress_at = time.monotonic()
 
     def note_backlog(self, ends: Sequence[int], positions: Mapping[int, int]) -> None:
@@ -53,7 +53,7 @@ class Health:
     broker: Heartbeat = field(default_factory=Heartbeat)
 
     def why_not_alive(self) -> str | None:
-        """A broker, store or VLM that is down is no reason: a restart would not bring it back."""
+        """Names a stuck loop. A broker, store or VLM that is down does not count, since a restart would not help."""
         stuck = [role for role, heartbeat in self.loops.items() if heartbeat.is_older_than(self.stuck_after_s)]
         return f"The {stuck[0]} loop has been stuck for over {self.stuck_after_s:g} s." if stuck else None
 
@@ -72,13 +72,13 @@ class Health:
 
 
 class CpuWatch:
-    """A model reports nothing during a pass, however long. A process that computes is taken to be advancing."""
+    """Counts CPU use as progress, since a model reports nothing during a forward pass, however long."""
 
     def __init__(self, heartbeat: Heartbeat) -> None:
         self._heartbeat, self._checked_at, self._cpu_s = heartbeat, time.monotonic(), time.process_time()
 
     def check(self) -> None:
-        """It is no sign of life, so a loop that spins for ever still counts as stuck in the end."""
+        """Records progress but no heartbeat, so a loop that spins for ever still counts as stuck in the end."""
         now, cpu_s = time.monotonic(), time.process_time()
         if now > self._checked_at + 1:
             if cpu_s - self._cpu_s > BUSY_CORES * (now - self._checked_at):
@@ -87,9 +87,11 @@ class CpuWatch:
 
 
 class Grace(threading.Event):
-    """The stop signal for slow work. It comes late, so that the batch in hand can finish. Slow work asks it at every
-    token and every request, and that is its loop's heartbeat. It waits on it only before a retry. While those go on,
-    its loop is alive but makes no progress."""
+    """A stop event that is set some seconds after the worker's own, so that the current batch can finish.
+
+    Slow work calls `is_set` at every token and every request, which serves as its loop's heartbeat. It calls `wait`
+    only before a retry. While retries go on, the loop counts as alive but not as making progress.
+    """
 
     def __init__(self, stop: threading.Event, seconds: float, heartbeat: Heartbeat) -> None:
         super().__init__()

@@ -45,7 +45,7 @@ POLICY_VERSION = _gauge("policy_version", "The policy that this router goes by."
 
 
 def start_router() -> None:
-    """A series that first appears above 0 is missed by rate(), and so by the alert on dead letters."""
+    """Creates a router's series at 0. rate() misses one that first appears above 0, and so would the alerts."""
     for route, reasons in (*LIVE_REASONS.items(), (Route.DROP, DROP_REASONS), (Route.DEAD, DEAD_CAUSES)):
         REPLAYED.labels(route)
         for reason in reasons:

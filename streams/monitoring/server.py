@@ -1,4 +1,4 @@
-"""/metrics, /healthz and /readyz."""
+"""Serves /metrics, /healthz and /readyz over HTTP."""
 
 import errno
 import logging

@@ -1,4 +1,4 @@
-"""Whether every pair has exactly one place, or still waits for one. It may run while the workers do."""
+"""Checks that every pair is in exactly one output topic, or still waits. It may run while the workers do."""
 
 import sqlite3
 from collections import Counter
@@ -20,7 +20,7 @@ from pairsift.streams.state.cache import decode_state
 from pairsift.streams.state.outputs import decode_routed, has_expired
 
 EXAMPLES = 10
-MAX_LOOKS = 10
+MAX_PASSES = 10
 REPORT_EVERY = 1000
 
 OnProgress = Callable[[int, int], None]
@@ -28,21 +28,21 @@ OnProgress = Callable[[int, int], None]
 _TABLES = """
     CREATE TABLE arrived (id TEXT PRIMARY KEY, waiting, in_raw, has_image) WITHOUT ROWID;
     CREATE TABLE state (id TEXT, part, route, revision, PRIMARY KEY (id, part)) WITHOUT ROWID;
-    CREATE TABLE placed (id TEXT, part, route, revision, PRIMARY KEY (id, part, route)) WITHOUT ROWID;
+    CREATE TABLE outputs (id TEXT, part, route, revision, PRIMARY KEY (id, part, route)) WITHOUT ROWID;
     CREATE TABLE trimmed (part, route);
     CREATE TABLE arrivals (id TEXT, waiting, in_raw, has_image);
     CREATE TABLE renamed (raw_id TEXT, id TEXT, PRIMARY KEY (raw_id, id)) WITHOUT ROWID;
     CREATE TABLE new_state AS SELECT * FROM state;
-    CREATE TABLE new_placed AS SELECT * FROM placed;
+    CREATE TABLE new_outputs AS SELECT * FROM outputs;
 """
 # Records are collected as they come, and then merged in the order of their ids, which spares the disk random writes.
 _MERGE = """
     REPLACE INTO state SELECT * FROM new_state ORDER BY id, rowid;
-    REPLACE INTO placed SELECT * FROM new_placed ORDER BY id, rowid;
+    REPLACE INTO outputs SELECT * FROM new_outputs ORDER BY id, rowid;
     DELETE FROM state WHERE revision IS NULL;
-    DELETE FROM placed WHERE revision IS NULL;
+    DELETE FROM outputs WHERE revision IS NULL;
     DELETE FROM new_state;
-    DELETE FROM new_placed;
+    DELETE FROM new_outputs;
 """
 _ARRIVE = """
     INSERT INTO arrived SELECT ifnull(renamed.id, arrivals.id) AS own, max(waiting), max(in_raw),
@@ -52,7 +52,7 @@ _ARRIVE = """
 """
 _RENAME = "INSERT OR IGNORE INTO renamed VALUES (?, ?)"
 _UNTRACED = "NOT (waiting OR has_image) AND id NOT IN (SELECT id FROM state)"
-_UNPLACED = "FROM state WHERE NOT EXISTS (SELECT 1 FROM placed WHERE placed.id = state.id)"
+_WITHOUT_OUTPUT = "FROM state WHERE NOT EXISTS (SELECT 1 FROM outputs WHERE outputs.id = state.id)"
 _TRIMMED = "(part, route) IN trimmed"
 
 
@@ -63,15 +63,15 @@ class Anomaly(StrEnum):
     WRONG_PLACE = "in a place that their verdict does not name"
 
 
-# Each gives an id, and what was seen of it.
+# Each query gives the suspect ids, and what was seen of each.
 _QUERIES = {
     Anomaly.LOST: "SELECT id, '' FROM arrived WHERE NOT waiting AND id NOT IN (SELECT id FROM state)",
-    Anomaly.NO_PLACE: f"SELECT id, revision {_UNPLACED} AND NOT {_TRIMMED}",
-    Anomaly.TWO_PLACES: "SELECT id, group_concat(route || revision) FROM placed GROUP BY id HAVING count(*) > 1",
+    Anomaly.NO_PLACE: f"SELECT id, revision {_WITHOUT_OUTPUT} AND NOT {_TRIMMED}",
+    Anomaly.TWO_PLACES: "SELECT id, group_concat(route || revision) FROM outputs GROUP BY id HAVING count(*) > 1",
     Anomaly.WRONG_PLACE: """
-        SELECT id, placed.revision || '/' || ifnull(state.revision, '') FROM placed LEFT JOIN state USING (id, part)
-        WHERE (state.route, state.revision) IS NOT (placed.route, placed.revision)
-        AND (SELECT count(*) FROM placed AS other WHERE other.id = placed.id) = 1
+        SELECT id, outputs.revision || '/' || ifnull(state.revision, '') FROM outputs LEFT JOIN state USING (id, part)
+        WHERE (state.route, state.revision) IS NOT (outputs.route, outputs.revision)
+        AND (SELECT count(*) FROM outputs AS other WHERE other.id = outputs.id) = 1
     """,
 }
 
@@ -100,23 +100,23 @@ class _Auditor:
     def __init__(self, topic_set: TopicSet, reader: Reader, db: sqlite3.Connection, on_progress: OnProgress) -> None:
         self._topic_set, self._reader, self._db, self._on_progress = topic_set, reader, db, on_progress
         topics = (Topic.RAW, Topic.STATE, *OUTPUT_TOPICS.values())
-        self._done, self._total = 0, sum(sum(reader.ends(topic)) for topic in topics)  # Offsets, so too many.
+        self._done, self._total = 0, sum(sum(reader.ends(topic)) for topic in topics)  # Markers count too.
         self._next: dict[tuple[Topic, int], int] = {}
         self._result = Audit()
 
     def run(self) -> Audit:
         self._read_arrivals()
-        self._read_places()
+        self._read_outputs()
         self._identify_arrivals()
-        # A move that is caught halfway has ended by the next look. Only what looks the same twice is an anomaly.
-        self._look(0)
+        # A move that one pass catches halfway has ended by the next. Only what two passes both see is an anomaly.
+        self._find_suspects(0)
         self._db.execute("CREATE TABLE real (kind, id)")
-        for number in range(1, MAX_LOOKS):
-            before, now = f"look{number - 1}", f"look{number}"
+        for number in range(1, MAX_PASSES):
+            before, now = f"suspects{number - 1}", f"suspects{number}"
             if not self._count(f"FROM {before}"):
                 break
-            self._read_places()
-            self._look(number)
+            self._read_outputs()
+            self._find_suspects(number)
             self._db.executescript(
                 f"""
                 INSERT INTO real SELECT kind, id FROM (SELECT * FROM {now} INTERSECT SELECT * FROM {before});
@@ -127,24 +127,27 @@ class _Auditor:
         return self._summary()
 
     def _read_arrivals(self) -> None:
-        """In the pairs' own order, so that one which moves on meanwhile is met further down."""
+        """Reads `raw` before `scored`, so that a pair which moves on meanwhile is still seen."""
         scored, routed = (Group(self._topic_set.cluster, role).positions() for role in (Role.SCORE, Role.ROUTE))
-        note = "INSERT INTO arrivals VALUES (?, ?, ?, ?)"
+        insert = "INSERT INTO arrivals (id, waiting, in_raw, has_image) VALUES (?, ?, ?, ?)"
         for partition in self._reader.partitions(Topic.RAW):
             self._result.raw_trimmed |= self._reader.bounds(Topic.RAW, partition)[0] > 0
-            for record in self._read_on(Topic.RAW, partition):
+            for record in self._read_new(Topic.RAW, partition):
                 pair, waiting = raw_pair(record.value()), offset_of(record) >= scored.get(partition, 0)
-                self._db.execute(note, (id_of(pair), waiting, True, bool(pair.image)))
+                self._db.execute(insert, (id_of(pair), waiting, True, bool(pair.image)))
                 self._result.raw_records += 1
                 self._result.backlog += waiting
         for partition in range(self._topic_set.partitions):
             self._next[Topic.SCORED, partition] = routed.get(partition, 0)
-            for record in self._read_on(Topic.SCORED, partition):
-                self._db.execute(note, (key_of(record), True, False, False))
+            for record in self._read_new(Topic.SCORED, partition):
+                self._db.execute(insert, (key_of(record), True, False, False))
                 self._result.backlog += 1
 
     def _identify_arrivals(self) -> None:
-        """A reference gets its id from its image. Its place tells which, and for a duplicate only `scored` does."""
+        """Finds the final id of each image reference, which depends on the image's bytes.
+
+        The pair's record in an output topic tells that id. For a duplicate, only `scored` does.
+        """
         db, partitions = self._db, range(self._topic_set.partitions)
         if self._count(f"FROM arrivals WHERE {_UNTRACED} AND id NOT IN (SELECT raw_id FROM renamed)"):
             for partition in partitions:
@@ -154,34 +157,34 @@ class _Auditor:
         if any(self._reader.bounds(Topic.SCORED, partition)[0] > 0 for partition in partitions):
             self._result.untraced = db.execute(f"DELETE FROM arrived WHERE {_UNTRACED}").rowcount
 
-    def _read_places(self) -> None:
+    def _read_outputs(self) -> None:
         db = self._db
         for part in range(self._topic_set.partitions):
-            for record in self._read_on(Topic.STATE, part):
+            for record in self._read_new(Topic.STATE, part):
                 verdict = None if record.value() is None else decode_state(record.value(), part)
                 state = (verdict.route, verdict.revision) if verdict else (None, None)
                 db.execute("INSERT INTO new_state VALUES (?, ?, ?, ?)", (key_of(record), part, *state))
             for route, topic in OUTPUT_TOPICS.items():
-                for record in self._read_on(topic, part):
+                for record in self._read_new(topic, part):
                     id_, routed = key_of(record), None if record.value() is None else decode_routed(record)
                     revision = routed and routed.verdict.revision
-                    db.execute("INSERT INTO new_placed VALUES (?, ?, ?, ?)", (id_, part, route, revision))
+                    db.execute("INSERT INTO new_outputs VALUES (?, ?, ?, ?)", (id_, part, route, revision))
                     if routed and not routed.pair.image:
                         db.executemany(_RENAME, ((raw_id, id_) for raw_id in raw_ids_of(routed.pair) - {id_}))
                 if has_expired(self._reader, route, part):
                     db.execute("INSERT INTO trimmed VALUES (?, ?)", (part, route))
         db.executescript(_MERGE)
 
-    def _look(self, number: int) -> None:
+    def _find_suspects(self, number: int) -> None:
         db = self._db
-        db.execute(f"CREATE TABLE look{number} (kind, id, seen)")
+        db.execute(f"CREATE TABLE suspects{number} (kind, id, seen)")
         for kind, query in _QUERIES.items():
-            db.execute(f"INSERT INTO look{number} SELECT ?, * FROM ({query})", (kind,))
+            db.execute(f"INSERT INTO suspects{number} SELECT ?, * FROM ({query})", (kind,))
 
     def _summary(self) -> Audit:
         result, db = self._result, self._db
         result.waiting = self._count("FROM arrived WHERE waiting AND id NOT IN (SELECT id FROM state)")
-        result.expired = self._count(f"{_UNPLACED} AND {_TRIMMED}")
+        result.expired = self._count(f"{_WITHOUT_OUTPUT} AND {_TRIMMED}")
         result.routes.update({Route(r): n for r, n in db.execute("SELECT route, count(*) FROM state GROUP BY 1")})
         for kind, count in db.execute("SELECT kind, count(*) FROM real GROUP BY 1").fetchall():
             result.anomalies[Anomaly(kind)] = count
@@ -189,7 +192,7 @@ class _Auditor:
             result.examples[Anomaly(kind)] = [id_ for (id_,) in examples]
         return result
 
-    def _read_on(self, topic: Topic, partition: int) -> Iterator[Message]:
+    def _read_new(self, topic: Topic, partition: int) -> Iterator[Message]:
         for record in self._reader.read(topic, partition, self._next.get((topic, partition), 0)):
             self._next[topic, partition] = offset_of(record) + 1
             self._done += 1

@@ -1,4 +1,4 @@
-"""How many submitted pairs the workers have yet to handle."""
+"""Counts the submitted pairs that the workers have yet to handle."""
 
 from pairsift.streams.kafka.cluster import SOURCES, Cluster, Role
 from pairsift.streams.kafka.groups import Group
@@ -9,7 +9,7 @@ COUNTED_OFFSETS = 2_000
 
 
 def backlog(cluster: Cluster, reader: Reader) -> int:
-    """What the score workers and the routers have yet to handle. A pair that moves on meanwhile may count twice."""
+    """Counts what waits for the score workers and the routers. A pair that moves on meanwhile may count twice."""
     records = 0
     for role in (Role.SCORE, Role.ROUTE):
         topic, positions = SOURCES[role], Group(cluster, role).positions()

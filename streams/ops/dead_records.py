@@ -1,4 +1,4 @@
-"""What a takedown must know of dead records. Their verdicts have no image hash, so the topic `dead` has to be read."""
+"""Finds the dead records that a takedown covers. Their verdicts have no image hash, so it reads the topic `dead`."""
 
 from collections.abc import Iterable, Iterator, Set
 
@@ -19,13 +19,13 @@ def dead_with_ids(topic_set: TopicSet, reader: Reader, ids: Set[str]) -> Iterato
 
 
 def later_ids(dead: Iterable[Routed]) -> set[str]:
-    """What else must be blocked with these records, since each may yet be read and would then get another id."""
+    """Returns the ids that these records would get if a retry could read them. Those must be blocked too."""
     pairs = filter(None, (worth_scoring(routed.pair) for routed in dead))
     return {id_of(pair) if pair.image else reference_id(pair) for pair in pairs}
 
 
 def dead_with_images(topic_set: TopicSet, reader: Reader, hashes: Set[str]) -> dict[str, str]:
-    """The ids of the dead records that have one of these images, each with its image's hash."""
+    """Returns the ids of the dead records that have one of these images, each with its image's hash."""
     found: dict[str, str] = {}
     for partition in range(topic_set.partitions if hashes else 0):
         for record in reader.read(Topic.DEAD, partition):

@@ -1,4 +1,4 @@
-"""What the topics remember of one pair."""
+"""Looks up a pair's present and past verdicts in the topics."""
 
 import logging
 import re
@@ -27,7 +27,7 @@ class History:
 
 
 def find(topic_set: TopicSet, reader: Reader, name: str) -> list[History]:
-    """The pair with this id, or else those with this key."""
+    """Returns the history of the pair with this id, or else of the pairs with this key."""
     id_ = name.strip().lower()
     looks_like_id = bool(ID.fullmatch(id_))
     if looks_like_id and (found := _histories(topic_set, reader, [id_]))[0].latest:
@@ -50,7 +50,7 @@ def _ids_by_key(topic_set: TopicSet, reader: Reader, key: str) -> list[str]:
 
 
 def _ids_in_raw(reader: Reader, key: str, id_: str | None) -> list[str]:
-    """For a pair that still waits, or that first came under another key."""
+    """Searches `raw`, for a pair that still waits or that first came under another key."""
     log.info("No verdict has that id or key. Looking through raw.")
     needle = _bytes(key)
     for partition in reader.partitions(Topic.RAW):
@@ -63,7 +63,7 @@ def _ids_in_raw(reader: Reader, key: str, id_: str | None) -> list[str]:
 
 
 def _proposed_as(reader: Reader, raw_id: str) -> list[str]:
-    """A reference gets its id only from a score worker."""
+    """Returns the ids that score workers gave an image reference, or its id in `raw` if they gave it none."""
     partitions = reader.partitions(Topic.SCORED)
     found = {id_ for partition in partitions for own, id_ in renamings(reader, partition) if own == raw_id}
     return sorted(found) or [raw_id]

@@ -1,4 +1,4 @@
-"""Whether a policy would pass no pair at all, which is more often a slip than a requested."""
+"""Detects a policy that would accept no pair at all, which is usually a mistake."""
 
 from collections.abc import Iterator
 
@@ -13,12 +13,12 @@ from pairsift.streams.state.cache import decode_state
 
 SAMPLE_OFFSETS = 5_000
 ENOUGH_PAIRS = 20  # Fewer may all be junk.
-# How far up a shipped band hardly any pair scores. Its `high` stands 4.5 deviations over the good pairs' median.
+# Hardly any pair scores above this share of a shipped band, whose `high` is 4.5 deviations over the good pairs' median.
 OUT_OF_REACH = 0.75
 
 
 def why_nothing_passes(policy: Policy, topic_set: TopicSet, reader: Reader) -> str | None:
-    """Goes by the latest stored pairs, and where they are too few, by the model's shipped policy."""
+    """Judges by the latest stored pairs, or if they are too few, by the model's shipped policy."""
     rules = Rules(policy, 0)
     sample = [v for v in _latest(topic_set, reader) if v.measurements and policy.holds_for(v.measurements)]
     if any(decision.route is Route.ACCEPT for decision in filter(None, map(rules.review, sample))):

@@ -1,4 +1,4 @@
-"""Stored pairs whose images are in a store. The object there may have changed, or gone, since it was scored."""
+"""Fetches the images of pairs that hold only a reference. An object may have changed or gone since it was scored."""
 
 import hashlib
 import itertools
@@ -13,12 +13,12 @@ from pairsift.schemas.wire.codec import PROPOSAL, raw_ids_of
 from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.reader import Reader, offset_of
 
-TOGETHER = 256
+FETCH_BATCH = 256
 
 
-def with_images(store: ImageStore, placed: Sequence[Routed]) -> Iterator[Pair | None]:
-    """None where the image that was scored is no longer there."""
-    for routed, pair in zip(placed, store.filled(routed.pair for routed in placed), strict=True):
+def with_images(store: ImageStore, stored: Sequence[Routed]) -> Iterator[Pair | None]:
+    """Yields each pair with its image, or None where the image that was scored is no longer there."""
+    for routed, pair in zip(stored, store.filled(routed.pair for routed in stored), strict=True):
         if pair.fault and pair.fault.reason is Reason.URI_NOT_ALLOWED:
             raise PairsiftError(f"The image of {routed.verdict.id} is in a store: {pair.fault.detail}.")
         is_same = routed.pair.image or hashlib.sha256(pair.image or b"").hexdigest() == routed.verdict.image_sha256
@@ -26,7 +26,7 @@ def with_images(store: ImageStore, placed: Sequence[Routed]) -> Iterator[Pair | 
 
 
 def renamings(reader: Reader, partition: int, end: float = math.inf) -> Iterator[tuple[str, str]]:
-    """For each record of `raw` that was proposed under another id than its own: its own, and that one.
+    """Yields the id in `raw` and the final id of each pair whose id a score worker has changed.
 
     Only this partition of `scored` knows them all, since a duplicate reaches no other topic.
     """
@@ -39,23 +39,23 @@ def renamings(reader: Reader, partition: int, end: float = math.inf) -> Iterator
 
 
 class ReferenceFiller:
-    """Hands on each pair with its bytes, fetching many at a time."""
+    """Passes each pair to a callback with its image's bytes, fetching many images at a time."""
 
-    def __init__(self, store: ImageStore, hand_on: Callable[[Routed], None]) -> None:
-        self._store, self._hand_on = store, hand_on
+    def __init__(self, store: ImageStore, on_filled: Callable[[Routed], None]) -> None:
+        self._store, self._on_filled = store, on_filled
         self._waiting: list[Routed] = []
         self._gone: list[str] = []
 
     def add(self, routed: Routed) -> None:
-        (self._hand_on if routed.pair.image else self._waiting.append)(routed)
-        if len(self._waiting) == TOGETHER:
+        (self._on_filled if routed.pair.image else self._waiting.append)(routed)
+        if len(self._waiting) == FETCH_BATCH:
             self.finish()
 
     def finish(self) -> list[str]:
-        """The ids whose images could not be had."""
+        """Fetches the images that still wait, and returns the ids of all that could not be fetched."""
         for routed, pair in zip(self._waiting, with_images(self._store, self._waiting), strict=True):
             if pair:
-                self._hand_on(Routed(pair, routed.verdict))
+                self._on_filled(Routed(pair, routed.verdict))
             else:
                 self._gone.append(routed.verdict.id)
         self._waiting.clear()

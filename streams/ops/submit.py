@@ -1,4 +1,4 @@
-"""Pairs to `raw`."""
+"""Sends pairs to the topic `raw`."""
 
 import hashlib
 import itertools
@@ -59,7 +59,7 @@ class ResumableSubmit:
         self._sent_hash = checkpoint.metadata or self._hash.hexdigest()
 
     def skip_sent(self) -> bool:
-        """Reads past the pairs that have been sent. False if they are not the same ones."""
+        """Reads past the pairs that have been sent. Returns False if they are not the same ones."""
         for record in itertools.islice(self._records, self.sent):
             self._hash.update(record)
         return self._hash.hexdigest() == self._sent_hash
@@ -75,8 +75,8 @@ class ResumableSubmit:
             commit(self._producer, [checkpoint], self._group, self._cluster.transaction_timeout_s)
 
     def _next_batch(self) -> Iterator[bytes]:
-        weight = 0
+        batch_bytes = 0
         for record in itertools.islice(self._records, TRANSACTION_PAIRS):
             yield record
-            if (weight := weight + len(record)) >= BATCH_BYTES:
+            if (batch_bytes := batch_bytes + len(record)) >= BATCH_BYTES:
                 return

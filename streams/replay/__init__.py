@@ -1,1 +1,1 @@
-"""Stored pairs, brought under the live policy from their stored measurements."""
+"""Replay: routes stored pairs again under the live policy, from their stored measurements."""

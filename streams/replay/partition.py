@@ -1,4 +1,4 @@
-"""The replay of one partition. It only proposes: the router decides again, and ignores what is stale."""
+"""Replays one partition. It only proposes moves: the router decides again, and ignores what is stale."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -29,24 +29,19 @@ class Progress(NamedTuple):
 
 
 class PendingMove(NamedTuple):
-    """A pair to fetch from its place."""
+    """A pair whose record must be fetched from its output topic before it can move."""
 
     revision: int
     lang: str
-    to: Route | None  # None: to be scored again.
+    to: Route | None  # None if the pair is to be scored again.
 
 
 class PartitionReplay:
     def __init__(
         self, topic_set: TopicSet, reader: Reader, partition: int, plan: Plan, report: Callable[[Progress], None]
     ) -> None:
-        self._topic_set, self._reader, self._partition, self._plan, self._report = (
-            topic_set,
-            reader,
-            partition,
-            plan,
-            report,
-        )
+        self._topic_set, self._reader, self._partition = topic_set, reader, partition
+        self._plan, self._report = plan, report
         self._findings = Findings()
         self._pending: dict[Route, dict[str, PendingMove]] = {route: {} for route in Route}
         self._takedowns: list[Proposal] = []
@@ -59,18 +54,18 @@ class PartitionReplay:
                 self._checked += 1
                 self._check(verdict)
                 if self._checked % REPORT_EVERY == 0:
-                    self._tell()
-            self._tell()
+                    self._report_progress()
+            self._report_progress()
             if self._plan.dry_run:
-                self._foresee()
+                self._predict_cases()
             elif self._found or self._takedowns:
                 send(self._topic_set.cluster, self._outputs())
-                self._look_again(state)
+                self._count_unfetched(state)
         return self._findings
 
     def _check(self, verdict: Verdict) -> None:
         plan, findings = self._plan, self._findings
-        findings.saw(verdict.arrived_at)
+        findings.note_arrival(verdict.arrived_at)
         if not plan.selection.holds(verdict):
             return
         if plan.selection.digests:
@@ -94,7 +89,7 @@ class PartitionReplay:
         self._pending[verdict.route][verdict.id] = PendingMove(verdict.revision, sys.intern(verdict.lang), to)
         self._found += 1
 
-    def _foresee(self) -> None:
+    def _predict_cases(self) -> None:
         for route, moves in self._pending.items():
             self._findings.cases[_resent_case(route)] += sum(move.to is None for move in moves.values())
             if moves and has_expired(self._reader, route, self._partition):
@@ -111,7 +106,8 @@ class PartitionReplay:
                 yield self._propose(Proposal(verdict.id, routed.pair, revision=verdict.revision))
             elif pair := worth_scoring(routed.pair):
                 self._findings.cases[_resent_case(verdict.route)] += 1
-                yield resend(verdict.id, pair, Resent(True, verdict.arrived_at, verdict.caption), raw_partition)
+                note = Resent(counted=True, arrived_at=verdict.arrived_at, caption=verdict.caption)
+                yield resend(verdict.id, pair, note, raw_partition)
             else:
                 self._findings.cases[Case.HOPELESS] += 1
 
@@ -120,7 +116,7 @@ class PartitionReplay:
         return Output(Topic.SCORED, self._partition, proposal.id, PROPOSAL.encode(proposal), headers)
 
     def _skip_under_way(self, raw_partition: int) -> None:
-        """So that a second run does not have the model score a backlog twice."""
+        """Leaves out the pairs that already wait in `raw`, so that a second replay does not have them scored twice."""
         start = Group(self._topic_set.cluster, Role.SCORE).positions().get(raw_partition, 0)
         for record in self._reader.read(Topic.RAW, raw_partition, start):
             id_ = key_of(record)
@@ -142,12 +138,12 @@ class PartitionReplay:
                             self._fetched += 1
                             yield routed, move
                     if number % REPORT_EVERY == 0 or not moves:
-                        self._tell()
+                        self._report_progress()
                     if not moves:
                         break
 
-    def _look_again(self, state: StateCache) -> None:
-        """At the pairs that were not in their places. One may have moved meanwhile, under the live policy."""
+    def _count_unfetched(self, state: StateCache) -> None:
+        """Accounts for the pairs that were not in their output topics. A router may have moved one meanwhile."""
         state.catch_up(self._reader)
         for route, moves in self._pending.items():
             case = Case.EXPIRED if moves and has_expired(self._reader, route, self._partition) else Case.MISSING
@@ -158,9 +154,9 @@ class PartitionReplay:
                     self._findings.moved[move.lang, route, move.to] -= 1
                     self._findings.stayed[move.lang, route] += 1
         self._fetched = self._found
-        self._tell()
+        self._report_progress()
 
-    def _tell(self) -> None:
+    def _report_progress(self) -> None:
         self._report(Progress(self._checked, self._found, self._fetched))
 
 

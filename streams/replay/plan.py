@@ -13,7 +13,10 @@ Step = tuple[str, Route, Route]  # The language, the route before, and the route
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """Times are of a pair's first arrival, in milliseconds: from `since`, and before `until`. Empty sets mean all."""
+    """The pairs that a replay covers. An empty set selects all.
+
+    A pair's first arrival must be at `since` or later, and before `until`. Both are in milliseconds since 1970.
+    """
 
     since: int | None = None
     until: int | None = None
@@ -46,20 +49,20 @@ class Plan:
 class Case(Enum):
     """What became of a pair, besides staying or moving."""
 
-    OTHER_MODEL = auto()  # Left as it is, for want of --rescore.
+    OTHER_MODEL = auto()  # Another model scored it, and without --rescore it is left as it is.
     RESCORED = auto()
     RETRIED = auto()
     UNDER_WAY = auto()  # An earlier replay has sent it to be scored, and it still waits.
-    HOPELESS = auto()  # Dead, with nothing that a worker could read.
+    HOPELESS = auto()  # It is dead, and has nothing that a worker could read.
     EXPIRED = auto()
-    AT_RISK = auto()  # In a dry run: in a partition of which retention has removed some.
-    MISSING = auto()  # From a topic that no retention may touch.
+    AT_RISK = auto()  # A dry run found that retention has removed the start of its partition.
+    MISSING = auto()  # It is missing from a topic that no retention may touch.
 
 
 @dataclass(slots=True)
 class Findings:
     stayed: Counter[tuple[str, Route]] = field(default_factory=Counter)
-    moved: Counter[Step] = field(default_factory=Counter)  # Within a route too, when the reason or the text changes.
+    moved: Counter[Step] = field(default_factory=Counter)  # A new reason or text counts as a move too.
     cases: Counter[Case] = field(default_factory=Counter)
     named: set[str] = field(default_factory=set)  # Those of the selection's digests that some pair has.
     oldest: int | None = None  # The first arrival of any stored pair, selected or not.
@@ -68,7 +71,7 @@ class Findings:
     def pairs(self) -> int:
         return self.stayed.total() + self.moved.total()
 
-    def saw(self, arrived_at: int | None) -> None:
+    def note_arrival(self, arrived_at: int | None) -> None:
         if arrived_at and (self.oldest is None or arrived_at < self.oldest):
             self.oldest = arrived_at
 
@@ -77,8 +80,8 @@ class Findings:
         self.moved += other.moved
         self.cases += other.cases
         self.named |= other.named
-        self.saw(other.oldest)
+        self.note_arrival(other.oldest)
 
     def steps(self) -> Counter[Step]:
-        """Of every pair, moved or not."""
+        """Counts every pair by its language and its routes before and after, whether it moved or not."""
         return self.moved + Counter({(lang, route, route): count for (lang, route), count in self.stayed.items()})

@@ -1,4 +1,4 @@
-"""A pipeline's routers, as a replay sees them. Where there is none, it runs one."""
+"""Lets a replay wait for a pipeline's routers, and runs one itself if there is none."""
 
 import logging
 import time
@@ -22,7 +22,7 @@ POLL_S = 0.05
 
 class Routers:
     def __init__(self, topic_set: TopicSet, reader: Reader, state_dir: Path, sole_name: str | None = None) -> None:
-        """`sole_name` is that of a pipeline's only router, which is known to have ended, and is taken over at once."""
+        """`sole_name` names a pipeline's only router, which is known to have ended and is taken over at once."""
         self._topic_set, self._reader, self._state_dir = topic_set, reader, state_dir
         self._group = Group(topic_set.cluster, Role.ROUTE)
         self._settings = LoopSettings(sole_name)
@@ -37,10 +37,10 @@ class Routers:
         self._thread.shutdown()
 
     def wait(self, on_progress: Callable[[int, int], None]) -> None:
-        """Until all that is now on `scored` has been routed.
+        """Waits until all that is now on `scored` has been routed.
 
-        After that no verdict can come from an older policy than the one that was live when the wait began: a batch
-        with any later record is read later still, and a router reads the policy after each batch's records.
+        After that no verdict can come from an older policy than the one that was live when the wait began: a batch with
+        any later record is read later still, and a router reads the policy after each batch's records.
         """
         ends, total = self._reader.ends(Topic.SCORED), 0
         while True:
@@ -49,11 +49,11 @@ class Routers:
                 on_progress(total - behind, total)
             if not behind:
                 return
-            self.attend()
+            self.ensure_running()
             time.sleep(POLL_S)
 
-    def attend(self) -> None:
-        """Sees to it that a router runs."""
+    def ensure_running(self) -> None:
+        """Starts a router if none runs, and raises the error of one that was started here and has failed."""
         if self._own is None and (self._settings.name or not self._group.has_members()):
             if not self._settings.name:
                 log.info("No router is running, so this command runs one")

@@ -18,7 +18,7 @@ from pairsift.streams.replay.routers import Routers
 from pairsift.streams.state.block_list import BlockList
 from pairsift.streams.state.live_policy import LivePolicy
 
-RECORDS_A_PROCESS = 20_000  # With fewer, a process takes longer to start than it saves.
+RECORDS_PER_PROCESS = 20_000  # With fewer, a process takes longer to start than it saves.
 
 OnProgress = Callable[[str, int, int], None]  # A step's name, how much of it is done, and of how much.
 
@@ -43,7 +43,7 @@ def dry_run(
     candidate: PolicyFile | None = None,
     on_progress: OnProgress = lambda *_: None,
 ) -> Result:
-    """Reads `state` alone, and writes nothing."""
+    """Reports what a replay would do. It reads only `state`, and writes nothing."""
     with Reader(topic_set.cluster) as reader:
         live = LivePolicy(topic_set.cluster, reader)
         policy, version = (candidate.policy, 0) if candidate else (live.get().file.policy, live.version)
@@ -66,7 +66,7 @@ def replay(
         if live.file is None:  # The first router has only now brought one, if any pair has been scored at all.
             live.refresh()
         plan = _plan(request, Rules(live.policy, live.version, blocks.digests))
-        result = _scan(topic_set, reader, plan, request.processes, on_progress, routers.attend)
+        result = _scan(topic_set, reader, plan, request.processes, on_progress, routers.ensure_running)
         if result.findings.moved:
             routers.wait(partial(on_progress, "Routing"))
         return result
@@ -85,7 +85,7 @@ def _scan(
     on_sending: Callable[[], None],
 ) -> Result:
     records = sum(reader.ends(Topic.STATE))  # No fewer than the pairs, whose number is not known yet.
-    processes = min(processes or min(os.cpu_count() or 1, records // RECORDS_A_PROCESS + 1), topic_set.partitions)
+    processes = min(processes or min(os.cpu_count() or 1, records // RECORDS_PER_PROCESS + 1), topic_set.partitions)
     checked = 0
 
     def watch(progress: Progress) -> None:

@@ -22,7 +22,7 @@ LEAVE_S = 2
 
 
 class Fenced(PairsiftError):
-    """The broker has given this member's name to another."""
+    """The broker has given this consumer's name to another consumer."""
 
 
 @dataclass(slots=True)
@@ -49,7 +49,7 @@ class BatchConsumer:
         self._batch = Batch()
         self._next: dict[int, int] = {}
         self.must_rewind = self.has_joined = False
-        self.partitions = frozenset[int]()  # Of the last assignment, even once it has been revoked.
+        self.partitions = frozenset[int]()  # The last assignment, even once it has been revoked.
         self._paused: set[int] = set()
         self._failure: Exception | None = None
         self._reader = Reader(cluster)
@@ -76,30 +76,30 @@ class BatchConsumer:
 
     def take(self, size: int, timeout_s: float, wait_s: float) -> Batch | None:
         """Waits `timeout_s` for a first record, and then `wait_s` for the batch to fill."""
-        if self._paused:  # Those that have moved away too, or they would come back paused.
+        if self._paused:  # Partitions that have moved away are resumed too, or they would come back paused.
             self._consumer.resume(self._paused_positions())
             self._paused.clear()
         if self.must_rewind:
             for position in self._committed(self._consumer.assignment()):
                 self._consumer.seek(position)
             self.must_rewind = False
-        self._batch, weight = Batch(), 0
+        self._batch, batch_bytes = Batch(), 0
         deadline = time.monotonic() + timeout_s
-        while len(self._batch.records) < size and weight < BATCH_BYTES:
+        while len(self._batch.records) < size and batch_bytes < BATCH_BYTES:
             # One message a poll: `consume` can return records from before and after a rebalance together.
             message = self._poll(max(0, deadline - time.monotonic()))
             if message is None:
                 break
             if self._add(message):
-                weight += len(message)
+                batch_bytes += len(message)
                 if len(self._batch.records) == 1:
                     deadline = time.monotonic() + wait_s
-        self._batch.is_full = len(self._batch.records) == size or weight >= BATCH_BYTES
+        self._batch.is_full = len(self._batch.records) == size or batch_bytes >= BATCH_BYTES
         self._batch.group = self._consumer.consumer_group_metadata()
         return self._batch if self._batch.positions else None
 
     def rewind(self) -> None:
-        """The next batch starts from what the group has committed."""
+        """Makes the next batch start from what the group has committed."""
         self.must_rewind = True
 
     def stand_by(self) -> None:
@@ -128,7 +128,7 @@ class BatchConsumer:
             self._batch.records.append(message)
             self._advance(partition_of(message), offset_of(message) + 1)
         elif error.code() == KafkaError._PARTITION_EOF:
-            # Past the commit markers. Unless that position is committed, an idle group shows a lag for ever.
+            # This offset is past the commit markers. Unless it is committed, an idle group shows a lag for ever.
             self._advance(partition_of(message), offset_of(message))
         else:  # The rewind that follows also finds out whether records have expired.
             self._end_if_fatal(error)
@@ -160,7 +160,7 @@ class BatchConsumer:
         self._on_revoke()
 
     def _committed(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
-        """Where to go on. The broker answers only once earlier owners' transactions have ended."""
+        """Returns the offsets to go on from. The broker answers only once earlier owners' transactions have ended."""
         positions = []
         for position in self._consumer.committed(partitions, TIMEOUT_S) if partitions else []:
             if position.error:

@@ -22,10 +22,10 @@ from pairsift.streams.runtime.transaction import commit
 
 log = logging.getLogger(__name__)
 
-MAX_FAILURES = 20  # In a row. Then the cause is no passing one.
-FORGIVEN_S = 300  # A commit ends such a row, and so does this long without work or failure.
+MAX_FAILURES = 20  # After this many failures in a row, the cause is taken to be permanent.
+FAILURE_RESET_S = 300  # A commit resets that count, and so does this long without work or failure.
 MAX_FENCINGS, FENCINGS_S = 3, 300
-IDLE_CHECK_S, IDLE_CHORES_S = 0.1, 5
+IDLE_CHECK_S, IDLE_CALL_S = 0.1, 5
 ANY_PARTITION = UNKNOWN_OFFSET = -1
 
 
@@ -40,13 +40,15 @@ class Output:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """What a stage has made of one batch."""
+
     outputs: Sequence[Output]
     # After the commit, it gets the offset of each output, or UNKNOWN_OFFSET.
     committed: Callable[[list[int]], None] | None = None
 
 
 def delivered_offset(message: Message) -> int:
-    """librdkafka reports a success with no offset when a retry turns out to have been written already."""
+    """Returns a record's offset. librdkafka reports none when a retry turns out to have been written already."""
     offset = message.offset()
     return UNKNOWN_OFFSET if offset is None else offset
 
@@ -56,26 +58,29 @@ class NotReady(Exception):
 
 
 class Stage:
-    """A worker: a function from a batch of records to the records to publish."""
+    """One step of the pipeline, which turns a batch of records into the records to publish."""
 
     role: str  # Names the consumer group.
     source: Topic
     batch_size: int
     ahead = 0  # How many more batches to start before the oldest is finished, if `start` works in the background.
-    # Where a batch may take any time: after how long to pause the consumer, which costs all that was read ahead.
+    # Set this if a batch may take any time. The consumer is paused after so long, which discards what it read ahead.
     pause_after_s: float | None = None
-    heartbeat = Heartbeat()  # The loop's own, for a long batch to show that it is not stuck.
+    heartbeat = Heartbeat()  # The loop sets its own here, so that a long batch can show that it is not stuck.
 
     def start(self, records: list[Message]) -> Callable[[], Outcome]:
-        """The result is called outside any transaction, in the order of the batches, or never. It may raise
-        `Stopped` when the worker is to stop."""
+        """Begins a batch, and returns the function that finishes it.
+
+        The loop calls that function outside any transaction and in the order of the batches, or never. It may raise
+        `Stopped` when the worker is to stop.
+        """
         raise NotImplementedError
 
     def idle(self) -> None:
-        """Called now and then while no records come."""
+        """The loop calls this now and then while no records come."""
 
     def reset(self) -> None:
-        """Partitions have moved, or a transaction has failed and may or may not have been committed."""
+        """The loop calls this when partitions have moved, or a transaction has failed with an unknown result."""
 
     def close(self) -> None:
         pass
@@ -83,11 +88,11 @@ class Stage:
 
 @dataclass(frozen=True, slots=True)
 class LoopSettings:
-    name: str | None = None  # With a name, a restarted worker takes over from its former self at once.
+    name: str | None = None  # With a name, a restarted worker takes over its earlier partitions at once.
     batch_wait_s: float = 0.1
     skip_expired: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
-    done: threading.Event = field(default_factory=threading.Event)  # Like stop, when all has been handled.
+    done: threading.Event = field(default_factory=threading.Event)  # Set once all has been handled.
     heartbeats: Mapping[str, Heartbeat] = field(default_factory=dict)  # By role.
     # A record ends this wait, so it delays only the news that there are no more. Each fetch costs the broker time.
     fetch_wait_s: float = 0.1
@@ -97,7 +102,7 @@ class TransactionLoop:
     def __init__(self, topic_set: TopicSet, stage: Stage, settings: LoopSettings) -> None:
         self._topic_set, self._stage, self._settings = topic_set, stage, settings
         self._transactional_id = f"{stage.role}-{settings.name or uuid.uuid4().hex}"
-        self._held: deque[tuple[Batch, Callable[[], Outcome]]] = deque()
+        self._in_flight: deque[tuple[Batch, Callable[[], Outcome]]] = deque()
         self._producer: Producer | None = None
         self._failures, self._failed_at, self._idled_at = 0, 0.0, time.monotonic()
         self._heartbeat = stage.heartbeat = settings.heartbeats.get(stage.role, Heartbeat())
@@ -105,7 +110,7 @@ class TransactionLoop:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._held)
+        return bool(self._in_flight)
 
     def run(self) -> None:
         fenced_at = deque[float](maxlen=MAX_FENCINGS)
@@ -114,7 +119,7 @@ class TransactionLoop:
             while True:
                 try:
                     return self._consume()
-                except Fenced as error:  # A restarted broker can do that once. A namesake does it again and again.
+                except Fenced as error:  # A restarted broker can do that once. A worker of the same name repeats it.
                     fenced_at.append(time.monotonic())
                     if len(fenced_at) == MAX_FENCINGS and fenced_at[-1] - fenced_at[0] < FENCINGS_S:
                         raise
@@ -148,30 +153,30 @@ class TransactionLoop:
     def _step(self, consumer: BatchConsumer) -> None:
         """Starts the next batch and finishes the oldest."""
         if consumer.must_rewind:  # It will give those records again.
-            self._held.clear()
-        patience = 0 if self._held else IDLE_CHECK_S
-        batch = consumer.take(self._stage.batch_size, patience, self._settings.batch_wait_s)
+            self._in_flight.clear()
+        timeout_s = 0 if self._in_flight else IDLE_CHECK_S
+        batch = consumer.take(self._stage.batch_size, timeout_s, self._settings.batch_wait_s)
         self._heartbeat.has_joined, self._heartbeat.partitions = consumer.has_joined, consumer.partitions
         if batch:
             finish = self._stage.start(batch.records) if batch.records else lambda: Outcome([])
-            self._held.append((batch, finish))
-            if batch.is_full and len(self._held) <= self._stage.ahead:
+            self._in_flight.append((batch, finish))
+            if batch.is_full and len(self._in_flight) <= self._stage.ahead:
                 return
-        if self._held:
+        if self._in_flight:
             self._finish_oldest(consumer)
-        elif time.monotonic() > self._idled_at + IDLE_CHORES_S:
+        elif time.monotonic() > self._idled_at + IDLE_CALL_S:
             self._idled_at = time.monotonic()
-            if self._idled_at > self._failed_at + FORGIVEN_S:
+            if self._idled_at > self._failed_at + FAILURE_RESET_S:
                 self._failures = 0
             self._stage.idle()
 
     def _finish_oldest(self, consumer: BatchConsumer) -> None:
-        (batch, finish), role, started = self._held[0], self._stage.role, time.monotonic()
+        (batch, finish), role, started = self._in_flight[0], self._stage.role, time.monotonic()
         pause_after_s = self._stage.pause_after_s if batch.records else None
-        outcome = finish() if pause_after_s is None else self._finish_aside(finish, consumer, pause_after_s)
-        if not self._held:  # The partitions have moved meanwhile.
+        outcome = finish() if pause_after_s is None else self._finish_in_thread(finish, consumer, pause_after_s)
+        if not self._in_flight:  # The partitions have moved meanwhile.
             return
-        self._held.popleft()
+        self._in_flight.popleft()
         worked = time.monotonic()
         try:
             self._commit(batch, outcome)
@@ -185,9 +190,11 @@ class TransactionLoop:
             metrics.STAGE_TIME.labels(role, "work").observe(worked - started)
             metrics.STAGE_TIME.labels(role, "commit").observe(time.monotonic() - worked)
 
-    def _finish_aside(self, finish: Callable[[], Outcome], consumer: BatchConsumer, pause_after_s: float) -> Outcome:
-        with ThreadPoolExecutor(1, self._stage.role) as aside:
-            job, cpu, pause_at = aside.submit(finish), CpuWatch(self._heartbeat), time.monotonic() + pause_after_s
+    def _finish_in_thread(
+        self, finish: Callable[[], Outcome], consumer: BatchConsumer, pause_after_s: float
+    ) -> Outcome:
+        with ThreadPoolExecutor(1, self._stage.role) as executor:
+            job, cpu, pause_at = executor.submit(finish), CpuWatch(self._heartbeat), time.monotonic() + pause_after_s
             while wait([job], IDLE_CHECK_S).not_done:
                 cpu.check()
                 if time.monotonic() < pause_at:
@@ -248,5 +255,5 @@ class TransactionLoop:
         time.sleep(min(0.05 * 2**self._failures, 5))
 
     def _drop_work(self) -> None:
-        self._held.clear()
+        self._in_flight.clear()
         self._stage.reset()

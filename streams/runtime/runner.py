@@ -1,4 +1,4 @@
-"""Several loops in one process, feeding each other."""
+"""Runs several stages' loops in one process, where they feed each other."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -47,7 +47,7 @@ def run_stages(
     with Reader(topic_set.cluster) as reader, ThreadPoolExecutor(len(jobs), "stage") as pool:
 
         def all_caught_up() -> bool:
-            """At one instant, since pairs go round: the router sends some back to `raw`, and some to be captioned."""
+            """Checks all groups at one instant, since the router sends pairs back to `raw` and on to `recaption`."""
             if any(loop.is_busy for loop in loops):  # Asking takes dozens of requests, and the model's cores.
                 return False
             ends = {topic: reader.ends(topic) for topic in groups}

@@ -1,4 +1,4 @@
-"""The end of a transaction: the input's offsets, and the commit."""
+"""Ends a transaction: sends the input's offsets, and commits."""
 
 import queue
 import threading
@@ -10,7 +10,7 @@ from pairsift.streams.kafka.cluster import TIMEOUT_S
 
 
 def commit(producer: Producer, positions: list[TopicPartition], group: Any, timeout_s: float) -> None:
-    """After a `KafkaException` the producer is of no more use. Its successor settles the transaction."""
+    """Commits. After a `KafkaException` the producer is unusable, and the next one settles the transaction."""
     result = queue.SimpleQueue[Exception | None]()
 
     def send_offsets() -> None:

@@ -1,4 +1,7 @@
-"""Which waiting pairs have moved on. A tombstone stands after its record, so the record alone cannot tell."""
+"""Finds the pairs that have left `recaption` while they waited.
+
+A pair's tombstone comes after its record, so the record alone cannot tell.
+"""
 
 import sqlite3
 from collections.abc import Sequence
@@ -7,11 +10,11 @@ from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.reader import Reader, offset_of, time_of
 from pairsift.streams.state.cache import decode_state
 
-SKEW_MS = 60_000  # Between the brokers' clocks.
+SKEW_MS = 60_000  # The brokers' clocks may differ by this much.
 
 
 class Departures:
-    """Follows `state` from the time of the records in hand. It only saves work: the router has the last word."""
+    """Follows `state` from the time of the current batch. It only saves work, since the router checks again."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -27,9 +30,9 @@ class Departures:
     def close(self) -> None:
         self._db.close()
 
-    def revisions(self, partition: int, placed_at: int, ids: Sequence[str]) -> list[int]:
-        """Of ids that were placed at that time or later. 1 for those that have never moved."""
-        since = placed_at - SKEW_MS
+    def revisions(self, partition: int, routed_at: int, ids: Sequence[str]) -> list[int]:
+        """Returns the latest revision of ids that were routed at that time or later, or 1 if one has never moved."""
+        since = routed_at - SKEW_MS
         before, offset = self._followed.get(partition, (None, 0))
         first = self._reader.offset_at(Topic.STATE, partition, since)
         offset = first if before is None or since < before else max(offset, first)

@@ -1,4 +1,4 @@
-"""The re-caption worker: `recaption` to proposals on `scored`, each for the revision that it saw."""
+"""The re-caption stage: reads `recaption`, and proposes a caption on `scored` for the revision that it saw."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -61,13 +61,14 @@ class RecaptionStage(Stage):
         waiting = list(self._still_waiting([record for record in records if record.value() is not None]))
         pairs = list(with_images(self._store, [routed for _, routed in waiting]))
         ids = [routed.verdict.id for _, routed in waiting]
-        there = {id_: pair for id_, pair in zip(ids, pairs, strict=True) if pair}
-        subjects = {id_: subject for id_, pair in there.items() if (subject := _subject(id_, pair))}
+        available = {id_: pair for id_, pair in zip(ids, pairs, strict=True) if pair}
+        subjects = {id_: subject for id_, pair in available.items() if (subject := _subject(id_, pair))}
         drafts, policy = self._captioner.draft(list(subjects.values())), self._live.get().file.policy
-        captions = dict(zip(subjects, check(self._measurer, [there[i] for i in subjects], drafts, policy), strict=True))
+        checked = check(self._measurer, [available[id_] for id_ in subjects], drafts, policy)
+        captions = dict(zip(subjects, checked, strict=True))
         outputs = []
         for id_, (partition, routed) in zip(ids, waiting, strict=True):
-            flag = TextFlag.REFUSED if id_ in there else TextFlag.IMAGE_GONE
+            flag = TextFlag.REFUSED if id_ in available else TextFlag.IMAGE_GONE
             caption = captions.get(id_) or _no_caption(routed.verdict, flag)
             proposal = Proposal(routed.verdict.id, routed.pair, revision=routed.verdict.revision, caption=caption)
             outputs.append(Output(Topic.SCORED, partition, proposal.id, PROPOSAL.encode(proposal)))
@@ -76,9 +77,9 @@ class RecaptionStage(Stage):
     def _still_waiting(self, records: list[Message]) -> Iterator[tuple[int, Routed]]:
         for partition in {partition_of(record) for record in records}:
             own = [record for record in records if partition_of(record) == partition]
-            placed = list(map(decode_routed, own))
-            latest = self._departures.revisions(partition, time_of(own[0]), [routed.verdict.id for routed in placed])
-            for routed, revision in zip(placed, latest, strict=True):
+            stored = list(map(decode_routed, own))
+            latest = self._departures.revisions(partition, time_of(own[0]), [routed.verdict.id for routed in stored])
+            for routed, revision in zip(stored, latest, strict=True):
                 if revision <= routed.verdict.revision:
                     yield partition, routed
 

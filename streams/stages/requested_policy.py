@@ -19,7 +19,7 @@ SCORED_BY = "the model that scored the waiting pairs"
 
 @dataclass(frozen=True, slots=True)
 class RequestedPolicy:
-    """What the user named. With neither, a new pipeline gets the default of whichever model scores it."""
+    """The policy or model that the user named. With neither, a new pipeline gets its scoring model's default."""
 
     file: PolicyFile | None = None
     fingerprint: str | None = None
@@ -27,6 +27,7 @@ class RequestedPolicy:
 
 
 def adopt(topic_set: TopicSet, reader: Reader, requested: RequestedPolicy) -> LivePolicy:
+    """Publishes the requested policy on a new pipeline. On any other, refuses one that it has never had."""
     require_same_topics(topic_set.cluster, topic_set.topic_ids, reader)  # A model may have taken minutes to load.
     live = LivePolicy(topic_set.cluster, reader)
     if live.file is None and (candidate := _candidate(requested)):

@@ -1,4 +1,4 @@
-"""Pairs that go back to `raw` to be scored again. The value stays a plain pair, and a header carries the rest."""
+"""Sends pairs back to `raw` to be scored again. The value stays a plain pair, and a header carries the rest."""
 
 from contextlib import suppress
 
@@ -21,7 +21,7 @@ def resend(id_: str, pair: Pair, note: Resent, partition: int = ANY_PARTITION) -
 
 
 def worth_scoring(pair: Pair) -> Pair | None:
-    """Bytes that an older worker could not decode may be a pair to this one."""
+    """Returns the pair if a score worker could read it. This release may decode bytes that an older one could not."""
     if pair.fault:
         try:
             pair = PAIR.decode(pair.fault.data)
@@ -31,7 +31,7 @@ def worth_scoring(pair: Pair) -> Pair | None:
 
 
 def note_on(record: Message) -> Resent:
-    """A crawler's record has none, and counts as arriving now."""
+    """Returns what a resent record's header says. A crawler's record has no header, and counts as a new arrival."""
     if (header := header_of(record, HEADER)) and len(header) <= HEADER_BYTES:
         with suppress(Unreadable):
             return RESENT.decode(header)

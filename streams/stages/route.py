@@ -1,4 +1,4 @@
-"""The router: the one writer of every id in its partitions of `scored`."""
+"""The router. It alone writes the verdicts of the ids in its partitions of `scored`."""
 
 import logging
 import sqlite3
@@ -58,7 +58,7 @@ class RouteStage(Stage):
         return lambda: self._route(records)
 
     def idle(self) -> None:
-        """A router without work would otherwise seem to disagree with the others about the policy."""
+        """Refreshes the policy, or an idle router's metrics would seem to disagree with the others about it."""
         self._rules([])
         self._store({}, {})
 
@@ -97,7 +97,7 @@ class RouteStage(Stage):
         return Outcome(outputs, lambda offsets: self._committed(outputs, offsets, moves, len(records)))
 
     def _rules(self, proposals: list[Proposal]) -> Rules:
-        """Read anew for every batch, after its records. A replay relies on that: see `Routers.wait`."""
+        """Reads the policy and the blocks anew, after each batch's records. `Routers.wait` relies on that order."""
         self._live.refresh()
         self._blocks.refresh()
         if time.monotonic() > self._checked_at + TOPICS_CHECK_S:  # What it remembers holds only for those topics.
@@ -170,7 +170,7 @@ def _proposal(record: Message) -> Proposal:
 
 
 def _publish(partition: int, pair: Pair, known: Verdict | None, verdict: Verdict) -> list[Output]:
-    if verdict.is_blocked:  # No image, and nothing that leads to it.
+    if verdict.is_blocked:  # Keep neither the image nor anything that leads to it.
         pair = Pair(text=verdict.text, key=verdict.key, source=verdict.source)
     encoded = VERDICT.encode(verdict)
     values: dict[Topic, bytes | None] = {Topic.STATE: encoded}

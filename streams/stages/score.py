@@ -1,4 +1,4 @@
-"""The score worker: `raw` to proposals on `scored`. It keeps no state, so it can come and go."""
+"""The score stage: reads `raw`, and writes proposals to `scored`. It keeps no state, so workers can come and go."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -74,7 +74,11 @@ class ScoreStage(Stage):
 
 
 def _identified(proposal: Proposal, sent: Pair, stored_id: str) -> Proposal:
-    """Without its bytes, a reference has the id of its record. A pair that is scored again must be the stored one."""
+    """Settles the id of an image reference.
+
+    One whose image could not be fetched keeps the id of its record. A pair that is scored again must still be the
+    stored one, or else it gets a fault.
+    """
     if not proposal.pair.image:
         proposal = replace(proposal, id=id_of(sent))
     if stored_id in ("", proposal.id, id_of(sent)):

@@ -1,4 +1,4 @@
-"""The takedowns, from the `blocks` topic. Every router needs them all: an image may come again under any id."""
+"""The blocked ids and image hashes. Every router needs them all, since an image may come again under any id."""
 
 from collections.abc import Iterable
 

@@ -20,19 +20,19 @@ log = logging.getLogger(__name__)
 CHUNK = 5_000
 SAVE_S = 60  # Compaction may remove the last record that an old save knows, and all would then be read again.
 # Ids are random, so each write changes another page of their index. That is cheap if it is in memory, and seldom saved.
-OWN_CACHE_KIB, ROUTERS_CACHE_KIB = 48_000, 8_000  # A router has many partitions open at once.
+TEMPORARY_CACHE_KIB, ROUTER_CACHE_KIB = 48_000, 8_000  # A router has many partitions open at once.
 
 Entry = tuple[str, bytes | None]  # The key and the value of a record of `state`. An id that is forgotten has none.
 
 
 class StateCache:
-    """Written only from committed records, together with the offset and checksum of the last of them.
+    """Holds each id's latest verdict, and the offset and checksum of the last record that it was given.
 
-    It is saved after CHUNK records, or SAVE_S. What a crash loses is read from the topic again.
+    It takes only committed records, and is saved after CHUNK of them or SAVE_S. What a crash loses is read again.
     """
 
     def __init__(self, path: Path | None, partition: int) -> None:
-        """With no path it is SQLite's temporary file, which even a killed process does not leave behind."""
+        """With no path it uses SQLite's temporary file, which even a killed process does not leave behind."""
         self._path, self._partition = path, partition
         self._unsaved, self._saved_at = 0, time.monotonic()
         try:
@@ -51,7 +51,7 @@ class StateCache:
         return self.get_many([id_]).get(id_)
 
     def get_many(self, ids: Sequence[str]) -> dict[str, Verdict]:
-        """Of those that are known."""
+        """Returns the verdicts of these ids, and leaves out the unknown ones."""
         rows = self._db.execute(f"SELECT id, verdict FROM state WHERE id IN ({','.join('?' * len(ids))})", ids)
         return {id_: self._decode(value) for id_, value in rows if value is not None}
 
@@ -60,7 +60,7 @@ class StateCache:
         return itertools.starmap(self._decode, rows)
 
     def apply(self, entries: Sequence[Entry], last_offset: int) -> None:
-        """`last_offset` is negative if Kafka did not tell it. `catch_up` then reads these entries again."""
+        """Stores entries. If Kafka did not tell their `last_offset`, it is negative, and `catch_up` rereads them."""
         try:
             upsert = "INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET verdict = excluded.verdict"
             self._db.executemany(upsert, entries)
@@ -83,7 +83,7 @@ class StateCache:
             self._unsaved, self._saved_at = 0, time.monotonic()
 
     def catch_up(self, reader: Reader, budget_s: float = float("inf")) -> bool:
-        """Reads the topic to its end. False when the time ran out first; what was read is kept."""
+        """Reads the topic to its end. Returns False if the time ran out first, and keeps what it has read."""
         deadline = time.monotonic() + budget_s
         offset, checksum = self._db.execute("SELECT * FROM last").fetchone() or (-1, None)
         if offset >= 0:
@@ -110,7 +110,7 @@ class StateCache:
         self._db = sqlite3.connect(self._path or "")
         self._db.executescript(
             f"""
-            PRAGMA cache_size = -{ROUTERS_CACHE_KIB if self._path else OWN_CACHE_KIB};
+            PRAGMA cache_size = -{ROUTER_CACHE_KIB if self._path else TEMPORARY_CACHE_KIB};
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = NORMAL;
             CREATE TABLE IF NOT EXISTS state (id TEXT PRIMARY KEY, verdict BLOB);

@@ -1,4 +1,4 @@
-"""Where a router keeps its caches. Routers must not share one: one that has lost a partition may still write to it."""
+"""Gives each router a folder of its own for its caches, since one that has lost a partition may still write to it."""
 
 import itertools
 from contextlib import suppress
@@ -13,7 +13,7 @@ class StateFolder:
         self._claim()
 
     def path(self) -> Path:
-        """If it has been deleted meanwhile, another router may have taken its name."""
+        """Returns the folder. If it was deleted, another router may have taken its name, so a new one is claimed."""
         with suppress(FileNotFoundError):
             if Path(self._lock.lock_file).stat().st_ino == self._inode:
                 return self._path

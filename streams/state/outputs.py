@@ -1,4 +1,4 @@
-"""Reading the topics that hold pairs in their places."""
+"""Helpers for reading the output topics: `accepted`, `recaption`, `dropped` and `dead`."""
 
 from confluent_kafka import Message
 
@@ -19,5 +19,5 @@ def decode_routed(record: Message) -> Routed:
 
 
 def has_expired(reader: Reader, route: Route, partition: int) -> bool:
-    """Whether a retention that the operator may set has removed the start of this partition."""
+    """Tells whether a retention that the operator may set has removed the start of this partition."""
     return route not in NEVER_EXPIRING and reader.bounds(OUTPUT_TOPICS[route], partition)[0] > 0

@@ -19,18 +19,18 @@ from pairsift.streams.state.cache import StateCache
 from pairsift.streams.state.live_policy import LivePolicy
 from pairsift.streams.state.outputs import decode_routed
 
-Offsets = Mapping[Route, Sequence[int]]  # In each partition of each place.
+Offsets = Mapping[Route, Sequence[int]]  # An offset for each partition of each output topic.
 
 
 class Snapshot:
     """Topics are not read at one instant. So `state` is read first, and a pair counts only at its revision there."""
 
     def __init__(self, topic_set: TopicSet, reader: Reader, start: Offsets | None = None) -> None:
-        """With `start`, the places are read from there on."""
+        """With `start`, the output topics are read from those offsets on."""
         self._topic_set, self._reader, self._start = topic_set, reader, start
 
     def offsets(self) -> Offsets:
-        """Whatever a walk that begins after this call does not see, stands at these offsets or later."""
+        """Returns the output topics' ends. Whatever a later `walk` does not see stands at these offsets or after."""
         ends = {route: self._reader.ends(topic) for route, topic in OUTPUT_TOPICS.items()}
         for partition, end in enumerate(ends[Route.ACCEPT]):
             # Waits out an open transaction, which may have written the pair but not yet its state.
@@ -43,7 +43,7 @@ class Snapshot:
         on_accepted: Callable[[Routed], None],
         is_wanted: Callable[[Verdict], bool] = lambda _: True,
     ) -> None:
-        """Every id's latest verdict, and every accepted pair that is wanted, once."""
+        """Calls `on_verdict` once with each id's latest verdict, and `on_accepted` with each wanted accepted pair."""
         unless_blocked = partial(_unless_blocked, Rules(None, 0, self.blocks()))
         for partition, cache in self._caches():
             wanted = 0
@@ -71,7 +71,7 @@ class Snapshot:
     def images(
         self, route: Route, ids: Collection[str], store: ImageStore | None = None
     ) -> Iterator[tuple[str, bytes]]:
-        """The images of some pairs in one place. Empty for one that cannot be had."""
+        """Yields the ids and images of some pairs in one output topic. An image that cannot be fetched is empty."""
         for partition in range(self._topic_set.partitions):
             wanted = {id_.encode() for id_ in ids if self._topic_set.partition_for(id_) == partition}
             with closing(self._records(route, partition)) as records:
@@ -100,7 +100,7 @@ class Snapshot:
 
 
 def _unless_blocked(rules: Rules, verdict: Verdict) -> Verdict:
-    """A takedown holds from the moment that it is recorded, even if its command was killed."""
+    """Applies the block list, since a takedown holds once it is recorded, even if its command was killed."""
     if takedown := rules.takedown(verdict.id, verdict.image_sha256):
         return replace(verdict, route=takedown.route, reason=takedown.reason, detail=takedown.detail)
     return verdict

@@ -35,7 +35,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
     shutdown_timeout = 10  # It cannot leave its group while the brokers are down.
 
     def _create_worker_consumer(self, transport: Any) -> Any:
-        """Faust has no setting for this, short of its own transactions."""
+        """Reads only committed records. Faust has no setting for that, short of its own transactions."""
         consumer = super()._create_worker_consumer(transport)
         consumer._isolation_level = "read_committed"
         return consumer
@@ -65,7 +65,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
         return starts
 
     async def positions(self) -> Any:
-        """The next offset of each assigned partition. Unlike the last record's, it is past the commit markers."""
+        """Returns the next offset of each assigned partition, which is past any commit markers."""
 
         async def ask() -> dict[int, int]:
             consumer = self._ensure_consumer()
@@ -91,9 +91,8 @@ class StatsWorker:
     def run(self) -> None:
         with Reader(self._cluster) as reader, tempfile.TemporaryDirectory() as folder:
             live = LivePolicy(self._cluster, reader)
-            metrics.REGISTRY.register(
-                collector := WindowCollector(self._windows, lambda: live.readable_policy(live.version))
-            )
+            collector = WindowCollector(self._windows, lambda: live.readable_policy(live.version))
+            metrics.REGISTRY.register(collector)
             try:
                 asyncio.run(self._serve(live, folder))
             finally:
