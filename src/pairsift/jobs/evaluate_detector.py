@@ -8,9 +8,10 @@ from typing import Any
 
 from pairsift.batch.detector.dataset import Labelled, look_at
 from pairsift.batch.evaluation.detector import Detections, detect_all, render_page, results_of, unseen
-from pairsift.batch.gold.features import FeatureExtractor, Progress
+from pairsift.batch.gold.features import FeatureExtractor
 from pairsift.batch.gold.labels import read_labelled
 from pairsift.jobs.captioning import VLM_TIMEOUT_S
+from pairsift.jobs.control import OnProgress
 from pairsift.jobs.vlms import VlmChoice, Vlms
 from pairsift.models.captioning.adapter import Adapter, Method, load_adapter
 from pairsift.models.captioning.cast import Cast, load_cast
@@ -38,7 +39,7 @@ def evaluate_detector(
     against: Sequence[Path | None],
     encoding: str,
     device: str | None,
-    on_progress: Progress,
+    on_progress: OnProgress,
     *,
     keep_seen: bool = False,
 ) -> Evaluation:

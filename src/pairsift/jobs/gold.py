@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from pairsift.batch.gold.answers import Answers, open_answers
 from pairsift.batch.gold.label_server import serving
+from pairsift.jobs.control import OnProgress
 from pairsift.jobs.wiring import read_options
 from pairsift.models.captioning.cast import load_cast
 from pairsift.settings import ReadSettings, SampleSettings
 from pairsift.streams.embedded.jars import cache_dir
 
 if TYPE_CHECKING:
-    from pairsift.batch.gold.features import Progress
     from pairsift.batch.gold.sample import Summary
 
 
@@ -23,7 +23,7 @@ def sample_frames(
     sampling: SampleSettings,
     reading: ReadSettings,
     device: str | None,
-    on_progress: "Progress",
+    on_progress: OnProgress,
 ) -> "Summary":
     """Writes varied frames of `inputs` to the gold set `out`, and a map of their clusters beside it."""
     from pairsift.batch.gold.features import FeatureExtractor

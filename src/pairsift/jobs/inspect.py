@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pairsift.jobs.control import OnProgress
 from pairsift.jobs.pipeline import open_pipeline
 from pairsift.jobs.wiring import cluster_of
 from pairsift.schemas.errors import PairsiftError
@@ -12,7 +13,6 @@ from pairsift.settings import ClusterSettings
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.ops.audit import Audit, audit
 from pairsift.streams.ops.history import History, find
-from pairsift.streams.replay.run import OnProgress
 from pairsift.streams.state.block_list import BlockList
 from pairsift.streams.state.live_policy import LivePolicy
 

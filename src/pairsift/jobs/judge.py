@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from pairsift.batch.evaluation.judge import compare_names, judge, read_cases
-from pairsift.batch.gold.features import Progress
 from pairsift.batch.gold.labels import read_labelled
 from pairsift.jobs.captioning import VLM_TIMEOUT_S
+from pairsift.jobs.control import OnProgress
 from pairsift.jobs.vlms import VlmChoice, Vlms
 from pairsift.models.captioning.cast import load_cast
 from pairsift.settings import JudgeSettings
@@ -20,7 +20,7 @@ def judge_captions(
     grader: JudgeSettings,
     encoding: str,
     device: str | None,
-    on_progress: Progress,
+    on_progress: OnProgress,
 ) -> dict[str, Any]:
     """Returns the documented output of `judge --json`.
 

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from pairsift.jobs.control import OnProgress
 from pairsift.jobs.pipeline import open_pipeline
 from pairsift.jobs.wiring import cluster_of
 from pairsift.schemas.policy.file import load_policy
 from pairsift.settings import ClusterSettings, StateSettings
-from pairsift.streams.replay.run import OnProgress, Request, Result, dry_run, replay
+from pairsift.streams.replay.run import Request, Result, dry_run, replay
 
 
 def replay_pairs(

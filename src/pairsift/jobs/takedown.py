@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pairsift.batch.writers.block_file import format_blocks, stored_blocks
 from pairsift.batch.writers.out_dir import BLOCKS, OutDir
+from pairsift.jobs.control import OnProgress
 from pairsift.jobs.pipeline import Pipeline, open_pipeline
 from pairsift.jobs.wiring import cluster_of
 from pairsift.schemas.errors import PairsiftError
@@ -20,7 +21,7 @@ from pairsift.streams.kafka.topics import TopicSet, retention_ms
 from pairsift.streams.ops.dead_records import dead_with_ids, dead_with_images, later_ids
 from pairsift.streams.ops.history import ID, find
 from pairsift.streams.replay.plan import Findings, Selection
-from pairsift.streams.replay.run import OnProgress, Request, replay
+from pairsift.streams.replay.run import Request, replay
 from pairsift.streams.state.block_list import BlockList
 from pairsift.streams.state.live_policy import LivePolicy
 

@@ -8,10 +8,11 @@ from typing import Any
 from pairsift.batch.detector.dataset import build, look_at
 from pairsift.batch.detector.fit import LoraSettings
 from pairsift.batch.detector.train import Recipe, check_folder, train
-from pairsift.batch.gold.features import FeatureExtractor, Progress
+from pairsift.batch.gold.features import FeatureExtractor
 from pairsift.batch.gold.frames import open_frames
 from pairsift.batch.gold.labels import read_labelled
 from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.jobs.control import OnProgress
 from pairsift.models.captioning.adapter import Method
 from pairsift.models.captioning.cast import Cast, load_cast
 from pairsift.models.captioning.prompting import Prompts
@@ -26,7 +27,7 @@ def prepare_training(
     tuning: TrainingSettings,
     encoding: str,
     device: str | None,
-    on_progress: Progress,
+    on_progress: OnProgress,
 ) -> Callable[[threading.Event], dict[str, Any]]:
     """Reads and embeds the frames, and returns a function that trains on them and returns the held-out figures.
 

@@ -9,8 +9,8 @@ import typer
 from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import Flags, with_settings
-from pairsift.cli.render.bars import job_bars
 from pairsift.cli.render.scores import print_differences, print_scores
+from pairsift.cli.render.terminal import step_bars
 from pairsift.cli.signals import stop_on_signal
 from pairsift.schemas.errors import PairsiftError, Stopped
 
@@ -44,7 +44,7 @@ def train(
     from pairsift.batch.detector.train import PAGE
     from pairsift.jobs.train_detector import prepare_training
 
-    with job_bars("frames") as on_progress:
+    with step_bars("frames") as on_progress:
         fit = prepare_training(
             labels, cast_file.characters, out, tuning, reading.encoding, hardware.device, on_progress
         )
@@ -84,7 +84,7 @@ def evaluate(
     if not (captions.characters or captions.adapter):
         raise typer.BadParameter("pass --characters, --adapter or both.")
     second = [None if against == UNTRAINED else Path(against)] if against else []
-    with job_bars("frames") as on_progress:
+    with step_bars("frames") as on_progress:
         evaluation = evaluate_detector(
             labels, captions, second, reading.encoding, hardware.device, on_progress, keep_seen=keep_seen
         )

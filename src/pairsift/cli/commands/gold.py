@@ -10,7 +10,7 @@ import typer
 from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import Flags, with_settings
-from pairsift.cli.render.bars import job_bars
+from pairsift.cli.render.terminal import step_bars
 from pairsift.cli.signals import stop_on_signal
 
 app = typer.Typer(no_args_is_help=True, help="Choose frames to label, and label them.\n\nExample: pairsift gold sample")
@@ -33,7 +33,7 @@ def sample(
     """
     from pairsift.jobs.gold import sample_frames
 
-    with job_bars("frames") as on_progress:
+    with step_bars("frames") as on_progress:
         found = sample_frames(inputs, out, sampling, reading, hardware.device, on_progress)
     print(f"Chose {found.chosen:,} of {found.frames:,} frames. Copies: {found.copies:,}.", end=" ")
     print(f"Unreadable: {found.unreadable:,}.")

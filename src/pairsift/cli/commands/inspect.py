@@ -8,8 +8,8 @@ from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
 from pairsift.cli.render.audit import print_audit
-from pairsift.cli.render.bars import job_bars
 from pairsift.cli.render.story import story
+from pairsift.cli.render.terminal import step_bars
 from pairsift.jobs.inspect import audit_pipeline, explain_pair
 from pairsift.schemas.errors import PairsiftError
 from pairsift.streams.ops.history import MAX_PAIRS
@@ -24,7 +24,7 @@ def audit(*, run: o.Run = None, kafka: s.ClusterSettings) -> None:
 
     Example: pairsift audit --bootstrap-servers kafka:9092
     """
-    with job_bars() as on_progress:
+    with step_bars() as on_progress:
         found = audit_pipeline(run, kafka, on_progress)
     print_audit(found)
     if found.anomalies:

@@ -9,8 +9,8 @@ import typer
 from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
-from pairsift.cli.render.bars import job_bars
 from pairsift.cli.render.scores import print_differences, print_scores
+from pairsift.cli.render.terminal import step_bars
 
 app = typer.Typer()
 
@@ -39,7 +39,7 @@ def judge(
         raise typer.BadParameter("pass --judge-url for a model's grades, --labels to compare the names, or both.")
     if labels and not grader.characters:
         raise typer.BadParameter("--labels needs --characters.")
-    with job_bars("captions") as on_progress:
+    with step_bars("captions") as on_progress:
         results = judge_captions(a, b, labels, grader, reading.encoding, hardware.device, on_progress)
     if as_json:
         print(json.dumps(results, indent=2))

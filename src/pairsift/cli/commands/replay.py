@@ -10,8 +10,8 @@ from pairsift import settings as s
 from pairsift.batch.writers.block_file import format_blocks, read_blocks
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
-from pairsift.cli.render.bars import job_bars
 from pairsift.cli.render.replay import print_replay, print_takedown
+from pairsift.cli.render.terminal import step_bars
 from pairsift.jobs.replay import preview_replay, replay_pairs
 from pairsift.jobs.takedown import block_pairs, list_blocks
 from pairsift.jobs.wiring import cluster_of
@@ -80,7 +80,7 @@ def replay(
     if candidate and not dry_run:
         raise typer.BadParameter("--policy goes with --dry-run. To make it live, run `pairsift policy apply` first.")
     request = Request(_selection(since, until, lang or [], source or []), rescore, retry_dead, work.processes)
-    with job_bars() as on_progress:
+    with step_bars() as on_progress:
         if dry_run:
             result = preview_replay(request, candidate, run, kafka, on_progress)
         else:
@@ -120,6 +120,6 @@ def block(
     if not (digests or image):
         print(f"{blocks} is empty, so nothing was blocked.")
         return
-    with job_bars() as on_progress:
+    with step_bars() as on_progress:
         takedown = block_pairs(digests, image or [], work, run, kafka, on_progress)
     print_takedown(takedown)

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -12,12 +13,12 @@ from platformdirs import user_data_path
 from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
-from pairsift.cli.render.bars import tracked
-from pairsift.cli.render.terminal import print_tally
+from pairsift.cli.render.terminal import print_tally, progress_bar
 from pairsift.cli.signals import stop_on_signal
 from pairsift.jobs.pipeline import open_pipeline
 from pairsift.jobs.submit import has_policy, read_pairs, submit_pairs
 from pairsift.jobs.wiring import cluster_of, image_store
+from pairsift.schemas.records import Pair
 from pairsift.setting_sources import Source
 
 log = logging.getLogger(__name__)
@@ -61,12 +62,18 @@ def submit(
         raise typer.BadParameter("name an INPUT, or pipe JSON Lines in.")
     pairs, total = read_pairs(inputs if inputs and inputs != [Path("-")] else sys.stdin.buffer, reading)
     cluster = cluster_of(kafka)
-    with closing(tracked(pairs, total, "Submitting")) as counted:
+    with closing(_with_bar(pairs, total)) as counted:
         sent = submit_pairs(cluster, counted, kafka.partitions)
     dead = ", ".join(f"{count:,} {reason}" for reason, count in sent.faults.most_common())
     print(f"Submitted {sent.pairs:,} pairs." + (f" Of these, some will be dead: {dead}." if dead else ""))
     if not has_policy(cluster):
         log.warning("No router has run on %s* yet. Start workers, or check --topic-prefix.", cluster.prefix)
+
+
+def _with_bar(pairs: Iterable[Pair], total: int | None) -> Generator[Pair, None, None]:
+    """Starts the bar only when the first pair is taken, so that a refusal by the cluster prints no bar."""
+    with progress_bar() as bar:
+        yield from bar.track(pairs, total, description="Submitting")
 
 
 @app.command()
