@@ -1,1 +1,1 @@
-"""Files in and out: readers, the dataset folder and its report."""
+"""Everything that works on files: inputs, the output folder and its report, calibration, gold sets and detectors."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image, ImageFilter
 
-# Model-written captions: true ones first, then other photos' captions, then what crawlers find in alt attributes.
+# A model wrote these. True captions come first, then other photos' captions, then what crawlers find in alt text.
 CAPTIONS = {
     "astronaut.png": [
         "An astronaut in an orange suit smiles in front of the American flag",
@@ -57,7 +57,7 @@ def build_demo(folder: Path) -> Path:
     (folder / "error_page.jpg").write_text("<!doctype html><html><h1>404 Not Found</h1></html>")
 
     rows = [{"image": name, "text": text} for name, texts in CAPTIONS.items() for text in texts]
-    rows.append(rows[0])  # Crawlers come back.
+    rows.append(rows[0])  # Crawlers fetch some pages twice.
     path = folder / "pairs.jsonl"
     path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     return path

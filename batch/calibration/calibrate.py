@@ -1,4 +1,4 @@
-"""Bands from a feed's profile."""
+"""Fits a band to each language and domain of a feed's profile."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -13,18 +13,21 @@ from pairsift.schemas.policy.file import shipped_for
 from pairsift.schemas.policy.model import Band
 from pairsift.schemas.words import UNDETERMINED
 
-STRICT, LOOSE = 0.01, 0.05  # Shares of decoys that pass.
+STRICT, LOOSE = 0.01, 0.05  # By default, `low` lets a share of the decoys between these two pass.
 MIN_GOOD_KEPT = 0.9
 HIGH_COST = 0.01
 HIGH_DEVIATIONS = 4.5
 DEFAULT_PRECISION = 0.9
-OPEN = Band(low=-1.0, high=1.0)  # Stands in for the default band of a model that has no policy yet.
-MIN_LABELS = 10  # Of matches and of mismatches, in the half that is tuned on.
+OPEN = Band(low=-1.0, high=1.0)  # This stands in for the default band of a model that has no policy yet.
+MIN_LABELS = 10  # The half that is tuned on needs this many matches, and as many mismatches.
 
 
 @dataclass(frozen=True, slots=True)
 class Aim:
-    """At most one is set. With none, labels mean DEFAULT_PRECISION, and no labels the rule of STRICT and LOOSE."""
+    """What `low` should achieve. At most one field is set.
+
+    With none set, labelled pairs are fitted to DEFAULT_PRECISION, and others by the rule of STRICT and LOOSE.
+    """
 
     mismatch_rate: float | None = None
     max_noise: float | None = None
@@ -34,12 +37,14 @@ class Aim:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """What calibration found for one language or domain."""
+
     pairs: int
     notes: list[str]
-    band: Band | None = None  # None: the default band holds, or the language is unreadable.
+    band: Band | None = None  # It is None if the default band holds, or the language is unreadable.
     decoys_passing: float | None = None
     good_kept: float | None = None
-    held_out: tuple[float, float] | None = None  # Precision and recall.
+    held_out: tuple[float, float] | None = None  # These are the precision and recall on held-out labels.
     warning: str | None = None
     carried_over: bool = False  # The band is the base policy's.
 
@@ -50,12 +55,12 @@ class Calibration:
     languages: dict[str, Finding] = field(default_factory=dict)
     domains: dict[tuple[str, str], Finding] = field(default_factory=dict)
     unreadable: dict[str, Finding] = field(default_factory=dict)
-    common_domains: dict[str, Finding] = field(default_factory=dict)  # For any language.
-    changes: list[str] = field(default_factory=list)  # What else of the base policy no longer holds, in sentences.
+    common_domains: dict[str, Finding] = field(default_factory=dict)  # These bands hold in any language.
+    changes: list[str] = field(default_factory=list)  # These sentences say what else of the base policy has changed.
 
 
 def calibrate(feed: FeedProfile, aim: Aim, unreadable: Collection[str] = ()) -> Calibration:
-    """`unreadable` are languages to mark so whatever the data says."""
+    """Fits the bands. The languages in `unreadable` are marked as unreadable whatever the data says."""
     languages, domains, pooled = {}, {}, Profile()
     marked = {
         lang: Finding(0, ["not in this feed; carried over"]) for lang in feed.rules.unreadable - feed.languages.keys()
@@ -84,12 +89,12 @@ def calibrate(feed: FeedProfile, aim: Aim, unreadable: Collection[str] = ()) -> 
             domains[lang, domain] = _fit(profile, aim)
     if aim.precision and not _has_labels(pooled):
         raise PairsiftError(f"There are too few labels. It takes some {2 * MIN_LABELS} matches and as many mismatches.")
-    default = _default(feed, pooled, aim, bool(marked.keys() & feed.languages.keys()))
+    default = _fit_default(feed, pooled, aim, found_unreadable=bool(marked.keys() & feed.languages.keys()))
     return _with_base(Calibration(default, languages, domains, marked), feed)
 
 
 def _with_base(fitted: Calibration, feed: FeedProfile) -> Calibration:
-    """Each band of the base policy that the feed gave no reason to change stays.
+    """Carries over each band of the base policy that the feed gave no reason to change.
 
     The exception is a language's shipped band, which suits descriptive captions: a default from this feed fits better.
     """
@@ -106,9 +111,11 @@ def _with_base(fitted: Calibration, feed: FeedProfile) -> Calibration:
     for name, common in base.domains.items():
         pairs = sum(profile.evidence.pairs for (_, domain), profile in feed.domains.items() if domain == name)
         fitted.common_domains[name] = replace(_carried_over(common), pairs=pairs)
-        if outdone := [lang for (lang, domain), f in fitted.domains.items() if domain == name and not f.carried_over]:
+        if overridden := [
+            lang for (lang, domain), f in fitted.domains.items() if domain == name and not f.carried_over
+        ]:
             fitted.changes.append(
-                f"In {', '.join(outdone)}, a new band beats the base policy's for the domain {name!r}."
+                f"In {', '.join(overridden)}, a new band beats the base policy's for the domain {name!r}."
             )
     if given_up := [lang for lang in given_up if lang not in fitted.unreadable]:
         fitted.changes.append(
@@ -123,7 +130,7 @@ def _carried_over(band: Band, profile: Profile | None = None) -> Finding:
     return Finding(profile.evidence.pairs if profile else 0, [], Band(low=band.low, high=band.high), carried_over=True)
 
 
-def _default(feed: FeedProfile, pooled: Profile, aim: Aim, found_unreadable: bool) -> Finding:
+def _fit_default(feed: FeedProfile, pooled: Profile, aim: Aim, *, found_unreadable: bool) -> Finding:
     if pooled.evidence.ranked >= MIN_PAIRS:
         return _fit(pooled, aim)
     if feed.rules.default != OPEN:
@@ -138,16 +145,16 @@ def _default(feed: FeedProfile, pooled: Profile, aim: Aim, found_unreadable: boo
 
 def _fit(profile: Profile, aim: Aim, legibility: Legibility = Legibility.READABLE) -> Finding:
     curves, evidence = profile.curves(), profile.evidence
-    low, why = _low(profile, curves, aim, trusted=legibility is Legibility.READABLE and evidence.mismatched <= 0.85)
-    high, why_high = (2 * STEPS, "high: open") if aim.keep else _high(profile, low)
+    low, why = _fit_low(profile, curves, aim, trusted=legibility is Legibility.READABLE and evidence.mismatched <= 0.85)
+    high, why_high = (2 * STEPS, "high: open") if aim.keep else _fit_high(profile, low)
     warning = None
     if legibility is Legibility.UNCLEAR:
         warning = "nearly all noise, or a language that the model cannot read: this data cannot tell which"
     elif evidence.mismatched > 0.5:
         warning = f"mostly noise: about {evidence.mismatched:.0%} of the pairs fit no better than decoys"
     held_out = None
-    if _has_labels(profile) and profile.labels(True, True):
-        true, false = (at_least(profile.labelled[True, match]) for match in (True, False))
+    if _has_labels(profile) and profile.labels(held_out=True, match=True):
+        true, false = profile.labelled_at_least(held_out=True)
         kept, wrong = (counts[low] - (counts[high] if high < 2 * STEPS else 0) for counts in (true, false))
         held_out = (kept / max(kept + wrong, 1), kept / true[0])
     good_kept = None if evidence.mismatched > 0.85 else curves.good_kept[low] - curves.good_kept[high]
@@ -157,7 +164,8 @@ def _fit(profile: Profile, aim: Aim, legibility: Legibility = Legibility.READABL
     return Finding(evidence.pairs, [why, why_high], band, curves.decoys_passing[low], good_kept, held_out, warning)
 
 
-def _low(profile: Profile, curves: Curves, aim: Aim, trusted: bool) -> tuple[int, str]:
+def _fit_low(profile: Profile, curves: Curves, aim: Aim, trusted: bool) -> tuple[int, str]:
+    """Returns the index of the band's lower edge in THRESHOLDS, and a note on how it was chosen."""
     if aim.mismatch_rate is not None:
         return _first(curves.decoys_passing <= aim.mismatch_rate), f"low: {_percent(aim.mismatch_rate)} of decoys pass"
     if aim.keep is not None:
@@ -170,7 +178,7 @@ def _low(profile: Profile, curves: Curves, aim: Aim, trusted: bool) -> tuple[int
     if _has_labels(profile):
         target = aim.precision or DEFAULT_PRECISION
         precision, recall = profile.precision_and_recall(held_out=False)
-        supported = recall * profile.labels(False, True) >= MIN_LABELS / 2
+        supported = recall * profile.labels(held_out=False, match=True) >= MIN_LABELS / 2
         if (reached := (precision >= target) & supported).any():
             return max(
                 loosest, _first(reached)
@@ -185,8 +193,11 @@ def _low(profile: Profile, curves: Curves, aim: Aim, trusted: bool) -> tuple[int
     return low, f"low: loosened, since at {_percent(STRICT)} of decoys it would lose {lost:.0%} of good pairs"
 
 
-def _high(profile: Profile, low: int) -> tuple[int, str]:
-    """The cheapest cut is worth making only if what lies over it is mostly bare tags."""
+def _fit_high(profile: Profile, low: int) -> tuple[int, str]:
+    """Returns the index of the band's upper edge in THRESHOLDS, and a note on how it was chosen.
+
+    A cut that loses few captions is worth making only if what lies over it is mostly bare tags of one or two words.
+    """
     kept, tags = at_least(profile.scores), at_least(profile.by_length[TAGS])
     over_low = np.arange(len(THRESHOLDS)) > low
     affordable = over_low & (kept - tags <= HIGH_COST * (kept - tags)[low])
@@ -196,7 +207,7 @@ def _high(profile: Profile, low: int) -> tuple[int, str]:
         return high, f"high: cuts off {kept[high]:.0f} pairs, {tags[high]:.0f} of them bare tags"
     if kept[low] < MIN_PAIRS / 2:
         return 2 * STEPS, "high: open, as too few pairs pass to show where good captions end"
-    # The spread of good pairs, from their upper half, which noise does not reach.
+    # The spread of good pairs is measured on their upper half, which noise does not reach.
     good = max(kept[0] * (1 - profile.evidence.mismatched), MIN_PAIRS / 2)
     median, upper = (_first(kept <= good * share) for share in (0.5, 0.16))
     high = max(
@@ -206,7 +217,7 @@ def _high(profile: Profile, low: int) -> tuple[int, str]:
 
 
 def _has_labels(profile: Profile) -> bool:
-    return all(profile.labels(False, match) >= MIN_LABELS for match in (True, False))
+    return all(profile.labels(held_out=False, match=match) >= MIN_LABELS for match in (True, False))
 
 
 def _first(condition: NDArray[np.bool_]) -> int:

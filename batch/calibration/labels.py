@@ -1,4 +1,4 @@
-"""A user's own judgements of which pairs match, from a column of the input."""
+"""Reads a user's own judgements of which pairs match, from a column of the input."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from pairsift.schemas.errors import PairsiftError
 
 log = logging.getLogger(__name__)
 
-MATCHING_GRADE = 3  # Of 1 (unrelated) to 4 (describes the image), 3 is "describes it with minor errors".
+MATCHING_GRADE = 3  # Grades run from 1 (unrelated) to 4 (describes the image). A 3 has minor errors.
 WORDS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(("false", "no", "n", "0", "0.0"), False)
 
 
@@ -23,7 +23,7 @@ class Scale(Enum):
     GRADES = "whole numbers from 1 to 4"
 
     def read(self, cell: str) -> bool | None:
-        """Whether the cell says that the pair matches. None if it is not on this scale."""
+        """Returns whether the cell says that the pair matches, or None if the cell is not on this scale."""
         if self is Scale.YES_OR_NO:
             return WORDS.get(cell.casefold())
         grades = [grade.removesuffix(".0") for grade in re.findall(r"[^\s,;\[\]]+", cell)]
@@ -42,31 +42,31 @@ class _Cell:
 
 
 def with_labels(observations: Iterable[Observation], column: str | None = None) -> Iterator[Observation]:
-    """With `match` set from the named column, or else from the usual ones. An empty cell is no label.
+    """Sets each pair's `match` from the named column, or else from the usual ones. An empty cell is no label.
 
     A 1 is a match on one scale and a mismatch on the other. So in a column of another name, pairs with a 1 are held
     back until some other value has shown the scale.
     """
     wanted = [_folded(column)] if column else list(USUAL_COLUMNS)
     scales, waiting, found = dict(USUAL_COLUMNS), list[tuple[Observation, _Cell]](), False
-    for seen in observations:
-        if seen.metadata is None:
+    for observation in observations:
+        if observation.metadata is None:
             raise PairsiftError("Labels are read only from pairs to score. Give those as INPUT, in place of verdicts.")
-        if not (cell := _first_cell(seen.metadata, wanted)):
-            yield seen
+        if not (cell := _first_cell(observation.metadata, wanted)):
+            yield observation
             continue
         found = True
         if cell.column not in scales:
             fitting = [scale for scale in Scale if scale.read(cell.value) is not None]
             if not fitting:
-                raise _unreadable(seen, cell, *Scale)
+                raise _invalid_label(observation, cell, *Scale)
             if len(fitting) > 1:
-                waiting.append((replace(seen, image=None), cell))
+                waiting.append((replace(observation, image=None), cell))
                 continue
             scales[cell.column] = fitting[0]
-        for earlier, its_cell in (*waiting, (seen, cell)):
+        for earlier, its_cell in (*waiting, (observation, cell)):
             if (match := scales[cell.column].read(its_cell.value)) is None:
-                raise _unreadable(earlier, its_cell, scales[cell.column])
+                raise _invalid_label(earlier, its_cell, scales[cell.column])
             yield replace(earlier, match=match)
         waiting.clear()
     if waiting:
@@ -77,11 +77,11 @@ def with_labels(observations: Iterable[Observation], column: str | None = None) 
 
 
 def without_labels(observations: Iterable[Observation]) -> Iterator[Observation]:
-    """As they are, with a hint in the log if the first has what may be a label."""
-    for number, seen in enumerate(observations):
-        if not number and (cell := _first_cell(seen.metadata or "{}", USUAL_COLUMNS)):
+    """Yields the pairs unchanged, and logs a hint if the first one has a column that may hold labels."""
+    for number, observation in enumerate(observations):
+        if not number and (cell := _first_cell(observation.metadata or "{}", USUAL_COLUMNS)):
             log.info("The column %s is not used. If it holds labels, pass --labels %s.", cell.column, cell.column)
-        yield seen
+        yield observation
 
 
 def _first_cell(metadata: str, columns: Iterable[str]) -> _Cell | None:
@@ -94,8 +94,8 @@ def _folded(column: str) -> str:
     return column.strip().casefold()
 
 
-def _unreadable(seen: Observation, cell: _Cell, *scales: Scale) -> PairsiftError:
+def _invalid_label(observation: Observation, cell: _Cell, *scales: Scale) -> PairsiftError:
     expected = "; or ".join(scale.value for scale in scales)
     return PairsiftError(
-        f"The pair {seen.key or seen.id!r} has {cell.column} = {cell.value[:50]!r}. It takes {expected}."
+        f"The pair {observation.key or observation.id!r} has {cell.column} = {cell.value[:50]!r}. It takes {expected}."
     )

@@ -1,4 +1,4 @@
-"""Measured pairs to learn from, whether fresh from the model, from an output folder or from a cluster."""
+"""Reads the measured pairs that calibrate and sweep learn from: from the model, an output folder or a cluster."""
 
 import logging
 import sqlite3
@@ -23,15 +23,15 @@ class Observation:
     id: str
     text: str
     measurements: Measurements
-    match: bool | None = None  # The user's label, where labels were asked for.
+    match: bool | None = None  # This is the user's label, if labels were asked for.
     image: bytes | None = None
     key: str | None = None
-    metadata: str | None = None  # The input's other columns, as JSON. None for a verdict, which does not keep them.
+    metadata: str | None = None  # These are the input's other columns, as JSON. A verdict does not keep them.
 
 
 def from_proposals(proposals: Iterable[Proposal]) -> Iterator[Observation]:
-    """Each id once, as a router would have it."""
-    with closing(sqlite3.connect("", check_same_thread=False)) as seen:  # Spills to disk.
+    """Yields each id once, since a router would not count a duplicate either."""
+    with closing(sqlite3.connect("", check_same_thread=False)) as seen:  # SQLite spills the ids to disk.
         seen.execute("CREATE TABLE ids (id PRIMARY KEY) WITHOUT ROWID")
         for p in proposals:
             if p.measurements and seen.execute("INSERT OR IGNORE INTO ids VALUES (?)", (p.id,)).rowcount:
@@ -40,16 +40,16 @@ def from_proposals(proposals: Iterable[Proposal]) -> Iterator[Observation]:
 
 
 def from_verdicts(verdicts: Iterable[Verdict], policy: Policy | None) -> Iterator[Observation]:
-    seen = (
+    observations = (
         Observation(v.id, v.crawled_text, v.measurements)
         for v in verdicts
         if v.measurements and v.reason is not Reason.BLOCKED
     )
-    return _of_one_model(seen, policy)
+    return _of_one_model(observations, policy)
 
 
 def from_folder(folder: Path) -> Iterator[Observation]:
-    def seen() -> Iterator[Observation]:
+    def observations() -> Iterator[Observation]:
         with pq.ParquetFile(folder / VERDICTS) as file:
             for batch in file.iter_batches(5000):
                 for row in map(as_crawled, batch.to_pylist()):
@@ -57,14 +57,14 @@ def from_folder(folder: Path) -> Iterator[Observation]:
                         yield Observation(row["id"], row["text"], measurements)
 
     used = OutDir(folder).policy()
-    return _of_one_model(seen(), used.policy if used else None)
+    return _of_one_model(observations(), used.policy if used else None)
 
 
 def _of_one_model(observations: Iterable[Observation], policy: Policy | None) -> Iterator[Observation]:
     left_out = 0
-    for seen in observations:
-        if policy is None or policy.holds_for(seen.measurements):
-            yield seen
+    for observation in observations:
+        if policy is None or policy.holds_for(observation.measurements):
+            yield observation
         else:
             left_out += 1
     if left_out:

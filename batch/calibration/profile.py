@@ -1,4 +1,4 @@
-"""How a feed's pairs and decoys score, as histograms: all that calibrate and sweep need, in bounded memory."""
+"""Histograms of how a feed's pairs and decoys score. They hold all that calibrate and sweep need, in bounded memory."""
 
 import math
 from collections import Counter, defaultdict
@@ -15,13 +15,13 @@ from pairsift.schemas.records import Reason
 from pairsift.schemas.routing.decide import rejections
 from pairsift.schemas.words import split_words
 
-STEPS = 1000  # To a unit of score. Thresholds are whole steps.
+STEPS = 1000  # A unit of score has this many steps, and every threshold is a whole number of them.
 THRESHOLDS = np.arange(-STEPS, STEPS + 1) / STEPS
-LENGTHS = {"1-2": 2, "3-7": 7, "8-15": 15, "16-31": 31, "32+": math.inf}  # In words.
+LENGTHS = {"1-2": 2, "3-7": 7, "8-15": 15, "16-31": 31, "32+": math.inf}  # Each class has at most this many words.
 TAGS = "1-2"
 MAX_DOMAINS = 500
 
-Curve = NDArray[np.float64]  # A value for each of THRESHOLDS.
+Curve = NDArray[np.float64]  # It has a value for each of THRESHOLDS.
 
 
 def words(text: str) -> list[str]:
@@ -30,11 +30,12 @@ def words(text: str) -> list[str]:
 
 
 def step(score: float) -> int:
-    """The index of the highest threshold that the score passes."""
+    """Returns the index of the highest threshold that the score passes."""
     return min(max(math.floor(score * STEPS + 1e-9) + STEPS, 0), 2 * STEPS)
 
 
 def at_least(histogram: Counter[int]) -> Curve:
+    """Returns how many of the histogram's scores pass each threshold."""
     counts = np.zeros(len(THRESHOLDS))
     counts[list(histogram)] = list(histogram.values())
     return counts[::-1].cumsum()[::-1]
@@ -42,26 +43,27 @@ def at_least(histogram: Counter[int]) -> Curve:
 
 @dataclass(slots=True)
 class Profile:
-    """Of one language, or one subject in it. The histograms leave out junk, which no band can admit."""
+    """The histograms of one language, or of one subject in it. They leave out the pairs that no band can accept."""
 
     evidence: Evidence = field(default_factory=Evidence)
     scores: Counter[int] = field(default_factory=Counter)
     decoys: Counter[int] = field(default_factory=Counter)
     by_length: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    # The key says whether the pair is held out, and whether its label is a match.
     labelled: defaultdict[tuple[bool, bool], Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
 
-    def add(self, seen: Observation, rules: Policy) -> None:
-        m = seen.measurements
+    def add(self, observation: Observation, rules: Policy) -> None:
+        m = observation.measurements
         self.evidence.add(m, rules)
-        if not is_candidate(seen, rules):
+        if not is_candidate(observation, rules):
             return
-        index, count = step(m.score), len(words(seen.text))
+        index, count = step(m.score), len(words(observation.text))
         self.scores[index] += 1
         self.by_length[next(name for name, most in LENGTHS.items() if count <= most)][index] += 1
         if m.decoys:
             self.decoys.update(map(step, m.decoys.scores))
-        if seen.match is not None:  # Split by image, so that no picture is on both sides.
-            self.labelled[int(m.image.sha256, 16) % 2 == 1, seen.match][index] += 1
+        if observation.match is not None:  # The split is by image, so that no picture is on both sides.
+            self.labelled[int(m.image.sha256, 16) % 2 == 1, observation.match][index] += 1
 
     def merge(self, other: "Profile") -> None:
         self.evidence = Evidence.total([self.evidence, other.evidence])
@@ -80,11 +82,15 @@ class Profile:
         recall = np.minimum.accumulate(np.clip(good / max(good[0], 1), 0, 1))
         return Curves(kept / max(self.evidence.pairs, 1), passing, mismatches / np.maximum(kept, 1), recall)
 
-    def precision_and_recall(self, held_out: bool) -> tuple[Curve, Curve]:
-        true, false = (at_least(self.labelled[held_out, match]) for match in (True, False))
+    def labelled_at_least(self, *, held_out: bool) -> tuple[Curve, Curve]:
+        """Returns how many labelled matches, and how many mismatches, pass each threshold."""
+        return at_least(self.labelled[held_out, True]), at_least(self.labelled[held_out, False])
+
+    def precision_and_recall(self, *, held_out: bool) -> tuple[Curve, Curve]:
+        true, false = self.labelled_at_least(held_out=held_out)
         return true / np.maximum(true + false, 1), true / max(true[0], 1)
 
-    def labels(self, held_out: bool, match: bool) -> int:
+    def labels(self, *, held_out: bool, match: bool) -> int:
         return self.labelled[held_out, match].total()
 
 
@@ -98,35 +104,35 @@ class Curves:
     good_kept: Curve
 
 
-def is_candidate(seen: Observation, rules: Policy) -> bool:
+def is_candidate(observation: Observation, rules: Policy) -> bool:
     """Says whether some band could accept the pair.
 
     A language that `rules` marks as unreadable still counts, because the profile is what shows whether it is.
     """
-    return rejections(seen.measurements, rules).keys() <= {Reason.UNREADABLE_LANGUAGE}
+    return rejections(observation.measurements, rules).keys() <= {Reason.UNREADABLE_LANGUAGE}
 
 
 class FeedProfile:
-    """`rules` says what is junk. Its bands play no part."""
+    """A profile for each language and subject of a feed. The policy `rules` says what is junk; its bands are unused."""
 
     def __init__(self, rules: Policy) -> None:
         self.rules = rules
         self._languages = defaultdict[str, Profile](Profile)
         self.domains: dict[tuple[str, str], Profile] = {}
 
-    def add(self, seen: Observation) -> None:
-        m = seen.measurements
+    def add(self, observation: Observation) -> None:
+        m = observation.measurements
         if m.fingerprint != self.rules.fingerprint:
             raise PairsiftError(
                 f"These pairs have scores from two models ({self.rules.fingerprint} and {m.fingerprint}), "
                 "which do not compare."
             )
-        self._languages[m.lang].add(seen, self.rules)
+        self._languages[m.lang].add(observation, self.rules)
         key = (m.lang, subject_key(m.domain) or "")
         if key[1] and (key in self.domains or len(self.domains) < MAX_DOMAINS):
-            self.domains.setdefault(key, Profile()).add(seen, self.rules)
+            self.domains.setdefault(key, Profile()).add(observation, self.rules)
 
     @property
     def languages(self) -> dict[str, Profile]:
-        """The commonest first."""
+        """Each language's profile, with the commonest language first."""
         return dict(sorted(self._languages.items(), key=lambda item: (-item[1].evidence.pairs, item[0])))

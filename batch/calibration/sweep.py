@@ -1,4 +1,4 @@
-"""What each threshold would keep, and what it would cost."""
+"""Works out what each threshold would keep of a feed, and what it would lose."""
 
 import csv
 import hashlib
@@ -26,12 +26,14 @@ from pairsift.models.noise.estimate import MIN_PAIRS, blind_spots
 from pairsift.schemas.policy.model import Policy
 
 DEFAULT_STEP = 0.01
-MAX_WORDS = 50_000  # For each language.
-SAMPLE_STEPS, SAMPLES_A_BIN = 5, 3
+MAX_WORDS = 50_000  # This limit holds for each language.
+SAMPLE_STEPS, SAMPLES_PER_BIN = 5, 3
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
+    """One row of a sweep: what one threshold would do to one language. A figure that cannot be estimated is None."""
+
     lang: str
     threshold: float
     pairs: int
@@ -49,7 +51,7 @@ class Point:
 
 
 class Vocabulary:
-    """The best score of each word. Past MAX_WORDS, of a sample of the words that their hashes choose."""
+    """Keeps the best score of each word. Past MAX_WORDS, it keeps only a sample of the words, chosen by hash."""
 
     def __init__(self) -> None:
         self.best: dict[int, int] = {}
@@ -73,16 +75,16 @@ class Sweep:
         self._vocabularies = defaultdict[str, Vocabulary](Vocabulary)
         self._samples = defaultdict[tuple[str, int], list[Observation]](list)
 
-    def add(self, seen: Observation) -> None:
-        self.feed.add(seen)
-        if not is_candidate(seen, self.feed.rules):
+    def add(self, observation: Observation) -> None:
+        self.feed.add(observation)
+        if not is_candidate(observation, self.feed.rules):
             return
-        lang, index = seen.measurements.lang, step(seen.measurements.score)
-        self._vocabularies[lang].add(seen.text, index)
-        if self._with_samples and len(samples := self._samples[lang, index // SAMPLE_STEPS]) < SAMPLES_A_BIN:
-            samples.append(replace(seen, image=None))
-            if seen.image and (uri := thumbnail(seen.image)):
-                self.thumbnails[seen.id] = uri
+        lang, index = observation.measurements.lang, step(observation.measurements.score)
+        self._vocabularies[lang].add(observation.text, index)
+        if self._with_samples and len(samples := self._samples[lang, index // SAMPLE_STEPS]) < SAMPLES_PER_BIN:
+            samples.append(replace(observation, image=None))
+            if observation.image and (uri := thumbnail(observation.image)):
+                self.thumbnails[observation.id] = uri
 
     def points(self, thresholds: Sequence[float] | None) -> list[Point]:
         languages = self.feed.languages
@@ -90,16 +92,16 @@ class Sweep:
         return [
             point
             for lang, profile in languages.items()
-            for point in self._points(lang, profile, thresholds or _range(profile), lang in blind)
+            for point in self._points(lang, profile, thresholds or _default_thresholds(profile), blind=lang in blind)
         ]
 
     def samples(self, point: Point) -> list[Observation]:
-        """Pairs that only just pass."""
+        """Returns pairs that only just pass the point's threshold."""
         first = step(point.threshold) // SAMPLE_STEPS
-        near = [seen for offset in (0, 1) for seen in self._samples.get((point.lang, first + offset), [])]
+        near = [observation for offset in (0, 1) for observation in self._samples.get((point.lang, first + offset), [])]
         return sorted((s for s in near if s.measurements.score >= point.threshold), key=lambda s: s.measurements.score)
 
-    def _points(self, lang: str, profile: Profile, thresholds: Sequence[float], blind: bool) -> list[Point]:
+    def _points(self, lang: str, profile: Profile, thresholds: Sequence[float], *, blind: bool) -> list[Point]:
         curves, enough = profile.curves(), profile.evidence.ranked >= MIN_PAIRS
         known = enough and not blind
         vocabulary = at_least(Counter(self._vocabularies[lang].best.values()))
@@ -129,7 +131,7 @@ class Sweep:
 
 
 def parse_thresholds(text: str) -> list[float]:
-    """`0.08,0.1` or `0.05:0.15:0.01`. Raises ValueError."""
+    """Parses a list such as `0.08,0.1`, or a range such as `0.05:0.15:0.01`. Raises ValueError for anything else."""
     numbers = [float(part) * STEPS for part in text.split(":" if ":" in text else ",")]
     if not all(abs(number) <= STEPS and abs(number - round(number)) < 1e-6 for number in numbers):
         raise ValueError(text)
@@ -149,8 +151,8 @@ def write_csv(points: Sequence[Point], out: TextIO) -> None:
     writer.writerows(rows)
 
 
-def _range(profile: Profile) -> list[float]:
-    """From where a quarter of the decoys pass, to where a tenth of the pairs are left."""
+def _default_thresholds(profile: Profile) -> list[float]:
+    """Returns thresholds from where a quarter of the decoys pass to where a tenth of the pairs are left."""
     if not profile.scores:
         return []
     kept, decoys = at_least(profile.scores), at_least(profile.decoys or profile.scores)

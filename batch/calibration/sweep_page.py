@@ -1,4 +1,4 @@
-"""A sweep as one self-contained HTML page."""
+"""Renders a sweep as one self-contained HTML page."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ def render_sweep(
         }
         for own in list(by_language.values())[:SHOWN_LANGUAGES]
     ]
-    shown = {seen.id for own in list(by_language.values())[:SHOWN_LANGUAGES] for p in own for seen in sweep.samples(p)}
+    shown = {pair.id for own in list(by_language.values())[:SHOWN_LANGUAGES] for p in own for pair in sweep.samples(p)}
     wanted = shown - sweep.thumbnails.keys()
     fetched = {id_: uri for id_, data in (fetch(wanted) if wanted else ()) if (uri := thumbnail(data))}
     return TEMPLATES.get_template("sweep.html").render(

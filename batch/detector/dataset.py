@@ -1,4 +1,4 @@
-"""Labelled frames, split for training, and pictures with none of the cast."""
+"""Builds a detector's data: labelled frames, split for training, and negatives, which show none of the cast."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 HELD_OUT = 0.2
 SPLITS_TRIED = 50
-FEWEST_STOCK = 4  # Beyond these, stock photos do not outnumber the frames.
+MIN_STOCK = 4  # Apart from this minimum, no more stock photos are used than there are frames.
 MAX_NEGATIVES = 2000  # They are held in memory.
 MIGHT_BE_CAST = 0.8  # A stock photo this close to a reference is no negative: the cast may well be a cat.
 STOCK = (
@@ -30,7 +30,7 @@ STOCK = (
     *("color.png", "text.png", "moon.png", "retina.jpg", "gravel.png", "ihc.png", "chessboard_RGB.png", "cell.png"),
 )
 
-Truth = NDArray[np.bool_]  # A row for each frame, and a column for each of the cast.
+Truth = NDArray[np.bool_]  # It has a row for each frame, and a column for each character.
 Indices = NDArray[np.intp]
 
 
@@ -64,17 +64,17 @@ class Dataset:
 
 
 def look_at(labels: Sequence[Label], cast: Cast, extractor: FeatureExtractor, progress: Progress) -> Labelled:
-    """By digest, so that the order of the rows does not matter, and with one of each set of copies."""
-    digests, looks = extractor.of_all((label.frame() for label in labels), len(labels), progress)
+    """Extracts the features of each distinct frame, sorted by digest so that the labels' order does not matter."""
+    digests, features = extractor.of_all((label.frame() for label in labels), len(labels), progress)
     firsts: dict[str, int] = {}
     for row, digest in enumerate(digests):
         require_agreement(labels[firsts.setdefault(digest, row)], labels[row])
     truth = np.array([[name in (label.characters or ()) for name in cast.names] for label in labels])
-    return Labelled(list(labels), digests, looks, truth).part(np.array([firsts[d] for d in sorted(firsts)]))
+    return Labelled(list(labels), digests, features, truth).part(np.array([firsts[d] for d in sorted(firsts)]))
 
 
 def split(groups: Indices, truth: Truth, seed: int) -> NDArray[np.bool_]:
-    """Which frames to hold out: whole groups, and as nearly a fifth of each character's frames as chance finds."""
+    """Marks the frames to hold out: whole groups, and as near a fifth of each character's frames as chance finds."""
     sizes, random = np.bincount(groups), np.random.default_rng(seed)
     if len(sizes) < 2:
         raise PairsiftError("Training needs at least two labelled frames that are not nearly the same.")
@@ -95,45 +95,47 @@ def split(groups: Indices, truth: Truth, seed: int) -> NDArray[np.bool_]:
 
 
 def stock_negatives() -> Frames:
-    """scikit-image's photos. A detector that has seen only the cast's own frames names somebody in any picture."""
+    """Returns scikit-image's photos. A detector that has seen only the cast's frames names somebody in any picture."""
     paths = [Path(str(files("skimage") / "data" / name)) for name in STOCK]
     return Frames(len(paths), lambda: map(Frame.at, paths))
 
 
-def _distinct(source: Frames, extractor: FeatureExtractor, show: Progress) -> tuple[list[Frame], list[str], Matrix]:
+def _distinct(source: Frames, extractor: FeatureExtractor, progress: Progress) -> tuple[list[Frame], list[str], Matrix]:
     frames: dict[bytes | Fault, Frame] = {}
     for frame in source.read():
         frames.setdefault(frame.data, frame)
         if len(frames) > MAX_NEGATIVES:
             raise PairsiftError(f"There are more negatives than the limit of {MAX_NEGATIVES:,}.")
-    sound, digests, looks = [], [], []
+    valid, digests, features = [], [], []
     for done, (frame, (_, result)) in enumerate(
         zip(frames.values(), extractor.of_each(frames.values()), strict=True), 1
     ):
-        show("Embedding negatives", done, len(frames))
+        progress("Embedding negatives", done, len(frames))
         if isinstance(result, PairsiftError):
             log.warning("Left out %r", str(result))
         else:
-            sound.append(frame)
+            valid.append(frame)
             digests.append(result[0])
-            looks.append(result[1])
-    return sound, digests, np.array(looks, np.float32).reshape(-1, WIDTH)
+            features.append(result[1])
+    return valid, digests, np.array(features, np.float32).reshape(-1, WIDTH)
 
 
 def build(
-    labelled: Labelled, cast: Cast, others: Frames | None, extractor: FeatureExtractor, seed: int, show: Progress
+    labelled: Labelled, cast: Cast, others: Frames | None, extractor: FeatureExtractor, seed: int, progress: Progress
 ) -> Dataset:
-    """With no `others`, the negatives are stock photos."""
+    """Splits the labelled frames and adds the negatives, which are `others` or else stock photos."""
     held = split(groups_of(labelled.looks), labelled.truth, seed)
     training, validation = labelled.part(np.flatnonzero(~held)), labelled.part(np.flatnonzero(held))
     if unseen := [name for name, frames in zip(cast.names, training.truth.T, strict=True) if not frames.any()]:
         log.warning("No frame that is trained on shows %s, so the detector will not find them.", ", ".join(unseen))
 
-    frames, digests, looks = _distinct(others or stock_negatives(), extractor, show)
-    fit = ~near_any(looks, labelled.looks)
+    frames, digests, features = _distinct(others or stock_negatives(), extractor, progress)
+    usable = ~near_any(features, labelled.looks)
     if others is None:
         references = [Frame.at(file) for character in cast.characters for file in character.files]
         _, shown = extractor.of_all(references, len(references), lambda *_: None)
-        fit &= (embeddings(looks) @ embeddings(shown).T).max(1) < MIGHT_BE_CAST
-    rows = np.flatnonzero(fit)[: None if others else max(FEWEST_STOCK, len(training.labels))]
-    return Dataset(training, validation, Negatives([frames[r] for r in rows], [digests[r] for r in rows], looks[rows]))
+        usable &= (embeddings(features) @ embeddings(shown).T).max(1) < MIGHT_BE_CAST
+    rows = np.flatnonzero(usable)[: None if others else max(MIN_STOCK, len(training.labels))]
+    return Dataset(
+        training, validation, Negatives([frames[r] for r in rows], [digests[r] for r in rows], features[rows])
+    )

@@ -1,4 +1,4 @@
-"""What goes into training and what comes out, whichever the method."""
+"""The settings that go into training and the results that come out, for either method."""
 
 from dataclasses import dataclass, field
 
@@ -12,23 +12,23 @@ class LoraSettings:
     epochs: int = 5
     batch_size: int = 2
     rank: int = 16  # vLLM's default max_lora_rank.
-    learning_rate: float | None = None  # By the model's size.
-    references: bool | None = None  # In the prompt. By the model's size.
-    checkpointing: bool | None = None  # On CUDA.
+    learning_rate: float | None = None  # None chooses it by the model's size.
+    references: bool | None = None  # Whether the prompt shows the reference pictures. None chooses by model size.
+    checkpointing: bool | None = None  # None turns gradient checkpointing on for CUDA only.
 
 
 @dataclass(slots=True)
 class Curves:
     steps_per_epoch: int
-    training: list[float] = field(default_factory=list)  # The loss of each step.
-    validation: list[float] = field(default_factory=list)  # Before training, and after each epoch.
+    training: list[float] = field(default_factory=list)  # This is the loss of each step.
+    validation: list[float] = field(default_factory=list)  # This is the loss before training and after each epoch.
 
 
 @dataclass(frozen=True, slots=True)
 class Fit:
     base_model: str
     base_weights: str | list[float]
-    probabilities: Matrix  # Of the held-out frames.
+    probabilities: Matrix  # These are the held-out frames' probabilities.
     curves: Curves | None = None
     shows_references: bool = False
     is_tiled: bool = False

@@ -1,4 +1,4 @@
-"""LoRA on a VLM's language model, so that its odds of answering yes say who is there."""
+"""Trains a LoRA adapter on a VLM's language model, so that its probability of answering yes says who is in a frame."""
 
 import copy
 import itertools
@@ -36,14 +36,16 @@ log = logging.getLogger(__name__)
 WARM_UP = 0.05
 CHECKPOINT_EVERY_S = 60
 SMALL_RATE, LARGE_RATE = 4e-4, 1e-4
-AGREEMENT = {torch.float32: 0.01, torch.bfloat16: 0.3}  # Of a packed prompt's probabilities with a plain one's.
-# The margin alone would let yes and no both sink out of the 20 likeliest tokens, which are all that vLLM reports.
-ANSWERING = 0.1
+# A packed prompt's probabilities may differ from a plain prompt's by this much.
+TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.3}
+# This weighs a second loss, for answering neither yes nor no. The margin alone would let both sink out of the
+# 20 likeliest tokens, which are all that vLLM reports.
+ANSWER_LOSS_WEIGHT = 0.1
 
 
 @dataclass(frozen=True, slots=True)
 class _Rows:
-    files: list[Path]  # Of examples.
+    files: list[Path]  # Each file holds one encoded example.
     truth: torch.Tensor
 
     def examples(self, rows: Sequence[int]) -> list[Example]:
@@ -54,7 +56,7 @@ class LoraTrainer:
     def __init__(
         self, vlm: LocalVlm, cast: Cast, prompts: Prompts, settings: LoraSettings, work: Path, stop: threading.Event
     ) -> None:
-        """`work` keeps the vision tower's output and the checkpoint. They must be of this recipe."""
+        """The folder `work` keeps the vision tower's output and the checkpoint. It must belong to the same recipe."""
         if vlm.model.dtype == torch.float16:
             raise PairsiftError("Training needs bfloat16, which this GPU lacks. Try --method probe, or --device cpu.")
         self._vlm, self._settings, self._work, self._stop = vlm, settings, work, stop
@@ -70,7 +72,7 @@ class LoraTrainer:
             example = self._packer.example(picture)
             with self._packer.attending():
                 packed = self._margins([example]).sigmoid().cpu()
-        if not torch.allclose(packed, plain, atol=AGREEMENT[vlm.model.dtype]):
+        if not torch.allclose(packed, plain, atol=TOLERANCE[vlm.model.dtype]):
             raise PairsiftError(f"{vlm.name} cannot be trained: it does not attend to all earlier tokens alike.")
 
     def fit(self, data: Dataset, out: Path, seed: int, progress: Progress) -> Fit:
@@ -101,13 +103,13 @@ class LoraTrainer:
                     self._validate(validation, curves)
                 order = np.random.default_rng([seed, epoch]).permutation(len(training.files))
                 rows = order[batch * size : (batch + 1) * size].tolist()
-                pace = min((step + 1) / math.ceil(WARM_UP * steps), 1 - step / steps)
-                curves.training.append(self._step(optimizer, pace, training.examples(rows), training.truth[rows]))
+                lr_factor = min((step + 1) / math.ceil(WARM_UP * steps), 1 - step / steps)
+                curves.training.append(self._step(optimizer, lr_factor, training.examples(rows), training.truth[rows]))
                 progress("Training", step * size + size, steps * size)
             save()
             margins = self._validate(validation, curves)
         model.save_pretrained(out, save_embedding_layers=False)
-        (out / "README.md").unlink(missing_ok=True)  # peft's blank model card.
+        (out / "README.md").unlink(missing_ok=True)  # peft writes a blank model card.
         return Fit(
             self._vlm.name,
             base_weights,
@@ -118,7 +120,7 @@ class LoraTrainer:
         )
 
     def _encode(self, data: Dataset, progress: Progress) -> tuple[_Rows, _Rows]:
-        """The frozen vision tower sees each frame once, even if the run is interrupted."""
+        """Runs the frozen vision tower once on each frame, and keeps its output on disk for a resumed run."""
         digests = [*data.training.digests, *data.negatives.digests, *data.validation.digests]
         frames = itertools.chain(data.training.frames(), data.negatives.frames, data.validation.frames())
         files = [self._work / f"{digest}.pt" for digest in digests]
@@ -149,7 +151,9 @@ class LoraTrainer:
         model = peft.get_peft_model(vlm.model, config)
         return model, torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], rate, fused=True)
 
-    def _step(self, optimizer: torch.optim.Optimizer, pace: float, batch: list[Example], truth: torch.Tensor) -> float:
+    def _step(
+        self, optimizer: torch.optim.Optimizer, lr_factor: float, batch: list[Example], truth: torch.Tensor
+    ) -> float:
         device, (group,) = self._vlm.device, optimizer.param_groups
         self._vlm.model.train()
         try:
@@ -157,13 +161,13 @@ class LoraTrainer:
                 logits = self._packer.logits(batch)
             loss = cross_entropy(self._vlm.margins(logits), truth.to(device).flatten())
             answering = logits.log_softmax(1)[:, self._vlm.yes + self._vlm.no].logsumexp(1).mean()
-            (loss - ANSWERING * answering).backward()
+            (loss - ANSWER_LOSS_WEIGHT * answering).backward()
         except torch.OutOfMemoryError as error:
             raise PairsiftError(f"{device} is out of memory. Try --frames-per-step 1, or --references no.") from error
         if not torch.nn.utils.clip_grad_norm_(group["params"], 1.0).isfinite():
             self._checkpoint.unlink(missing_ok=True)
             raise PairsiftError("Training has diverged. Try a lower --learning-rate.")
-        group["lr"] = pace * optimizer.defaults["lr"]
+        group["lr"] = lr_factor * optimizer.defaults["lr"]
         optimizer.step()
         optimizer.zero_grad()
         return loss.item()
@@ -173,7 +177,7 @@ class LoraTrainer:
 
     @torch.no_grad()
     def _validate(self, rows: _Rows, curves: Curves) -> torch.Tensor:
-        """In the precision that a worker uses."""
+        """Scores the held-out frames in the numeric precision that a worker uses, and returns their margins."""
         self._vlm.model.eval()
         batches = torch.arange(len(rows.files)).split(2 * self._settings.batch_size)
         margins = torch.cat([self._margins(rows.examples(batch.tolist())).cpu() for batch in batches])

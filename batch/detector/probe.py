@@ -1,4 +1,4 @@
-"""Fitting the probe."""
+"""Fits the probe: one logistic regression on CLIP's embeddings for each character, and one for the gate."""
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -6,12 +6,12 @@ from sklearn.linear_model import LogisticRegression
 from pairsift.batch.detector.dataset import Truth
 from pairsift.models.captioning.probe import Matrix, Probe
 
-STRENGTH = 30  # scikit-learn's C. Embeddings of one film lie close together, so the default, 1, underfits.
-CERTAIN = 10.0  # A log-odds.
+INVERSE_PENALTY = 30  # This is scikit-learn's C. One film's embeddings lie close together, so 1 underfits.
+CERTAIN = 10.0  # These log-odds stand in for a classifier whose labels are all the same.
 
 
 def fit_probe(frames: Matrix, truth: Truth, negatives: Matrix) -> Probe:
-    """The gate learns the labelled frames, with or without anybody in them, against the negatives."""
+    """Fits the classifiers. The last is the gate, which tells all labelled frames, even empty ones, from negatives."""
     everything = np.vstack([frames, negatives])
     answers = np.pad(np.column_stack([truth, np.ones(len(truth), bool)]), [(0, len(negatives)), (0, 0)])
     weights, biases = zip(*(_classifier(everything, column) for column in answers.T), strict=True)
@@ -21,5 +21,5 @@ def fit_probe(frames: Matrix, truth: Truth, negatives: Matrix) -> Probe:
 def _classifier(embeddings: Matrix, answers: Truth) -> tuple[Matrix, float]:
     if answers.all() or not answers.any():
         return np.zeros(embeddings.shape[1]), CERTAIN if answers.all() else -CERTAIN
-    fitted = LogisticRegression(C=STRENGTH, class_weight="balanced", max_iter=1000).fit(embeddings, answers)
+    fitted = LogisticRegression(C=INVERSE_PENALTY, class_weight="balanced", max_iter=1000).fit(embeddings, answers)
     return fitted.coef_[0], fitted.intercept_[0]

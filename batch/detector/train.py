@@ -1,4 +1,4 @@
-"""`detector train`: from a dataset to an adapter's folder, by either method."""
+"""Trains a detector on a dataset by either method, and writes the adapter's folder, for `detector train`."""
 
 import hashlib
 import json
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 METRICS, PAGE, RECIPE = "metrics.json", "training.html", "recipe"
 THRESHOLDS = np.arange(5, 100, 5) / 100
-CLEAR_GAIN = 2  # Standard errors.
+CLEAR_GAIN = 2  # A gain counts as clear from this many standard errors.
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ class Recipe:
     seed: int
 
     def prompt_digest(self) -> str:
-        """Of all that a frame's encoding depends on."""
+        """Hashes everything that a frame's encoding depends on."""
         texts = sorted((name, path.read_bytes().hex()) for name, path in self.prompts.detection_files().items())
         return _digest([self.vlm, list(self.cast.identity().items()), texts, self.lora.references])
 
@@ -85,9 +85,9 @@ def train(
     extractor: FeatureExtractor,
     device: str | None,
     stop: threading.Event,
-    show: Progress,
+    progress: Progress,
 ) -> dict[str, Any]:
-    """Gives what metrics.json holds. The same call goes on from a checkpoint, or finds the work done."""
+    """Trains, and returns what metrics.json holds. A repeated call resumes from a checkpoint, or finds it finished."""
     if recipe.method is Method.LORA and not recipe.vlm:
         from pairsift.models.vlm.local import default_model
 
@@ -104,7 +104,7 @@ def train(
 
             (work := work / recipe.prompt_digest()).mkdir(exist_ok=True)
             trainer = LoraTrainer(LocalVlm(recipe.vlm, device), recipe.cast, recipe.prompts, recipe.lora, work, stop)
-            fit = _gated(trainer.fit(data, out, recipe.seed, show), data, out)
+            fit = _gated(trainer.fit(data, out, recipe.seed, progress), data, out)
         else:
             probe = fit_probe(embeddings(data.training.looks), data.training.truth, embeddings(data.negatives.looks))
             save_tensors(out / WEIGHTS[Method.PROBE], asdict(probe))
@@ -113,7 +113,10 @@ def train(
 
 
 def _gated(fit: Fit, data: Dataset, out: Path) -> Fit:
-    """A few negatives do not teach a VLM what all other pictures look like. CLIP knows that already."""
+    """Adds a gate on CLIP's embeddings, which rejects pictures that are unlike the labelled frames.
+
+    A few negatives do not teach a VLM what all other pictures look like, but CLIP knows that already.
+    """
     if not data.negatives.frames:
         return fit
     gate = fit_probe(embeddings(data.training.looks), data.training.truth[:, :0], embeddings(data.negatives.looks))
@@ -123,11 +126,14 @@ def _gated(fit: Fit, data: Dataset, out: Path) -> Fit:
 
 
 def threshold_for(probabilities: Matrix, truth: Truth) -> float:
-    """It leaves 0.5 only for a clear gain, by the sign test. On so few frames the best one is mostly luck."""
+    """Chooses one character's threshold.
+
+    It stays at 0.5 unless the sign test shows a clear gain, because on so few frames the best one is mostly luck.
+    """
     was_wrong = (probabilities >= THRESHOLD) != truth
     is_wrong = (probabilities >= THRESHOLDS[:, None]) != truth
-    mended, broken = (was_wrong & ~is_wrong).sum(1), (is_wrong & ~was_wrong).sum(1)
-    gains = np.where(mended - broken > CLEAR_GAIN * np.sqrt(mended + broken), mended - broken, 0)
+    fixed, broken = (was_wrong & ~is_wrong).sum(1), (is_wrong & ~was_wrong).sum(1)
+    gains = np.where(fixed - broken > CLEAR_GAIN * np.sqrt(fixed + broken), fixed - broken, 0)
     return float(THRESHOLDS[np.lexsort((np.abs(THRESHOLDS - THRESHOLD), -gains))[0]]) if truth.any() else THRESHOLD
 
 

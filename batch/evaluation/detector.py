@@ -1,4 +1,4 @@
-"""`detector eval`: one detector, or two, on labelled frames that neither was trained on."""
+"""Evaluates one detector or two on labelled frames that neither was trained on, for `detector eval`."""
 
 import itertools
 import logging
@@ -20,7 +20,7 @@ from pairsift.schemas.errors import PairsiftError
 
 log = logging.getLogger(__name__)
 
-BATCH = 32  # Two detectors on one VLM share the vision tower's work on these.
+BATCH = 32  # Two detectors on one VLM share the vision tower's work within a batch of this size.
 SHOWN_FRAMES = 300
 
 
@@ -59,7 +59,7 @@ def detect_all(detectors: Sequence[Detector], labelled: Labelled, progress: Prog
 
 
 def results_of(outcomes: Sequence[Detections], labelled: Labelled, names: Sequence[str]) -> dict[str, Any]:
-    """The first detector's figures stand at the top, and the second's under `against`."""
+    """Returns the figures as JSON, with the first detector's at the top level and the second's under `against`."""
     groups, truth = groups_of(labelled.looks), labelled.truth
 
     def result(outcome: Detections) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Two sets of captions for the same images: scored by a model, and by the names in them."""
+"""Compares two sets of captions for the same images, by a model's grades and by the names in them."""
 
 import itertools
 import json
@@ -61,7 +61,7 @@ class Case:
 
 
 def read_cases(first: Path, second: Path, labels: Sequence[Label], encoding: str) -> list[Case]:
-    """The images that have a caption in both files."""
+    """Returns a case for each image that has a caption in both files."""
     one, other = _captions(first, encoding), _captions(second, encoding)
     truth = {label.image.resolve(): label.characters for label in labels}
     cases = [Case(one[i][0], i, (one[i][1], other[i][1]), truth.get(i)) for i in sorted(one.keys() & other.keys())]
@@ -85,7 +85,7 @@ def compare_names(cases: Sequence[Case], names: Sequence[str]) -> dict[str, Any]
 
 
 def judge(vlm: Vlm, cases: Sequence[Case], cast: Cast | None, progress: Progress) -> dict[str, Any]:
-    """Each caption is graded alone, so the judge cannot tell the sets apart, or favour the first or the second."""
+    """Has the VLM grade each caption alone, so that it cannot tell the sets apart or favour the first or the second."""
     for case in cases:  # An image that cannot be read is better found before any grade is paid for.
         Frame.at(case.image, case.where).picture()
     tasks, grades = _tasks(cases, cast), dict[tuple[int, int], Grades | None]()
@@ -108,7 +108,7 @@ def judge(vlm: Vlm, cases: Sequence[Case], cast: Cast | None, progress: Progress
 def _captions(path: Path, encoding: str) -> dict[Path, tuple[str, str]]:
     captions: dict[Path, tuple[str, str]] = {}
     for entry in read_entries(path, None, encoding):
-        if entry.value is None:  # As `caption` writes for a failure.
+        if entry.value is None:  # `pairsift caption` writes no text for an image that failed.
             continue
         if not isinstance(entry.value, str) or len(entry.value) > CAPTION_CHARS:
             raise PairsiftError(f"{entry.where}: a caption must be a text of at most {CAPTION_CHARS:,} characters.")
@@ -135,7 +135,7 @@ def _tasks(cases: Sequence[Case], cast: Cast | None) -> Iterator[tuple[tuple[int
 
 
 def _grades(text: str) -> Grades | None:
-    """A server that ignores the schema may put words, or a fence, around the JSON."""
+    """Parses the last JSON object in a reply. A server that ignores the schema may put words or a fence around it."""
     objects = re.findall(r"\{[^{}]*\}", text)
     try:
         return Grades.model_validate_json(objects[-1]) if objects else None

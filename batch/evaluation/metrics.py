@@ -1,4 +1,4 @@
-"""How well names that were found match those that are there."""
+"""Measures how well the names that a detector found match the characters that are in the frames."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from pairsift.batch.detector.dataset import Indices, Truth
 from pairsift.batch.evaluation.resampling import Bootstrap, Difference, Estimate, Paired, Statistic, ratio
 from pairsift.models.captioning.probe import Matrix
 
-# A row of counts is these four, then each character's hits, then false names, then misses.
+# A row of counts starts with these four columns. Then come each character's hits, then false names, then misses.
 FRAMES, FRAME_F1, EMPTY, EMPTY_NAMED = range(4)
 
 
@@ -35,7 +35,7 @@ def _f1(sums: Matrix) -> Matrix:
 
 
 def _macro(each: Statistic, sums: Matrix) -> Matrix:
-    """Over the characters for whom it is defined."""
+    """Averages a statistic over the characters for whom it is defined."""
     return ratio(np.nansum(values := each(sums), -1), np.isfinite(values).sum(-1))
 
 
@@ -72,9 +72,10 @@ class Scores:
 
 
 def counts(truth: Truth, found: Truth, groups: Indices | None = None) -> Matrix:
-    """A row for each group of near-identical frames, since those stand or fall together."""
+    """Returns a row of counts for each group of near-identical frames, since those are not independent samples."""
     hits, false, misses = truth & found, found & ~truth, truth & ~found
-    frame_f1 = np.nan_to_num(ratio(2.0 * hits.sum(1), 1.0 * truth.sum(1) + found.sum(1)), nan=1)  # Nobody, rightly.
+    # A frame that shows nobody, and in which nobody was found, has an F1 of 1.
+    frame_f1 = np.nan_to_num(ratio(2.0 * hits.sum(1), 1.0 * truth.sum(1) + found.sum(1)), nan=1)
     empty = ~truth.any(1)
     rows = np.column_stack([np.ones(len(truth)), frame_f1, empty, empty & found.any(1), hits, false, misses])
     groups = np.arange(len(rows)) if groups is None else groups

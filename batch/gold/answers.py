@@ -1,4 +1,4 @@
-"""The labels of a gold set while it is being labelled."""
+"""Holds the labels of a gold set while it is being labelled, and saves them after each answer."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from pairsift.schemas.files import exclusive_lock
 
 
 class Answers:
-    """Rows that `out` has already are kept, with all their columns, even if the gold set lacks them."""
+    """The labels so far. Rows that are in `out` already keep all their columns, even if the gold set lacks them."""
 
     def __init__(self, frames: list[Label], earlier: list[Label], out: Path) -> None:
         self.frames, self._out, self._lock = frames, out, threading.Lock()

@@ -1,4 +1,4 @@
-"""Which frames to label: one from each cluster of their embeddings, and more or fewer to meet a budget."""
+"""Chooses the frames to label: one from each cluster of their embeddings, and more or fewer to meet a budget."""
 
 import warnings
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from pairsift.batch.gold.features import embeddings, groups_of
 from pairsift.models.captioning.probe import Matrix
 
 OUTLIER = -1
-FEWEST_FOR_UMAP = 20
+MIN_FRAMES_FOR_UMAP = 20
 SMALLEST_CLUSTER = 3
-USUAL_SIZE = 1000  # Without a budget, clusters are as fine as for this one.
-COMPONENTS = 50  # UMAP's search for neighbours is several times faster on these than on all 512.
+USUAL_SIZE = 1000  # Without a budget, the clusters are as fine as for a budget of this many frames.
+COMPONENTS = 50  # UMAP's search for neighbours is several times faster on 50 dimensions than on all 512.
 CHUNK = 2048
 
 Indices = NDArray[np.intp]
@@ -23,27 +23,27 @@ Indices = NDArray[np.intp]
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    points: Matrix  # Each frame's place on the map.
-    clusters: Indices  # Each frame's. They are numbered from the largest down.
+    points: Matrix  # These are the frames' coordinates on the map.
+    clusters: Indices  # This is each frame's cluster. Clusters are numbered from the largest down.
     chosen: Indices
 
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
-    """The cosine from each frame to the nearest chosen one."""
+    """The mean and the 5th percentile of the cosine from each frame to the nearest chosen one."""
 
     mean: float
     worst_twentieth: float
 
 
-def choose(looks: Matrix, size: int | None, seed: int) -> Choice:
+def choose(features: Matrix, size: int | None, seed: int) -> Choice:
     # Copies that differ only in their metadata would form clusters of their own, far from all else.
-    _, firsts, copies = np.unique(_row_keys(embeddings(looks)), return_index=True, return_inverse=True)
-    vectors = embeddings(looks)[firsts]
-    if len(vectors) < FEWEST_FOR_UMAP:
+    _, firsts, copies = np.unique(_row_keys(embeddings(features)), return_index=True, return_inverse=True)
+    vectors = embeddings(features)[firsts]
+    if len(vectors) < MIN_FRAMES_FOR_UMAP:
         padded = np.vstack([vectors, np.tile(vectors.mean(0), (2, 1))])
         left, scales, _ = np.linalg.svd(padded - padded.mean(0), full_matrices=False)
-        points, clusters = (left * scales)[: len(vectors), :2], groups_of(looks[firsts])
+        points, clusters = (left * scales)[: len(vectors), :2], groups_of(features[firsts])
     else:
         points = _map(vectors, seed)
         smallest = max(SMALLEST_CLUSTER, len(vectors) // (2 * (size or USUAL_SIZE)))
@@ -56,8 +56,8 @@ def choose(looks: Matrix, size: int | None, seed: int) -> Choice:
     return Choice(points[copies], clusters[copies], firsts[chosen])
 
 
-def coverage(looks: Matrix, chosen: Indices) -> Coverage:
-    nearest = _nearest(embeddings(looks), chosen)
+def coverage(features: Matrix, chosen: Indices) -> Coverage:
+    nearest = _nearest(embeddings(features), chosen)
     return Coverage(float(nearest.mean()), float(np.quantile(nearest, 0.05)))
 
 
@@ -67,7 +67,7 @@ def _row_keys(vectors: Matrix) -> NDArray[np.void]:
 
 
 def _map(vectors: Matrix, seed: int) -> Matrix:
-    with warnings.catch_warnings(action="ignore"):  # Of TensorFlow, and of a seed's ruling out threads.
+    with warnings.catch_warnings(action="ignore"):  # UMAP warns about TensorFlow, and that a seed rules out threads.
         from umap import UMAP  # Its import alone takes seconds.
 
         reduced = PCA(min(COMPONENTS, len(vectors)), random_state=seed).fit_transform(vectors)
@@ -85,7 +85,10 @@ def _nearest(vectors: Matrix, chosen: Indices) -> Matrix:
 
 
 def _top_up(vectors: Matrix, chosen: list[int], size: int, random: np.random.Generator) -> list[int]:
-    """As k-means++ draws: the further from all that is chosen, the likelier. The very furthest tend to be junk."""
+    """Adds frames until there are `size`. As in k-means++, one is likelier the further it is from all chosen ones.
+
+    It does not simply take the furthest, since those tend to be junk.
+    """
     nearest = _nearest(vectors, np.array(chosen))
     while len(chosen) < size:
         odds = np.maximum(1 - nearest.astype(float), 1e-6) ** 2

@@ -1,4 +1,4 @@
-"""What frames look like, as numbers: cached, and compared to find those that are nearly the same."""
+"""Extracts and caches each frame's features, and compares them to find frames that are nearly the same."""
 
 import hashlib
 import logging
@@ -22,19 +22,20 @@ from pairsift.schemas.policy.file import load_policy
 
 log = logging.getLogger(__name__)
 
-# A look is a row: CLIP's embedding, then a tiny copy of the pixels. Each part has length 1.
+# A frame's features are one row: CLIP's embedding, then a tiny copy of the pixels. Each part has length 1.
 EMBEDDING = 512
 LAYOUT_SIDE = 12
 WIDTH = EMBEDDING + 3 * LAYOUT_SIDE**2
-# CLIP alone finds a crop, but puts one face before two walls closer than two frames of a crowded shot.
+# CLIP alone recognises a crop. But it puts one face in front of two different walls closer together than two frames
+# of one crowded shot, so the pixels count too.
 SAME_CONTENT, SAME_LAYOUT, ALIKE_CONTENT = 0.97, 0.9, 0.88
 CHUNK = 256
 
-Progress = Callable[[str, int, int], None]  # A step's name, how much of it is done, and of how much.
+Progress = Callable[[str, int, int], None]  # It takes a step's name, the amount done, and the total.
 
 
-def embeddings(looks: Matrix) -> Matrix:
-    return looks[:, :EMBEDDING]
+def embeddings(features: Matrix) -> Matrix:
+    return features[:, :EMBEDDING]
 
 
 def near(some: Matrix, others: Matrix) -> NDArray[np.bool_]:
@@ -46,18 +47,18 @@ def near_any(some: Matrix, others: Matrix) -> NDArray[np.bool_]:
     return np.concatenate([near(part, others).any(1) for part in np.array_split(some, len(some) // CHUNK + 1)])
 
 
-def groups_of(looks: Matrix) -> NDArray[np.intp]:
-    """A number from 0 for each frame. Those that a chain of near-identical frames joins share one."""
-    groups = np.arange(len(looks))
-    for at in range(0, len(looks), CHUNK):
-        rows, columns = near(looks[at : at + CHUNK], looks).nonzero()
-        links = coo_array((np.ones(len(rows), bool), (groups[at + rows], groups[columns])), (len(looks),) * 2)
+def groups_of(features: Matrix) -> NDArray[np.intp]:
+    """Returns each frame's group, numbered from 0. Frames that a chain of near-identical frames joins share a group."""
+    groups = np.arange(len(features))
+    for at in range(0, len(features), CHUNK):
+        rows, columns = near(features[at : at + CHUNK], features).nonzero()
+        links = coo_array((np.ones(len(rows), bool), (groups[at + rows], groups[columns])), (len(features),) * 2)
         groups = connected_components(links, directed=False)[1][groups]
     return np.unique(groups, return_inverse=True)[1]
 
 
 class FeatureExtractor:
-    """CLIP is loaded only for a frame that the cache lacks."""
+    """Computes features through a cache on disk. CLIP is loaded only for a frame that the cache lacks."""
 
     def __init__(self, cache_dir: Path, device: str | None = None) -> None:
         self.fingerprint, self._device = load_policy(FRAME_MODEL).policy.fingerprint, device
@@ -68,18 +69,18 @@ class FeatureExtractor:
         return FrameEmbedder(self._device)
 
     def of_all(self, frames: Iterable[Frame], count: int, progress: Progress) -> tuple[list[str], Matrix]:
-        """Digests and looks, in order. A frame that cannot be read is an error."""
-        digests, looks = list[str](), np.empty((count, WIDTH), np.float32)
+        """Returns the frames' digests and features, in order. Raises PairsiftError for a frame that cannot be read."""
+        digests, features = list[str](), np.empty((count, WIDTH), np.float32)
         for _, result in self.of_each(frames):
             if isinstance(result, PairsiftError):
                 raise result
-            looks[len(digests)] = result[1]
+            features[len(digests)] = result[1]
             digests.append(result[0])
             progress("Embedding", len(digests), count)
-        return digests, looks
+        return digests, features
 
     def of_each(self, frames: Iterable[Frame]) -> Iterator[tuple[Path | None, tuple[str, Matrix] | PairsiftError]]:
-        """In order: each frame's file, and its digest and look, or why it cannot be read."""
+        """Yields each frame's file in order, with its digest and features or with the error that reading it gave."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with closing(sqlite3.connect(self._path, timeout=60)) as cache:
@@ -105,9 +106,9 @@ class FeatureExtractor:
         self, cache: sqlite3.Connection, waiting: list[tuple[Path | None, str | PairsiftError]], new: dict[str, Picture]
     ) -> Iterator[tuple[Path | None, tuple[str, Matrix] | PairsiftError]]:
         if new:
-            looks = self.of_pictures(list(new.values())).astype(np.float16)
+            features = self.of_pictures(list(new.values())).astype(np.float16)
             with cache:
-                cache.executemany("REPLACE INTO looks VALUES (?, ?)", zip(new, map(bytes, looks), strict=True))
+                cache.executemany("REPLACE INTO looks VALUES (?, ?)", zip(new, map(bytes, features), strict=True))
         for path, digest in waiting:
             if isinstance(digest, PairsiftError):
                 yield path, digest

@@ -1,4 +1,4 @@
-"""The images of any input, with or without texts."""
+"""Reads the images of any input, with or without texts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,16 +17,16 @@ from pairsift.schemas.records import Fault, Reason, Route
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    name: str  # For a message.
+    name: str  # Error messages name the frame by this.
     data: bytes | Fault
-    path: Path | None = None  # None inside a tar, a table or a topic.
+    path: Path | None = None  # It is None for an image inside a tar, a table or a topic.
 
     @classmethod
     def at(cls, path: Path, name: str | None = None) -> "Frame":
         return cls(name or printable(str(path)), read_image(path, printable(str(path))), path)
 
     def picture(self) -> Picture:
-        """As a detector gets it from a worker."""
+        """Decodes the frame in the same way as a worker does for a detector."""
         if isinstance(self.data, Fault):
             raise PairsiftError(f"{self.name}: {self.data.detail}.")
         try:
@@ -42,7 +42,7 @@ class Frames:
 
 
 def open_frames(paths: Sequence[Path], options: ReadOptions) -> Frames:
-    """`paths` are INPUTs, or image files."""
+    """Opens and counts the frames in `paths`, each of which is an INPUT or an image file."""
     files = [path for path in paths if path.is_file() and (kind := classify(path.name)) and kind[1] is Part.IMAGE]
     opened: list[Path] = []
 
@@ -64,7 +64,7 @@ def open_frames(paths: Sequence[Path], options: ReadOptions) -> Frames:
 
 
 def picture_ids(folder: Path, only_accepted: bool) -> set[str]:
-    """The pairs of an output folder whose images are pictures."""
+    """Returns the ids of an output folder's pairs whose images are not blocked, junk or too small."""
     routes = [Route.ACCEPT] if only_accepted else [Route.ACCEPT, Route.RECAPTION, Route.DROP]
     unfit = [Reason.BLOCKED, Reason.JUNK_IMAGE, Reason.SMALL_IMAGE]
     table = pq.read_table(

@@ -27,9 +27,10 @@ from pairsift.models.captioning.cast import Cast
 from pairsift.models.vlm.base import Picture
 from pairsift.schemas.errors import PairsiftError
 
-KEYS = "123456789abcdefghijklmopqrstuvwxyzABCDEFGHIJKLMOPQRSTUVWXYZ,.;-="  # For the largest cast. 0 and n are nobody.
+# There is a keyboard key for each character of the largest cast. The keys 0 and n mean nobody.
+KEYS = "123456789abcdefghijklmopqrstuvwxyzABCDEFGHIJKLMOPQRSTUVWXYZ,.;-="
 BODY_BYTES = 64 * 1024
-OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # At any port, for a tunnel.
+OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # Any port will do, so that a tunnel works.
 NO_TOKEN = "Open the whole address that `pairsift gold label` printed. Its token is new at each start."
 
 
@@ -67,7 +68,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.NOT_FOUND, "There is no such page.")
 
     def do_POST(self) -> None:
-        if (path := self._path_after_token()) is None:  # Also a page of an earlier start, maybe of another gold set.
+        # This also stops a page from an earlier start, which may show another gold set.
+        if (path := self._path_after_token()) is None:
             return self._send(HTTPStatus.FORBIDDEN, NO_TOKEN)
         if path != "answers" or not self._is_own(self.headers["Origin"]):
             return self._send(HTTPStatus.FORBIDDEN, "Only the labelling page may write.")
@@ -91,13 +93,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _path_after_token(self) -> str | None:
-        """None unless the path starts with /TOKEN/."""
+        """Returns the rest of the path, or None unless it starts with /TOKEN/."""
         start = f"/{self._token}/"
         is_right = secrets.compare_digest(self.path[: len(start)].encode(), start.encode())
         return self.path.removeprefix(start) if is_right else None
 
     def _is_own(self, origin: str | None) -> bool:
-        """A site can point its own name at 127.0.0.1, so the name counts too."""
+        """Says whether our page sent the request. Host is checked too, as a site can point its name at 127.0.0.1."""
         host = self.headers.get("Host", "")
         return bool(OWN_HOST.fullmatch(host)) and origin == f"http://{host}"
 
@@ -111,7 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
         return TEMPLATES.get_template("label.html").render(cast=cast, state=json.dumps(state), nonce=self._nonce)
 
     def _send_picture(self, picture: Picture) -> None:
-        """Encoded anew, so that the browser gets a picture whatever the file is."""
+        """Sends the picture as a new JPEG, so that the browser gets a picture whatever the file is."""
         out = io.BytesIO()
         picture.image.save(out, "JPEG", quality=92)
         self._send(HTTPStatus.OK, out.getvalue(), "image/jpeg")
@@ -136,7 +138,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(answers: Answers, cast: Cast, port: int) -> Iterator[str]:
-    """Gives the page's address, which is a secret."""
+    """Serves the page while the block runs, and yields its address, which is a secret."""
     token = secrets.token_hex(16)
     try:
         server = ThreadingHTTPServer(("127.0.0.1", port), partial(_Handler, answers, cast, token))
@@ -152,7 +154,7 @@ def serving(answers: Answers, cast: Cast, port: int) -> Iterator[str]:
 
 @contextmanager
 def redirect_file(url: str, folder: Path) -> Iterator[str]:
-    """Gives the address of a file that leads to `url`, and that only this user can read.
+    """Yields the address of a file that leads to `url`, and that only this user can read.
 
     Start a browser on that, since every user can read its command line. The file is in `folder` because a sandboxed
     browser, such as Ubuntu's, has a /tmp of its own.

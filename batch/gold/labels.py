@@ -1,4 +1,4 @@
-"""Files that say something of each of a list of images: a gold set, its labels, or captions."""
+"""Reads and writes files that have a row for each image: a gold set, its labels, or captions."""
 
 import itertools
 import logging
@@ -20,7 +20,7 @@ from pairsift.schemas.files import atomic_write
 log = logging.getLogger(__name__)
 
 CHARACTERS = "characters"
-MAX_ROWS = 50_000  # Frames are compared each with each.
+MAX_ROWS = 50_000  # Every frame is compared with every other.
 NOBODY = ("nobody", "none", "[]")
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 
@@ -29,16 +29,16 @@ JSON_LINES = (".jsonl", ".ndjson", ".json")
 class Entry:
     where: str
     image: Path
-    value: Any  # Of the column that was asked for.
+    value: Any  # This is the cell of the column that was asked for.
     rest: Row
-    next_cell: Any = ""  # In a CSV, where a list without quotes spills to.
+    next_cell: Any = ""  # In a CSV, a list without quotes spills into this cell.
 
 
 @dataclass(frozen=True, slots=True)
 class Label:
     where: str
     image: Path
-    characters: tuple[str, ...] | None  # In the cast's order. Empty is nobody, and None is not labelled yet.
+    characters: tuple[str, ...] | None  # They are in the cast's order. Empty means nobody, and None not labelled yet.
     rest: Row
 
     def frame(self) -> Frame:
@@ -46,7 +46,7 @@ class Label:
 
 
 def read_entries(path: Path, column: str | None, encoding: str) -> Iterator[Entry]:
-    """With no `column`, that of a pair's text."""
+    """Yields each row's image with its value in `column`. With no `column`, the value is the row's caption."""
     options = ReadOptions(text_column=column, encoding=encoding)
     if path.suffix.lower() not in (*JSON_LINES, ".csv", ".tsv", ".txt"):
         raise PairsiftError(f"{path} must be JSON Lines (.jsonl), CSV or TSV.")
@@ -58,13 +58,13 @@ def read_entries(path: Path, column: str | None, encoding: str) -> Iterator[Entr
         if isinstance(row, BadRow):
             raise PairsiftError(f"{where}: {row.problem}.")
         columns, rest = find_columns(tuple(row), options), dict(row)
-        if twins := next((found for found in (columns.image, columns.text) if len(found) > 1), None):
-            raise PairsiftError(f"{where} has both {twins[0]!r} and {twins[1]!r}. Keep the one that is meant.")
+        if ambiguous := next((found for found in (columns.image, columns.text) if len(found) > 1), None):
+            raise PairsiftError(f"{where} has both {ambiguous[0]!r} and {ambiguous[1]!r}. Keep the one that is meant.")
         name = rest.pop(columns.image[0]) if columns.image else None
         if not isinstance(name, str) or not name.strip() or "\0" in name:
             raise PairsiftError(f"{where} has no image's path. Its columns are {', '.join(map(repr, list(row)[:20]))}.")
         image = path.parent / name.strip()
-        if "\\" in name and not image.exists():  # A list made on Windows.
+        if "\\" in name and not image.exists():  # A list that was made on Windows has backslashes.
             image = path.parent / name.strip().replace("\\", "/")
         following = dict(itertools.pairwise(row)).get(columns.text[0]) if columns.text else None
         spill = row[following] if following and rows is delimited_rows else ""
@@ -72,7 +72,7 @@ def read_entries(path: Path, column: str | None, encoding: str) -> Iterator[Entr
 
 
 def read_labels(path: Path, cast: Sequence[str], encoding: str = "utf-8-sig") -> list[Label]:
-    """One for each image. Rows that repeat an image must agree."""
+    """Returns one label for each image. Rows that repeat an image must agree."""
     labels: dict[Path, Label] = {}
     for entry in read_entries(path, CHARACTERS, encoding):
         label = Label(entry.where, entry.image, _names(entry, cast), entry.rest)
@@ -99,7 +99,7 @@ def require_agreement(one: Label, other: Label) -> None:
 
 
 def relative(image: Path, file: Path) -> str:
-    """The path as `file` must hold it. `..` leaves the real folder, not a link to it."""
+    """Returns the image's path relative to `file`. Folders are resolved, since `..` leaves the real one, not a link."""
     return Path(os.path.relpath(image.parent.resolve() / image.name, file.parent.resolve())).as_posix()
 
 
@@ -109,26 +109,28 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
 
 
 def _names(entry: Entry, cast: Sequence[str]) -> tuple[str, ...] | None:
-    known = {" ".join(name.casefold().split()): name for name in cast}
+    known = {_folded(name): name for name in cast}
     if entry.value is None or not str(entry.value).strip():
         return None
-    if isinstance(entry.value, str) and " ".join(str(entry.next_cell).casefold().split()) in known.keys() - _split(
-        entry.value, known
-    ):
+    if isinstance(entry.value, str) and _folded(str(entry.next_cell)) in known.keys() - _split(entry.value, known):
         raise PairsiftError(f"{entry.where}: the cell after `{CHARACTERS}` holds a name too. Quote the list of names.")
     given = _split(entry.value, known) if isinstance(entry.value, str) else entry.value
     if not isinstance(given, list) or not all(isinstance(name, str) for name in given):
         raise PairsiftError(f"{entry.where}: `{CHARACTERS}` must be a list of names, not {str(entry.value)[:50]!r}.")
-    found = {name: known.get(" ".join(name.casefold().split())) for name in given}
-    strangers = [name for name, match in found.items() if match is None]
-    if strangers and not (len(found) == 1 and strangers[0].strip().casefold() in NOBODY):
-        raise PairsiftError(f"{entry.where}: {strangers[0][:80]!r} is not in the cast, which is {', '.join(cast)}.")
+    found = {name: known.get(_folded(name)) for name in given}
+    unknown = [name for name, match in found.items() if match is None]
+    if unknown and not (len(found) == 1 and unknown[0].strip().casefold() in NOBODY):
+        raise PairsiftError(f"{entry.where}: {unknown[0][:80]!r} is not in the cast, which is {', '.join(cast)}.")
     return tuple(name for name in cast if name in found.values())
 
 
+def _folded(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
 def _split(cell: str, known: dict[str, str]) -> list[str]:
-    """`a;b`, `a, b`, `a|b`, `a b`, or a list as JSON or pandas writes it. A name may hold any of those marks."""
+    """Splits `a;b`, `a, b`, `a|b`, `a b`, or a list from JSON or pandas. A known name may contain those separators."""
     mark = r"""\s,;|"'\[\]"""
     names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
-    text = " ".join(cell.casefold().split())
+    text = _folded(cell)
     return re.findall(rf"(?:{names})(?![^{mark}])|[^{mark}]+", text) or [text]

@@ -1,4 +1,4 @@
-"""`gold sample`: from frames to a gold set's file and its map."""
+"""Chooses a gold set from frames, and writes its file and its map, for `gold sample`."""
 
 import hashlib
 import logging
@@ -21,7 +21,7 @@ from pairsift.schemas.errors import PairsiftError
 
 log = logging.getLogger(__name__)
 
-MAX_FRAMES = 250_000  # HDBSCAN's time grows with their square.
+MAX_FRAMES = 250_000  # HDBSCAN's time grows with the square of their number.
 DRAWN_FRAMES, SHOWN_FRAMES = 20_000, 1000
 
 
@@ -34,7 +34,7 @@ class Summary:
     outliers: int
     chosen: int
     chosen_outliers: int
-    represented: float  # The share of frames whose cluster has a chosen frame.
+    represented: float  # This is the share of frames whose cluster has a chosen frame.
     coverage: Coverage
     random_coverage: Coverage
     map: Path
@@ -44,10 +44,10 @@ def sample(
     frames: Frames, out: Path, size: int | None, seed: int, extractor: FeatureExtractor, progress: Progress
 ) -> Summary:
     _check(frames, out)
-    files, looks, unreadable = _embed(frames, extractor, progress)
+    files, features, unreadable = _embed(frames, extractor, progress)
     digests = list(files)
     log.info("Clustering %s frames", f"{len(digests):,}")
-    choice = choose(looks, size, seed)
+    choice = choose(features, size, seed)
     if size and len(choice.chosen) < size:
         log.warning("There are only %d different frames, so all are chosen.", len(choice.chosen))
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -69,16 +69,16 @@ def sample(
         chosen=len(paths),
         chosen_outliers=int((clusters == OUTLIER).sum()),
         represented=float(np.isin(choice.clusters, clusters[clusters != OUTLIER]).mean()),
-        coverage=coverage(looks, choice.chosen),
-        random_coverage=coverage(looks, shuffled[: len(paths)]),
+        coverage=coverage(features, choice.chosen),
+        random_coverage=coverage(features, shuffled[: len(paths)]),
         map=out.with_suffix(".html"),
     )
-    places = (choice.points - choice.points.min(0)) / np.maximum(np.ptp(choice.points, axis=0), 1e-6)
+    positions = (choice.points - choice.points.min(0)) / np.maximum(np.ptp(choice.points, axis=0), 1e-6)
     sizes = np.bincount(choice.clusters + 1)
     page = TEMPLATES.get_template("gold.html").render(
         summary=summary,
-        dots=[(*places[index], choice.clusters[index]) for index in shuffled[:DRAWN_FRAMES]],
-        marks=[(*places[index], printable(path.name)) for index, path in zip(choice.chosen, paths, strict=True)],
+        dots=[(*positions[index], choice.clusters[index]) for index in shuffled[:DRAWN_FRAMES]],
+        marks=[(*positions[index], printable(path.name)) for index, path in zip(choice.chosen, paths, strict=True)],
         cards=[
             (printable(path.name), cluster, sizes[cluster + 1], thumbnail(path.read_bytes()))
             for path, cluster in zip(paths[:SHOWN_FRAMES], clusters, strict=False)
@@ -95,35 +95,38 @@ def _check(frames: Frames, out: Path) -> None:
         raise PairsiftError(f"The input has {frames.count:,} frames. The limit is {MAX_FRAMES:,}: pass a part of it.")
     try:
         earlier = read_entries(out, CHARACTERS, "utf-8-sig") if out.exists() else ()
-        is_spare = all(entry.value is None and entry.rest.keys() == {"cluster"} for entry in earlier)
+        is_replaceable = all(entry.value is None and entry.rest.keys() == {"cluster"} for entry in earlier)
     except PairsiftError:
-        is_spare = False
-    if not is_spare:
+        is_replaceable = False
+    if not is_replaceable:
         raise PairsiftError(f"{out} holds more than an unlabelled gold set, and would be lost. Choose another --out.")
 
 
 def _embed(
     frames: Frames, extractor: FeatureExtractor, progress: Progress
 ) -> tuple[dict[str, Path | None], Matrix, int]:
-    """By digest, so that the order of the input does not matter."""
+    """Returns each distinct frame's file, their features, and how many frames were unreadable.
+
+    The frames are sorted by digest, so that the order of the input does not matter.
+    """
     files: dict[str, Path | None] = {}
-    looks, unreadable = np.empty((frames.count, WIDTH), np.float32), 0
+    features, unreadable = np.empty((frames.count, WIDTH), np.float32), 0
     for done, (path, result) in enumerate(extractor.of_each(frames.read()), start=1):
         progress("Embedding", done, frames.count)
         if isinstance(result, PairsiftError):
             if (unreadable := unreadable + 1) <= 5:
                 log.warning("Left out %r", str(result))
         elif result[0] not in files:
-            looks[len(files)] = result[1]
+            features[len(files)] = result[1]
             # A name that is not UTF-8 cannot stand in JSON, so that file is copied.
             files[result[0]] = path if path and printable(str(path)) == str(path) else None
     if not files:
         raise PairsiftError("None of the images can be read.")
-    return dict(sorted(files.items())), looks[np.argsort(list(files))], unreadable
+    return dict(sorted(files.items())), features[np.argsort(list(files))], unreadable
 
 
 def _store(frames: Frames, wanted: set[str], out: Path) -> Iterator[tuple[str, Path]]:
-    """Frames that are no files of their own become files beside the gold set."""
+    """Writes the wanted frames, which have no files of their own, into a folder beside the gold set."""
     for frame in frames.read() if wanted else ():
         if isinstance(frame.data, bytes) and (digest := hashlib.sha256(frame.data).hexdigest()) in wanted:
             path = out.with_name(f"{out.stem}-images") / f"{digest[:16]}.{decode(frame.data)[1].format}"

@@ -1,4 +1,4 @@
-"""INPUT arguments to one checked, counted stream of pairs, in the same order every time."""
+"""Turns the INPUT arguments into one checked, counted stream of pairs, in the same order every time."""
 
 import itertools
 import logging
@@ -35,7 +35,7 @@ LISTS = TEXT_TABLES | {f"{suffix}.gz": opener for suffix, opener in TEXT_TABLES.
 TARS: dict[str, Opener] = dict.fromkeys((".tar", ".tar.gz", ".tgz"), open_tar)
 READ = LISTS | {".parquet": open_parquet} | TARS
 WHEN_NAMED: dict[str, Opener] = {".json": open_json, ".txt": open_delimited}  # In a folder, these go with images.
-NAMED_FILES = 5  # In warnings of one kind.
+NAMED_FILES = 5  # Warnings of one kind name at most this many files.
 # Files whose pairs are all dead are refused from this many pairs and this share of all. Less is one bad shard.
 REFUSED_PAIRS, REFUSED_SHARE = 100, 0.1
 
@@ -62,7 +62,7 @@ class Inputs:
 
 
 def open_inputs(paths: Sequence[Path], options: ReadOptions) -> Inputs:
-    """FrameFeatures at every file first, so that one which holds no pairs is refused before any work is done.
+    """Checks every file first, so that one which holds no pairs is refused before any work is done.
 
     A path may be a brace pattern, or `-` for JSON Lines on stdin.
     """
@@ -73,7 +73,7 @@ def open_inputs(paths: Sequence[Path], options: ReadOptions) -> Inputs:
             for source in _open_input(path, options):
                 unread.update(source.unread)
                 sources += [source] if source.count else []
-    finally:  # Once for all INPUTs, which may be thousands of shards. It may also explain a refusal.
+    finally:  # This warns once for all INPUTs, which may be thousands of shards. It may also explain a refusal.
         if str(unread):
             log.warning(
                 "Not read, as part of no pair: %s. If that holds pairs, unpack it or name it as an INPUT.", unread
@@ -111,7 +111,7 @@ def _warn(messages: list[str]) -> None:
 
 
 def _check_dead(sources: list[Source]) -> None:
-    """Refuses files that would give nothing but dead records, unless they are a small part of a sound crawl."""
+    """Refuses files that would give nothing but dead records, unless they are a small part of a valid crawl."""
     dead = [(source, source.common_fault) for source in sources if source.common_fault]
     if len(dead) < len(sources):  # Failed downloads are a fact of the crawl, and no mistake that could be mended.
         suspect = [(source, fault) for source, fault in dead if fault.reason is not Reason.DOWNLOAD_FAILED]
@@ -130,7 +130,7 @@ def _check_dead(sources: list[Source]) -> None:
 
 
 def _check_texts(path: Path, sources: list[Source], strays: list[NoPairs], options: ReadOptions) -> None:
-    """Images whose captions lie somewhere unexpected would all be taken for pairs with empty text."""
+    """Checks for images whose captions lie somewhere unexpected, which would all pass for pairs with empty text."""
     if any(source.count and source.has_texts for source in sources):
         return
     if strays:
@@ -164,7 +164,7 @@ def _open(path: Path, options: ReadOptions, strays: list[NoPairs]) -> Iterator[S
 
 
 def _open_folder(root: Path, options: ReadOptions, strays: list[NoPairs]) -> Iterator[Source]:
-    """Its tables and tars, and then its images. `strays` gets the tables that are about something else."""
+    """Yields a folder's tables and tars, and then its images. `strays` gets the tables that hold no pairs."""
     folders: list[Folder] = []
     tables: dict[Path, Source] = {}
     for path, files in _walk(root):
@@ -189,7 +189,7 @@ def _open_folder(root: Path, options: ReadOptions, strays: list[NoPairs]) -> Ite
 
 
 def _open_table(file: Path, options: ReadOptions, strays: list[NoPairs]) -> Source | None:
-    """None for a file in a folder that turns out to be no table of pairs."""
+    """Opens a file that was found in a folder. Returns None if it turns out not to be a table of pairs."""
     is_lone = file.suffix.lower() == ".json"  # If it is no table, Folder reads it as a sample or names it as unread.
     try:
         table = next(_open(file, options, strays))
@@ -204,17 +204,19 @@ def _open_table(file: Path, options: ReadOptions, strays: list[NoPairs]) -> Sour
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each directory, with the names of its files."""
+    """Yields each directory with the names of its files."""
 
     def fail(error: OSError) -> None:
         raise error
 
     if (root / VERDICTS).exists() and (root / ACCEPTED).is_dir():
         raise PairsiftError(f"{root} is the output of a run. Its pairs are in {root / ACCEPTED}.")
-    seen: set[Path] = set()  # By real path, since links may form a circle.
+    seen: set[Path] = set()  # These are real paths, since links may form a circle.
     for name, children, files in os.walk(root, onerror=fail, followlinks=True):
         folder = Path(name)
-        if folder.resolve() in seen or (folder != root and (folder / WORK_DIR).exists()):  # A run's own output.
+        if folder.resolve() in seen or (
+            folder != root and (folder / WORK_DIR).exists()
+        ):  # The latter is a run's output.
             children.clear()
             continue
         seen.add(folder.resolve())
@@ -228,7 +230,7 @@ def _opener(path: Path | str, openers: dict[str, Opener]) -> Opener | None:
 
 
 def _describes_shard(path: Path, options: ReadOptions) -> bool:
-    """img2dataset writes 00000.parquet and 00000_stats.json beside 00000.tar or 00000/."""
+    """Recognises the 00000.parquet and 00000_stats.json that img2dataset writes beside 00000.tar or 00000/."""
     if path.name.endswith("_stats.json"):
         return path.name.removesuffix("_stats.json").isdigit()
     if path.suffix != ".parquet" or not (path.with_suffix(".tar").exists() or path.with_suffix("").is_dir()):

@@ -1,4 +1,4 @@
-"""The bytes of a file, unpacked as they are read if they are gzip."""
+"""Reads the bytes of a file, and unpacks them on the way if they are gzip."""
 
 import gzip
 import zlib
@@ -14,12 +14,12 @@ ANY_RATIO_BYTES = 64 * MIB
 
 
 class CutShort(PairsiftError):
-    """A gzip file breaks off. All that came before is sound."""
+    """A gzip file breaks off. All that came before is valid."""
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """The name does not count: `tar czf` takes any, and a browser may unpack a download and keep its name."""
+    """Detects gzip by content, since `tar czf` takes any name, and a browser may unpack a file and keep its name."""
     with path.open("rb") as file:
         yield cast(IO[bytes], Gunzip(fileobj=file)) if file.peek().startswith(b"\x1f\x8b") else file
 

@@ -1,4 +1,4 @@
-"""Images known by their bytes: in a file of any name, in base64, or in a `data:` URI."""
+"""Recognises images by their bytes: in a file of any name, in base64, or in a `data:` URI."""
 
 import base64
 import binascii
@@ -25,7 +25,7 @@ def is_image(start: bytes) -> bool:
 
 
 def inline_image(cell: str) -> bytes | Fault | None:
-    """The image that a table's cell holds as text. None if the cell is a path or a URL."""
+    """Returns the image that a table's cell holds as text, or None if the cell is a path or a URL."""
     if uri := _DATA_URI.match(cell):
         data = unquote_to_bytes(cell[uri.end() :])
         return _decode(data) if uri["kind"].lower().endswith("base64") else data
@@ -36,7 +36,7 @@ def inline_image(cell: str) -> bytes | Fault | None:
 
 
 def _decode(text: bytes) -> bytes | Fault:
-    """Takes both alphabets, line breaks, and an end without padding."""
+    """Decodes base64. It accepts both alphabets, line breaks, and an end without padding."""
     digits = text.translate(bytes.maketrans(b"-_", b"+/"), delete=b" \t\r\n").rstrip(b"=")
     try:
         return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)

@@ -1,4 +1,4 @@
-"""Brace patterns, as WebDataset's users name their shards: `train-{0000..0999}.tar`."""
+"""Expands the brace patterns with which WebDataset's users name their shards: `train-{0000..0999}.tar`."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ _RANGE = re.compile(r"(-?\d+)\.\.(-?\d+)(?:\.\.-?\d+)?")
 
 
 def expand(path: Path) -> list[Path]:
-    """The files and folders that an INPUT names. What exists under its very name, braces and all, is no pattern."""
+    """Returns the files and folders that an INPUT names. A path that exists, braces and all, is not expanded."""
     root = next(filter(os.path.exists, (path, *path.parents)), Path())  # Path.exists raises for too long a name.
     pattern = str(path.relative_to(root))
     if {"{", "}"} & set(_GROUP.sub("", pattern)):

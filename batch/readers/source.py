@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pairsift.schemas.records import Fault, Pair, Reason
 
-LazyPair = Callable[[], Pair]  # Reads the image. Call it before taking the next one.
+LazyPair = Callable[[], Pair]  # Calling it reads the image. Call it before taking the next one.
 
 NAMED_KINDS = 10
 _NO_IMAGE = re.compile(rb"\s*<|version https://git-lfs")
@@ -51,7 +51,7 @@ class Unread:
 
 
 def is_paperwork(name: str) -> bool:
-    """Hidden files, and those that describe a data set and are no part of it."""
+    """Recognises hidden files, and those that describe a data set and are no part of it."""
     return bool(_PAPERWORK.fullmatch(name.rpartition("/")[2]))
 
 
@@ -62,14 +62,14 @@ class Source:
     name: str
     count: int
     rows: Callable[[], Iterator[LazyPair]]
-    common_fault: Fault | None  # The first pair's, if every pair is dead for the same reason.
+    common_fault: Fault | None  # This is the first pair's fault, if every pair is dead for the same reason.
     has_texts: bool = True  # False for images of which none has a text.
     has_lines: bool = False  # Whether most of its text files have several lines.
     unread: Unread = field(default_factory=Unread)
 
 
 def survey(rows: Iterable[LazyPair], known_count: int | None = None) -> tuple[int, Fault | None]:
-    """A source's `count` and `common_fault`. Images are read only until a pair is sound, which mostly is the first."""
+    """Finds a source's `count` and `common_fault`. Images are read only until a pair is valid, usually the first."""
     rows, count, first = iter(rows), 0, None
     for count, row in enumerate(rows, start=1):
         fault = _fault(row())
@@ -81,7 +81,7 @@ def survey(rows: Iterable[LazyPair], known_count: int | None = None) -> tuple[in
 
 def _fault(pair: Pair) -> Fault | None:
     if pair.fault:
-        return Fault(pair.fault.reason, pair.fault.detail)  # Without its data, which may take megabytes.
+        return Fault(pair.fault.reason, pair.fault.detail)  # The data is left out, since it may take megabytes.
     if _NO_IMAGE.match(pair.image or b""):
         return Fault(Reason.NOT_AN_IMAGE, f"{pair.key or 'the image'} is a web page, SVG or a pointer of Git LFS")
     return None

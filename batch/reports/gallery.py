@@ -1,4 +1,4 @@
-"""The pairs that the report shows: some of each route, and those nearest each edge of their band."""
+"""Chooses the pairs that the report shows: some of each route, and those nearest each edge of their band."""
 
 import base64
 import bisect
@@ -20,8 +20,8 @@ FetchImages = Callable[[Route, Collection[str]], Iterable[tuple[str, bytes]]]
 
 
 @dataclass(slots=True)
-class Shelf:
-    """The `size` verdicts of lowest rank. Ties go by id, which is a hash, so equal ranks give a random sample."""
+class TopVerdicts:
+    """Keeps the `size` verdicts of lowest rank. Ties go by id, which is a hash, so equal ranks give a random sample."""
 
     size: int
     _ranked: list[tuple[float, str, Verdict]] = field(default_factory=list)
@@ -38,9 +38,9 @@ class Shelf:
 class Gallery:
     def __init__(self, policy: Policy | None) -> None:
         self._policy = policy
-        self.routes = {route: Shelf(ROUTE_PAIRS) for route in Route}
-        self.under_low, self.over_low, self.under_high, self.over_high = (Shelf(EDGE_PAIRS) for _ in range(4))
-        self.rescued, self.not_rescued = Shelf(ROUTE_PAIRS), Shelf(EDGE_PAIRS)
+        self.routes = {route: TopVerdicts(ROUTE_PAIRS) for route in Route}
+        self.under_low, self.over_low, self.under_high, self.over_high = (TopVerdicts(EDGE_PAIRS) for _ in range(4))
+        self.rescued, self.not_rescued = TopVerdicts(ROUTE_PAIRS), TopVerdicts(EDGE_PAIRS)
 
     def add(self, verdict: Verdict) -> None:
         if verdict.reason is Reason.BLOCKED:
@@ -52,7 +52,8 @@ class Gallery:
         if not (self._policy and (m := verdict.measurements) and self._policy.holds_for(m)):
             return
         band = self._policy.band_for(m.lang, m.domain)
-        reason = decide(m, self._policy).reason if verdict.recaptioned else verdict.reason  # Of the crawled text.
+        # The band's edges are shown with crawled texts, and a re-captioned verdict has the generated text's reason.
+        reason = decide(m, self._policy).reason if verdict.recaptioned else verdict.reason
         if reason is Reason.BELOW_BAND:
             self.under_low.offer(verdict, band.low - m.score)
         elif reason is Reason.ABOVE_BAND:
@@ -62,10 +63,10 @@ class Gallery:
             self.under_high.offer(verdict, band.high - m.score)
 
     def thumbnails(self, fetch: FetchImages) -> dict[str, str]:
-        """A data URI for each id on show. The page never holds a stranger's own bytes."""
-        shelves = [*self.routes.values(), self.under_low, self.over_low, self.under_high, self.over_high]
-        shelves += [self.rescued, self.not_rescued]
-        shown = [verdict for shelf in shelves for verdict in shelf.verdicts if verdict.measurements]
+        """Returns a data URI for each id on show. Images are re-encoded, so the page never holds a stranger's bytes."""
+        groups = [*self.routes.values(), self.under_low, self.over_low, self.under_high, self.over_high]
+        groups += [self.rescued, self.not_rescued]
+        shown = [verdict for group in groups for verdict in group.verdicts if verdict.measurements]
         return {
             id_: uri
             for route in Route

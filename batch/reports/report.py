@@ -1,4 +1,4 @@
-"""report.html: one page that needs no other file, no script and no network."""
+"""Renders report.html, one page that needs no other file, no script and no network."""
 
 import math
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Histogram:
 def render_report(tally: Tally, gallery: Gallery, thumbnails: dict[str, str], policy: Policy | None) -> str:
     scored = [(lang, counts) for lang, counts in tally.languages.items() if counts.bins][:PLOTTED_LANGUAGES]
     histograms = [_histogram(lang, counts, policy) for lang, counts in scored] if policy else []
-    # One axis for all, so that languages compare by eye.
+    # All histograms share one axis, so that languages can be compared by eye.
     scores = [bar.score for plot in histograms for bar in plot.bars]
     scores += [edge for plot in histograms for edge in (plot.band.low, plot.band.high) if abs(edge) < 1]
     first, last = math.floor(min(scores, default=0) / 0.05 - 0.2), math.ceil(max(scores, default=0) / 0.05 + 0.2)

@@ -1,4 +1,4 @@
-"""Counts over verdicts, in memory that does not grow with their number."""
+"""Counts verdicts for the report and summary.json, in memory that does not grow with their number."""
 
 import math
 from collections import Counter, defaultdict
@@ -78,7 +78,7 @@ class Tally:
         return _commonest_first(self._languages)
 
     def language_rows(self) -> list[tuple[str, Counts]]:
-        """For a table: each language, and then the total."""
+        """Returns the rows of a table: each language, and then the total."""
         return [*((unlike(lang, ALL), counts) for lang, counts in self.languages.items()), (ALL, self.total)]
 
     @property
@@ -86,7 +86,7 @@ class Tally:
         return _commonest_first(self._sources)
 
     def noise(self, counts: Counts) -> Noise:
-        """Of the total, a language or a source. Whether the model reads a language is judged on the whole feed."""
+        """Estimates the noise in one group. Whether the model reads a language is judged on the whole feed."""
         return estimate(counts.evidence, blind_spots(self.total.evidence, self._policy) if self._policy else {})
 
     def summary(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Takedowns in a text file, one id or image hash a line, in which they go from one pipeline to another."""
+"""Reads and writes the text file that carries takedowns between pipelines. Each line is an id or an image's hash."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,12 +15,12 @@ def format_blocks(digests: Iterable[str]) -> str:
 
 
 def stored_blocks(out: OutDir) -> set[str]:
-    """Those that the folder's pipeline had when it was last written."""
+    """Returns the blocks that the folder's pipeline had when the folder was last written."""
     return read_blocks(path) if (path := out.work / BLOCKS).exists() else set()
 
 
 def read_blocks(path: Path) -> set[str]:
-    """A block cannot be undone, so one doubtful line refuses the file."""
+    """Returns the file's ids and hashes. A block cannot be undone, so one invalid line refuses the whole file."""
     digests = set()
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(iter(lambda: file.readline(LINE_CHARS), ""), start=1):

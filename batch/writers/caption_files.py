@@ -1,4 +1,4 @@
-"""Image files to captions, as the rows that `pairsift caption` prints."""
+"""Captions image files, and builds the rows that `pairsift caption` prints."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,7 +25,7 @@ def caption_files(captioner: Captioner, paths: Sequence[Path]) -> Iterator[dict[
 
 
 def _subject(path: Path) -> Subject | str:
-    """Or else what is wrong with the file."""
+    """Returns the image to caption, or a message that says what is wrong with the file."""
     try:
         if (size := path.stat().st_size) > IMAGE_BYTES:
             return image_too_large(size).detail

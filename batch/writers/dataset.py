@@ -1,4 +1,4 @@
-"""The files of an output folder, written from a stream of verdicts and accepted pairs."""
+"""Writes the files of an output folder from a stream of verdicts and accepted pairs."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -29,7 +29,11 @@ class Changes:
 
 
 class DatasetWriter:
-    """After an earlier export, the shards and the report's samples hold only what is new. All else is whole."""
+    """Writes one export.
+
+    Given an earlier export, the shards and the report's samples hold only what is new. The verdicts and the counts
+    always cover every pair.
+    """
 
     def __init__(
         self, draft: Draft, policy: Policy | None, earlier: EarlierExport | None = None, waiting: int = 0
@@ -41,13 +45,13 @@ class DatasetWriter:
         self._parquet = pq.ParquetWriter(draft.top / VERDICTS, SCHEMA, compression="zstd")
         self._rows: list[dict[str, Any]] = []
         self._withdrawn: list[str] = []
-        self._met_again = 0
+        self._earlier_pairs_found = 0
         self._gallery = Gallery(policy)
         self.tally, self.changes, self.waiting = Tally(policy), Changes(), waiting
 
     def add_verdict(self, verdict: Verdict) -> None:
         self.tally.add(verdict)
-        self._met_again += bool(self._earlier and self._earlier.led_to(verdict))
+        self._earlier_pairs_found += bool(self._earlier and self._earlier.led_to(verdict))
         if not self._earlier or self._earlier.revision(verdict.id) != verdict.revision:
             self._gallery.add(verdict)
         if self._earlier and self._earlier.withdraws(verdict):
@@ -57,7 +61,7 @@ class DatasetWriter:
             self._flush()
 
     def wants(self, verdict: Verdict) -> bool:
-        """Whether an accepted pair belongs in the shards."""
+        """Says whether an accepted pair belongs in the shards."""
         return self._earlier is None or self._earlier.adds(verdict)
 
     def add_accepted(self, routed: Routed) -> None:
@@ -65,7 +69,7 @@ class DatasetWriter:
         self.changes.added += 1
 
     def finish(self, fetch_images: FetchImages, position: Position) -> None:
-        if self._earlier and self._met_again != self._earlier.lasting:
+        if self._earlier and self._earlier_pairs_found != self._earlier.lasting:
             raise PairsiftError(f"{self._earlier.path} has pairs or blocks that these topics lack. Are they new?")
         self._flush()
         self._parquet.add_key_value_metadata({POSITION_KEY: POSITION.dump_json(position)})

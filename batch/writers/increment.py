@@ -1,4 +1,7 @@
-"""What has changed since an earlier export. Its verdicts say what a trainer holds, so no tombstone is needed."""
+"""Finds what has changed since an earlier export.
+
+That export's verdicts say which pairs a trainer holds, so the topics need no tombstones.
+"""
 
 import hashlib
 import sqlite3
@@ -14,15 +17,17 @@ from pairsift.batch.writers.out_dir import VERDICTS
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Reason, Route, Verdict
 
-POSITION_KEY = b"pairsift.position"  # In the parquet file's metadata, so that the two cannot be parted.
+POSITION_KEY = b"pairsift.position"  # It is in the parquet file's metadata, so that the two stay together.
 
 
 @dataclass(frozen=True, slots=True)
 class Position:
+    """Which topics an export was read from, and how far."""
+
     cluster: str
     topic_prefix: str
     offsets: Mapping[Route, Sequence[int]]
-    pipeline: str | None = None  # Its identity. Format version 1 has none.
+    pipeline: str | None = None  # This is the pipeline's identity, which format version 1 did not store.
 
 
 POSITION = TypeAdapter(Position)
@@ -30,16 +35,22 @@ POSITION = TypeAdapter(Position)
 
 class EarlierExport:
     def __init__(self, path: Path) -> None:
-        """`path` is its folder, or its verdicts alone."""
+        """`path` is the export's folder, or its verdicts.parquet alone."""
         self.path = path / VERDICTS if path.is_dir() else path
-        self._db = sqlite3.connect("")  # Spills to disk.
-        self._db.execute("CREATE TABLE held (id TEXT PRIMARY KEY, revision, text_mark, route, reason) WITHOUT ROWID")
+        self._db = sqlite3.connect("")  # SQLite spills this database to disk.
+        self._db.execute("CREATE TABLE held (id TEXT PRIMARY KEY, revision, text_hash, route, reason) WITHOUT ROWID")
         try:
             with pq.ParquetFile(self.path) as file:
                 self.position = POSITION.validate_json((file.metadata.metadata or {})[POSITION_KEY])
                 for batch in file.iter_batches(20_000, columns=["id", "revision", "route", "reason", "text"]):
                     rows = (
-                        (row["id"], row["revision"], _mark(row["route"], row["text"]), row["route"], row["reason"])
+                        (
+                            row["id"],
+                            row["revision"],
+                            _accepted_hash(row["route"], row["text"]),
+                            row["route"],
+                            row["reason"],
+                        )
                         for row in batch.to_pylist()
                     )
                     self._db.executemany("INSERT INTO held VALUES (?, ?, ?, ?, ?)", rows)
@@ -47,13 +58,17 @@ class EarlierExport:
             self.close()
             raise PairsiftError(f"{path} is not a finished export: it needs the {VERDICTS} that one wrote.") from error
         # A dead record does not last: a retry may give it another id.
-        self.lasting: int = self._db.execute("SELECT count(*) FROM held WHERE route != ?", (Route.DEAD,)).fetchone()[0]
+        query = "SELECT count(*) FROM held WHERE route != ?"
+        self.lasting: int = self._db.execute(query, (Route.DEAD,)).fetchone()[0]
 
     def close(self) -> None:
         self._db.close()
 
     def led_to(self, verdict: Verdict) -> bool:
-        """Whether it has a lasting pair of which this can be the present verdict. In its own pipeline, all are."""
+        """Says whether the export has a lasting pair that could have come to this verdict since.
+
+        In the pipeline that the export came from, every lasting pair has such a verdict.
+        """
         query = "SELECT reason FROM held WHERE id = ? AND route != ? AND revision <= ?"
         held = self._db.execute(query, (verdict.id, Route.DEAD, verdict.revision)).fetchone()
         return held is not None and (held[0] != Reason.BLOCKED or verdict.is_blocked)
@@ -62,17 +77,17 @@ class EarlierExport:
         return self._held(id_)[0]
 
     def adds(self, verdict: Verdict) -> bool:
-        """Whether the pair is accepted now, and was not with this text."""
-        return _mark(verdict.route, verdict.text) not in (None, self._held(verdict.id)[1])
+        """Says whether the pair is accepted now, and the export did not accept it with this text."""
+        return _accepted_hash(verdict.route, verdict.text) not in (None, self._held(verdict.id)[1])
 
     def withdraws(self, verdict: Verdict) -> bool:
-        """Whether the pair was accepted, and is not now with that text."""
-        return self._held(verdict.id)[1] not in (None, _mark(verdict.route, verdict.text))
+        """Says whether the export accepted the pair with a text that is no longer accepted."""
+        return self._held(verdict.id)[1] not in (None, _accepted_hash(verdict.route, verdict.text))
 
     def _held(self, id_: str) -> tuple[int | None, bytes | None]:
-        row = self._db.execute("SELECT revision, text_mark FROM held WHERE id = ?", (id_,)).fetchone()
+        row = self._db.execute("SELECT revision, text_hash FROM held WHERE id = ?", (id_,)).fetchone()
         return row or (None, None)
 
 
-def _mark(route: str, text: str) -> bytes | None:
+def _accepted_hash(route: str, text: str) -> bytes | None:
     return hashlib.blake2s(text.encode(), digest_size=16).digest() if route == Route.ACCEPT else None

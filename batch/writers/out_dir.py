@@ -15,31 +15,31 @@ from pairsift.schemas.policy.file import PolicyFile, load_policy
 WORK_DIR = ".pairsift"
 OUTPUTS = ("accepted", "verdicts.parquet", "withdrawn.txt", "report.html", "summary.json")
 ACCEPTED, VERDICTS, WITHDRAWN, REPORT, SUMMARY = OUTPUTS
-POLICY, BLOCKS, HOME = "policy.toml", "blocks.txt", "home.json"  # In the work folder.
+POLICY, BLOCKS, HOME = "policy.toml", "blocks.txt", "home.json"  # These are in the work folder.
 RUN = "run"  # The command that owns a run's folder, and the name of its workers.
 EMBEDDED = "embedded"  # The cluster of a run that keeps its topics in its folder.
 
 
 @dataclass(frozen=True, slots=True)
 class Owner:
-    """Two commands may share a folder only if all of this is the same. The names appear in the refusal."""
+    """Who writes to a folder. Two commands may share one only if all fields are equal; the refusal names the field."""
 
     command: str
     cluster: str
     topic_prefix: str | None
     model: str | None = None
     policy: str | None = None
-    input: int | None = None  # The number of pairs. That they are the same ones is checked against Kafka.
+    input: int | None = None  # This is the number of pairs. Whether they are the same pairs is checked against Kafka.
 
     @property
     def shares_topics(self) -> bool:
-        """Whether it is a run whose topics a copy of its folder would change too."""
+        """Whether the owner is a run whose topics a copy of its folder would change too."""
         return self.command == RUN and self.cluster != EMBEDDED
 
 
 @dataclass(frozen=True, slots=True)
 class Home:
-    """Where a folder was last used. It tells the original from a copy."""
+    """The location at which a folder was last used, which tells the original from a copy."""
 
     host: str
     path: str
@@ -76,7 +76,7 @@ class OutDir:
 
     @contextmanager
     def claim(self, owner: Owner) -> Iterator[None]:
-        """Keeps other processes out. The folder is the owner's for good only after `bind`."""
+        """Locks the folder against other processes. It belongs to `owner` permanently only after `bind`."""
         self.check(owner)
         self.work.mkdir(parents=True, exist_ok=True)
         with exclusive_lock(self.work / "lock", f"Another pairsift is writing to {self.path} now."):
@@ -92,7 +92,7 @@ class OutDir:
 
     @property
     def bound_at(self) -> float:
-        """When the file that names the owner came to be. No way of copying it keeps that time."""
+        """The time at which the file that names the owner was created. No way of copying it keeps that time."""
         return self._manifest.stat().st_ctime
 
     def treat_as_copy(self, owner: Owner) -> None:
@@ -100,16 +100,16 @@ class OutDir:
         self._refuse_copy(owner)
 
     def policy(self) -> PolicyFile | None:
-        """The one that the outputs were written under."""
+        """Returns the policy that the outputs were written under."""
         return load_policy(str(self.policy_path)) if self.policy_path.exists() else None
 
     def stored(self, name: str) -> str | None:
-        """A small file of the work folder."""
+        """Returns the text of a small file in the work folder, or None if it does not exist."""
         path = self.work / name
         return path.read_text(encoding="utf-8") if path.exists() else None
 
     def store(self, name: str, value: str) -> None:
-        """Replaces a small file of the work folder in one step, which outlasts a power cut."""
+        """Replaces a small file of the work folder atomically."""
         with atomic_write(self.work / name) as draft:
             draft.write_text(value, encoding="utf-8")
 
@@ -120,12 +120,12 @@ class OutDir:
         return value if stored is None else stored
 
     def _is_taken(self, name: str) -> bool:
-        """A folder for the shards may have been made, linked or mounted beforehand."""
+        """Says whether an output exists. An empty folder for the shards does not count: users link or mount one."""
         path = self.path / name
         return any(path.glob("*.tar")) if name == ACCEPTED and path.is_dir() else os.path.lexists(path)
 
     def _refuse_copy(self, owner: Owner) -> None:
-        """A copy of the folder is welcome, unless it shares with the original something that pairsift changes."""
+        """Refuses a copied folder if it shares with the original something that pairsift changes."""
         here = Home(socket.gethostname(), str(self.path.resolve()), self.path.stat().st_ino)
         home = Home(**json.loads(self.remember(HOME, json.dumps(asdict(here)))))
         if home == here:

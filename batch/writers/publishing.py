@@ -39,11 +39,14 @@ class Draft:
 
 @contextmanager
 def publishing(out: OutDir) -> Iterator[Draft]:
-    """The caller has claimed the folder. summary.json leaves first and comes last, so it marks the others whole."""
+    """Yields the folders to write to, and publishes their files when the block ends. The caller must claim `out` first.
+
+    summary.json is removed first and put in place last, so its presence shows that the other files are complete.
+    """
     root = out.path
     if (accepted := root / ACCEPTED).is_symlink() and not accepted.exists():
         raise PairsiftError(f"{accepted} is a link to {accepted.readlink()}, which is not there. Is it mounted?")
-    _undo(out)  # Of an export that was killed.
+    _undo(out)  # An earlier export may have been killed.
     old = list(map(Path, json.loads(out.stored(FILE_LIST) or "[]")))
     if links := [name for name in old if (root / name).is_symlink()]:
         raise PairsiftError(
@@ -95,10 +98,13 @@ def _undo(out: OutDir) -> None:
 
 
 def list_version_1_files(out: OutDir) -> None:
-    """Format version 1 kept no list of its files. Its shards are numbered with no gap, and name members by id."""
+    """Writes the list of an export's files, which format version 1 did not keep.
+
+    That version's shards are numbered with no gap, and their members are named by id.
+    """
     shards = takewhile(lambda name: _starts_with_id(out.path / name), (f"{ACCEPTED}/{shard_name(n)}" for n in count()))
     out.store(FILE_LIST, json.dumps([*shards, VERDICTS, REPORT, SUMMARY]))
-    shutil.rmtree(out.work / "staging", ignore_errors=True)  # The draft of an export that was killed.
+    shutil.rmtree(out.work / "staging", ignore_errors=True)  # An export that was killed left its draft here.
 
 
 def _starts_with_id(shard: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Accepted pairs as WebDataset tars: ID.jpg (or the image's true suffix), ID.txt and ID.json."""
+"""Writes accepted pairs as WebDataset tars: ID.jpg (or the image's true suffix), ID.txt and ID.json."""
 
 import hashlib
 import io
@@ -27,7 +27,7 @@ class ShardWriter:
         self._folder = folder
         self._tar: tarfile.TarFile | None = None
         self._shards = self._pairs = 0
-        self.repairs: set[tuple[str, str]] = set()  # The hash of each repaired image, and that of its original.
+        self.repairs: set[tuple[str, str]] = set()  # Each entry holds the hashes of a repaired image and its original.
 
     def add(self, routed: Routed) -> None:
         pair, verdict = routed.pair, routed.verdict
@@ -62,7 +62,7 @@ class ShardWriter:
 
 
 def _json(metadata: str | None) -> Any:
-    """The crawler's object, or its string as it is when that is no JSON object."""
+    """Returns the crawler's metadata as an object, or unchanged if it is not a JSON object."""
     try:
         return metadata and parse_object(metadata, max_fields=math.inf)
     except ValueError:

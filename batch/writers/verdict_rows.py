@@ -1,4 +1,4 @@
-"""A verdict as users see it: one flat row, the same in JSON and in parquet."""
+"""Turns a verdict into the flat row that users see, which is the same in JSON and in parquet."""
 
 import json
 from typing import Any
@@ -82,13 +82,14 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
 
 
 def as_crawled(row: dict[str, Any]) -> dict[str, Any]:
+    """Returns the row with the crawled text, language and score in place of a generated caption's."""
     if row["original_text"] is None:
         return row
     return row | {name: row[f"original_{name}"] for name in ("text", "lang", "score")}
 
 
 def row_measurements(row: dict[str, Any]) -> Measurements | None:
-    """The other way, for a row as crawled. None for a dead record."""
+    """Rebuilds the measurements from a row that `as_crawled` returned. A dead record has none."""
     if row["score"] is None:
         return None
     image = ImageFacts(

@@ -1,4 +1,4 @@
-"""A bounded sample of the feed's images, which shows what each text would score if it were a mismatch."""
+"""Keeps a bounded sample of the feed's images, the decoys, which show what a text would score as a mismatch."""
 
 import hashlib
 import math
@@ -15,16 +15,18 @@ from pairsift.schemas.records import Decoys, ImageFacts
 from pairsift.schemas.routing.decide import image_fault
 
 CAPACITY = 2048
-HORIZON = 1_000_000  # Pairs. An image this much older is e times less likely to be kept, so the sample follows drift.
+# An image that is this many pairs older is e times less likely to be kept, so the sample follows a drifting feed.
+HORIZON = 1_000_000
 MIN_DECOYS = 8
 MIN_OF_GROUP = 32
-SAME_PICTURE = 0.95  # Cosine. Copies that were resized or compressed again lie above it, and different photos below.
+SAME_PICTURE = 0.95  # Resized or recompressed copies have a higher cosine than this, and different photos a lower one.
 KEPT_SCORES = 16
 ECHO_TEXTS, ECHO_LANGUAGES = 16, 256
 SHARED_WORDS = 1 / 3  # Texts with more in common, such as those from one template, are alike to any reader.
 
 Vector = NDArray[np.float32]
 
+# `split_words` would cut Thai into letters, and unrelated Thai texts share more than SHARED_WORDS of those.
 _WORD = regex.compile(r"\p{Han}|[\p{L}\p{M}]+")
 _DEFAULT_IMAGE_RULES = ImageRules()
 
@@ -47,7 +49,9 @@ class DecoyImage:
 
 @dataclass(frozen=True, slots=True)
 class Wording:
-    words: frozenset[str]  # Empty for junk text.
+    """A text's set of words and its embedding. Junk text has no words."""
+
+    words: frozenset[str]
     vector: Vector
 
 
@@ -56,12 +60,12 @@ def words_of(text: str) -> frozenset[str]:
 
 
 class Reservoir:
-    """Which images stay depends on their hashes, not on the order or number of times that they arrive."""
+    """Holds the decoys. Which images stay depends on their hashes, not on the order or how often they arrive."""
 
     def __init__(self, inner: Callable[[Vector, Vector], Vector] = np.inner) -> None:
         self._inner = inner
         self._vectors: Vector | None = None
-        self._tickets = np.full(CAPACITY, np.inf)  # The lowest stay.
+        self._priorities = np.full(CAPACITY, np.inf)  # The images with the lowest priority numbers stay.
         self._groups = np.zeros((2, CAPACITY), np.int64)
         self._keys: list[str] = []
         self._held: set[str] = set()
@@ -71,9 +75,10 @@ class Reservoir:
         self._random = np.random.default_rng(0)
 
     def scout(self, pictures: dict[int, DecoyImage], stride: float, start: int) -> None:
-        """Before a file's first batch: pictures by position, each standing for `stride` pairs until those arrive.
+        """Fills the sample from all over a file, before its first batch is compared.
 
-        Without them, the start of a sorted file would be compared only with pictures like its own.
+        `pictures` is keyed by position in the file, and each stands for `stride` pairs until those arrive. Without
+        them, the start of a sorted file would be compared only with pictures like its own.
         """
         usable = {position: picture for position, picture in pictures.items() if picture.is_usable}
         for slot, picture in enumerate(usable.values()):
@@ -81,23 +86,28 @@ class Reservoir:
         self._scouts, self._stride, self._start = np.array(list(usable)), stride, start
 
     def compare(self, pictures: Sequence[DecoyImage], captions: Sequence[Wording], arrived: int) -> list[Decoys | None]:
-        """For the pairs of a batch, of which `arrived` came, dead ones included. They are each other's decoys too."""
+        """Scores each text of a batch against the decoys, which include the batch's own images.
+
+        `arrived` is the size of the batch with its dead records. A pair gets None if there are too few decoys.
+        """
         self._arrived += arrived
         for picture in pictures:
             self._offer(picture)
         if self._vectors is None:
             return [None] * len(pictures)
-        others = [self._other(picture.lang, caption) for picture, caption in zip(pictures, captions, strict=True)]
+        others = [
+            self._unrelated_text(picture.lang, caption) for picture, caption in zip(pictures, captions, strict=True)
+        ]
         texts = [*captions, *(other or own for other, own in zip(others, captions, strict=True))]
         rows = np.stack([picture.vector for picture in pictures] + [text.vector for text in texts])
-        likeness, scores, other_scores = np.split(self._inner(rows, self._vectors[: len(self._keys)]), 3)
+        similarity, scores, other_scores = np.split(self._inner(rows, self._vectors[: len(self._keys)]), 3)
         weights = self._weights()
         return [
             self._decoys(
                 float(picture.vector @ captions[row].vector),
                 scores[row],
                 other_scores[row] if others[row] else None,
-                self._narrowed(weights * (likeness[row] < SAME_PICTURE), picture),
+                self._narrowed(weights * (similarity[row] < SAME_PICTURE), picture),
             )
             for row, picture in enumerate(pictures)
         ]
@@ -107,26 +117,29 @@ class Reservoir:
         self._offered += picture.is_usable
         if picture.is_usable and key not in self._held:
             uniform = (int.from_bytes(hashlib.sha256(key.encode()).digest()[:6]) + 1) / 2**48
-            ticket, slot = math.log(uniform) - self._offered / HORIZON, int(self._tickets.argmax())
-            if ticket < self._tickets[slot]:
-                self._put(slot, key, ticket, picture)
+            priority, slot = math.log(uniform) - self._offered / HORIZON, int(self._priorities.argmax())
+            if priority < self._priorities[slot]:
+                self._put(slot, key, priority, picture)
 
-    def _put(self, slot: int, key: str, ticket: float, picture: DecoyImage) -> None:
+    def _put(self, slot: int, key: str, priority: float, picture: DecoyImage) -> None:
         if self._vectors is None:
             self._vectors = np.zeros((CAPACITY, len(picture.vector)), np.float32)
         self._held.difference_update(self._keys[slot : slot + 1])
         self._held.add(key)
         self._keys[slot : slot + 1] = [key]
-        self._tickets[slot], self._groups[:, slot], self._vectors[slot] = ticket, picture.groups, picture.vector
+        self._priorities[slot], self._groups[:, slot], self._vectors[slot] = priority, picture.groups, picture.vector
 
     def _weights(self) -> NDArray[np.float64]:
-        """How many of the feed's pairs each held image stands for."""
+        """Returns how many of the feed's pairs each held image stands for."""
         unseen = (self._scouts < self._start) | (self._scouts >= self._start + self._arrived)
         arrivals = len(self._keys) - len(self._scouts)
         return np.concatenate([unseen * self._stride, np.full(arrivals, self._offered / max(arrivals, 1))])
 
     def _narrowed(self, weights: NDArray[np.float64], picture: DecoyImage) -> NDArray[np.float64]:
-        """A language or a subject has pictures of its own, which fit any of its texts a little better."""
+        """Keeps only the decoys of the pair's own subject or language, if there are enough of them.
+
+        A language or a subject has pictures of its own, which fit any of its texts a little better.
+        """
         for groups, group in zip(self._groups[:, : len(weights)], picture.groups, strict=True):
             own: NDArray[np.float64] = weights * (groups == group)
             if _effective_count(own) >= MIN_OF_GROUP:
@@ -148,8 +161,8 @@ class Reservoir:
             echo=None if other is None else _correlation(scores[used], other[used]),
         )
 
-    def _other(self, lang: str, caption: Wording) -> Wording | None:
-        """An earlier text in this language that says something else."""
+    def _unrelated_text(self, lang: str, caption: Wording) -> Wording | None:
+        """Returns an earlier text in this language that says something else, to measure the echo against."""
         if not caption.words or (lang not in self._captions and len(self._captions) == ECHO_LANGUAGES):
             return None
         earlier = self._captions.setdefault(lang, deque(maxlen=ECHO_TEXTS))
@@ -160,6 +173,7 @@ class Reservoir:
 
 
 def _effective_count(weights: NDArray[np.float64]) -> float:
+    """Returns Kish's effective sample size."""
     total = float(weights.sum())
     return total and total**2 / float(weights @ weights)
 

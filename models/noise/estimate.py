@@ -1,4 +1,8 @@
-"""The share of mismatched pairs, from decoy ranks and no labels. docs/calibration.md explains the method."""
+"""Estimates the share of mismatched pairs from decoy ranks, without labels.
+
+A pair's rank is the share of decoy images that fit its text better than its own image does. docs/calibration.md
+explains the method.
+"""
 
 import bisect
 import math
@@ -15,9 +19,9 @@ from pairsift.schemas.words import UNDETERMINED
 
 JUNK_REASONS = frozenset({Reason.JUNK_IMAGE, Reason.JUNK_TEXT})
 MIN_PAIRS = 100
-MIN_COVERED = 0.9  # Of a mixed feed, in languages that the model reads.
+MIN_COVERED = 0.9  # A feed gets an estimate only if this share of it is in languages that the model reads.
 Z = 1.96
-MODEL_ERROR = 0.005  # Added to each side of an interval, for what more pairs would not average out.
+MODEL_ERROR = 0.005  # Each side of an interval is widened by this, for the bias that more pairs would not remove.
 UNREADABLE_ECHO, MIN_ECHOES = 0.75, 20
 
 # A mismatch's rank is uniform, and over a uniform rank these weights average 1. Over good pairs they average 0:
@@ -29,7 +33,7 @@ RANK_WEIGHTS = (0.0, -0.8, 0.6, 1.2, 1.56)
 class Legibility(Enum):
     READABLE = auto()
     UNREADABLE = auto()
-    UNCLEAR = auto()  # Nearly all noise, or unreadable: the data cannot tell.
+    UNCLEAR = auto()  # The data cannot tell whether the language is nearly all noise or unreadable.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,14 +53,14 @@ class Noise:
 
 @dataclass(slots=True)
 class Evidence:
-    """Sums over pairs, which add up across languages, sources and windows of time."""
+    """The sums that the estimate needs. They can be added up across languages, sources and windows of time."""
 
     pairs: int = 0
-    junk: int = 0  # Noise for certain: junk text, or an image that is no picture.
-    ranked: int = 0  # Of the others.
+    junk: int = 0  # These pairs have a junk text or a junk image, so they are noise for certain.
+    ranked: int = 0  # These pairs are not junk, and have a decoy rank.
     weight: float = 0
     weight_squared: float = 0
-    passing: float = 0  # For each ranked pair, the share of its decoy scores that would be accepted.
+    passing: float = 0  # Each ranked pair adds the share of its decoy scores that would be accepted.
     accepted: int = 0
     echoes: int = 0
     echo: float = 0
@@ -92,17 +96,17 @@ class Evidence:
 
     @property
     def has_decoys(self) -> bool:
-        """For enough of the pairs that are not junk."""
+        """Whether at least half of the pairs that are not junk have a rank."""
         return 2 * self.ranked >= self.pairs - self.junk
 
     @property
     def noisy(self) -> float:
-        """How many pairs are noise. It is not held within its bounds, so that it adds up without bias."""
+        """The estimated number of noisy pairs. It is not clipped to its bounds, so that it adds up without bias."""
         return self.junk + (self.weight / self.ranked * (self.pairs - self.junk) if self.ranked else 0)
 
     @property
     def mismatched(self) -> float:
-        """The share among pairs that are not junk."""
+        """The estimated share of mismatches among the pairs that are not junk."""
         return _clip(self.weight / self.ranked) if self.ranked else 0
 
     @property
@@ -110,11 +114,14 @@ class Evidence:
         if not self.ranked:
             return 0
         spread = self.weight_squared - self.weight**2 / self.ranked
-        return math.sqrt(max(spread, 0) + RANK_WEIGHTS[-1] ** 2) / self.ranked  # One pair more, so never 0.
+        return math.sqrt(max(spread, 0) + RANK_WEIGHTS[-1] ** 2) / self.ranked  # One extra pair keeps it over 0.
 
     def legibility(self) -> Legibility:
-        """Ranks alone cannot tell noise from a language that the model cannot read. But to such a model all texts
-        mean the same, and pick the same images, which mismatched texts do not."""
+        """Says whether the model can read the language of these pairs.
+
+        Ranks alone cannot tell noise from an unreadable language. But to a model that cannot read them, all texts
+        mean the same and pick the same decoys, which mismatched texts do not. The echo measures that.
+        """
         if self.ranked < MIN_PAIRS or self.mismatched < 0.5:
             return Legibility.READABLE
         if self.echoes < MIN_ECHOES:
@@ -125,13 +132,13 @@ class Evidence:
 
 
 def known_readable(policy: Policy) -> set[str]:
-    """The languages that the model's shipped policy has a band for."""
+    """Returns the languages that the model's shipped policy has a band for."""
     shipped = shipped_for(policy.fingerprint)
     return {UNDETERMINED, *(shipped.policy.languages if shipped else ())}
 
 
 def blind_spots(languages: Mapping[str, Evidence], policy: Policy) -> dict[str, str]:
-    """The languages whose ranks say nothing about noise, and why."""
+    """Returns the languages whose ranks say nothing about noise, each with the reason in words."""
     shipped = shipped_for(policy.fingerprint)
     marked, readable = policy.unreadable | (shipped.policy.unreadable if shipped else set()), known_readable(policy)
     reasons = {}
@@ -145,30 +152,30 @@ def blind_spots(languages: Mapping[str, Evidence], policy: Policy) -> dict[str, 
 
 
 def estimate(languages: Mapping[str, Evidence], blind: Mapping[str, str]) -> Noise:
-    """The noise in some part of a feed, given by language."""
+    """Estimates the noise in a feed or a part of one, from its evidence by language and the feed's `blind_spots`."""
     whole = Evidence.total(languages.values())
     parts = [evidence for lang, evidence in languages.items() if lang not in blind]
-    seen = Evidence.total(parts)
+    assessed = Evidence.total(parts)
     passing = whole.passing / whole.ranked if whole.ranked >= MIN_PAIRS else None
-    if seen.pairs < MIN_COVERED * whole.pairs:
+    if assessed.pairs < MIN_COVERED * whole.pairs:
         worst = max(blind.keys() & languages.keys(), key=lambda lang: languages[lang].pairs)
         return Noise(decoys_passing=passing, unknown_because=blind[worst])
-    if seen.junk + seen.ranked < MIN_PAIRS:
+    if assessed.junk + assessed.ranked < MIN_PAIRS:
         return Noise(unknown_because=f"fewer than {MIN_PAIRS} pairs with decoys")
-    candidates = seen.pairs - seen.junk
-    if not seen.has_decoys:
+    candidates = assessed.pairs - assessed.junk
+    if not assessed.has_decoys:
         return Noise(unknown_because="too few different images to serve as decoys")
 
-    rate = (seen.junk + seen.mismatched * candidates) / seen.pairs
-    junk_error = math.sqrt(seen.junk * candidates / seen.pairs) * (1 - seen.mismatched)
-    feed = _interval(rate, math.hypot(seen.mismatched_error * candidates, junk_error) / seen.pairs)
-    if not seen.accepted:
+    rate = (assessed.junk + assessed.mismatched * candidates) / assessed.pairs
+    junk_error = math.sqrt(assessed.junk * candidates / assessed.pairs) * (1 - assessed.mismatched)
+    feed = _interval(rate, math.hypot(assessed.mismatched_error * candidates, junk_error) / assessed.pairs)
+    if not assessed.accepted:
         return Noise(feed, None, passing)
     # Accepted pairs' ranks are no longer uniform. Their noise is the feed's mismatches times the share that passes.
     let_in = [(part, part.passing * (part.pairs - part.junk) / part.ranked) for part in parts if part.ranked]
     expected = sum(part.mismatched * room for part, room in let_in)
     variance = expected + sum((part.mismatched_error * room) ** 2 for part, room in let_in)
-    return Noise(feed, _interval(expected / seen.accepted, math.sqrt(variance + 1) / seen.accepted), passing)
+    return Noise(feed, _interval(expected / assessed.accepted, math.sqrt(variance + 1) / assessed.accepted), passing)
 
 
 def _interval(rate: float, error: float) -> Estimate:

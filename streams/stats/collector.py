@@ -1,4 +1,4 @@
-"""The windows as metrics. Each is a number of pairs, so the sum over the stats workers is the whole feed's."""
+"""Exposes the windows as Prometheus metrics. Each is a count or a sum, so the stats workers' values add up."""
 
 import itertools
 import time
@@ -42,9 +42,11 @@ def _families(title: str, label: str, tables: dict[str, Table], blind: dict[str,
         for name, counts in table.items():
             for outcome, count in counts.outcomes.items():
                 pairs.add_metric([window, name, *outcome], count)
-            seen = Evidence.total(evidence for lang, evidence in counts.evidence.items() if lang not in blind[window])
-            assessed.add_metric([window, name], seen.pairs if seen.has_decoys else seen.junk)
-            noisy.add_metric([window, name], seen.noisy if seen.has_decoys else seen.junk)
+            readable = Evidence.total(
+                evidence for lang, evidence in counts.evidence.items() if lang not in blind[window]
+            )
+            assessed.add_metric([window, name], readable.pairs if readable.has_decoys else readable.junk)
+            noisy.add_metric([window, name], readable.noisy if readable.has_decoys else readable.junk)
             cumulative = itertools.accumulate(counts.scores[index] for index in range(len(SCORE_EDGES) + 1))
             edges = [*map(str, SCORE_EDGES), "+Inf"]
             scores.add_metric([window, name], list(zip(edges, cumulative, strict=True)), counts.score_sum)

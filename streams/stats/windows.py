@@ -14,7 +14,7 @@ SLOTS = 20  # A window slides by one of these, so it is up to a twentieth longer
 SCORE_EDGES = tuple(step / 50 for step in range(-5, 24))
 OTHER, NO_SOURCE = "(other)", "(none)"
 NAME_CHARS = 64
-SLOT_NAMES = 200  # Sources, or languages, that one slot tells apart.
+SLOT_NAMES = 200  # One slot tells this many sources or languages apart, and counts the rest as OTHER.
 LABELS, SMALL_LABELS, SMALL = 50, 25, 100  # Half of the labels are kept for names with at least SMALL pairs.
 
 
@@ -40,11 +40,14 @@ Table = dict[str, WindowCounts]
 
 
 class _Dimension:
-    """A crawler can put anything in `source`, so both what is kept and what becomes a label are bounded."""
+    """Keeps the counts by language, or by source.
+
+    A crawler can put anything in `source`, so both the names that are kept and those that become labels are bounded.
+    """
 
     def __init__(self, windows: Mapping[str, float]) -> None:
         self._windows = windows
-        self._slots: dict[tuple[str, int, int], Table] = {}  # By window, partition and time.
+        self._slots: dict[tuple[str, int, int], Table] = {}  # The key is the window, the partition and the slot.
         self._labels: set[str] = set()
 
     def counts_for(self, partition: int, at: float, name: str) -> Iterator[tuple[str, WindowCounts]]:
@@ -58,7 +61,10 @@ class _Dimension:
         self._slots = {k: table for k, table in self._slots.items() if k[2] >= first[k[0]] and k[1] in partitions}
 
     def tables(self) -> dict[str, Table]:
-        """By window and label. So that series do not come and go, a label is given up only to a name twice as large."""
+        """Returns the counts by window and label.
+
+        So that a metric's series do not come and go, a label is given up only to a name with twice as many pairs.
+        """
         sizes = Counter[str]()
         for (window, _, _), table in self._slots.items():
             if self._windows[window] == max(self._windows.values()):
@@ -79,20 +85,20 @@ class _Dimension:
 
 
 class Windows:
-    """Nothing here is stored. A worker that gets a partition reads its last window again."""
+    """Holds the windows in memory only. A worker that is given a partition reads its last window again."""
 
     def __init__(self, windows: Mapping[str, float]) -> None:
         self.span_s = max(windows.values()) * (1 + 1 / SLOTS)
         self._languages, self._sources = _Dimension(windows), _Dimension(windows)
         self._next: dict[int, int] = {}
-        self._lock = threading.Lock()  # Against a scrape.
+        self._lock = threading.Lock()  # Prometheus scrapes from another thread.
 
     def positions(self) -> dict[int, int]:
         with self._lock:
             return dict(self._next)
 
     def assign(self, starts: Mapping[int, int], now: float) -> None:
-        """It has these partitions now, and no others. One that it had already goes on from where it was."""
+        """Sets the partitions that this worker owns. One that it owned already continues from where it was."""
         with self._lock:
             self._next = {partition: self._next.get(partition, start) for partition, start in starts.items()}
         self.expire(now)
@@ -102,7 +108,7 @@ class Windows:
             if partition not in self._next or offset < self._next[partition]:
                 return
             self._next[partition] = offset + 1
-            if verdict.revision > 1:  # Replayed or re-captioned.
+            if verdict.revision > 1:  # The pair was replayed or re-captioned, so it is not new.
                 return
             languages = list(self._languages.counts_for(partition, at, _label(verdict.lang)))
             sources = self._sources.counts_for(partition, at, _label(verdict.source or ""))
@@ -116,12 +122,12 @@ class Windows:
             self._sources.forget(now, self._next)
 
     def tables(self, now: float) -> tuple[dict[str, Table], dict[str, Table]]:
-        """Of languages, and of sources."""
+        """Returns the languages' tables and the sources' tables, each keyed by window."""
         self.expire(now)
         with self._lock:
             return self._languages.tables(), self._sources.tables()
 
 
 def _label(name: str) -> str:
-    """Grafana shows it, and an alert may carry it into a chat."""
+    """Makes a crawler's name safe as a label, since Grafana shows it and an alert may carry it into a chat."""
     return "".join(c if c.isalnum() or c in " ._-:/@" else "_" for c in name[:NAME_CHARS]).strip() or NO_SOURCE

@@ -1,4 +1,4 @@
-"""The images of one directory, with the texts beside them."""
+"""Reads the images of one directory, with the texts beside them."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -44,11 +44,11 @@ class Listed:
 @dataclass(frozen=True, slots=True)
 class Folder:
     path: Path
-    root: Path  # The INPUT that it lies in.
-    other_suffixes: tuple[str, ...]  # Of the tables and tars, which have readers of their own.
+    root: Path  # This is the INPUT that the directory lies in.
+    other_suffixes: tuple[str, ...]  # These mark tables and tars, which have readers of their own.
 
     def lone_json(self) -> list[Path]:
-        """The JSON files that are for no image, and so may be tables."""
+        """Returns the JSON files that belong to no image, and so may be tables."""
         if not any(entry.name.lower().endswith(".json") for entry in self.path.iterdir()):
             return []
         samples, _ = self._samples()
@@ -91,7 +91,7 @@ class Folder:
                 found.unread.add(name, printable(str(self.path / name)))
 
     def _samples(self) -> tuple[list[Sample], dict[str, Part | None]]:
-        """Those with an image first, by its name. Also what each file is, by its name."""
+        """Returns the samples, and each file's part by name. Samples with an image come first, in its name's order."""
         with os.scandir(self.path) as entries:
             names = sorted(entry.name for entry in entries if not entry.is_dir())
         by_key: dict[str, list[File]] = {}
@@ -110,7 +110,7 @@ class Folder:
             return opened.read(min(os.fstat(opened.fileno()).st_size, PART_BYTES))
 
     def _start(self, name: str) -> bytes:
-        """Nothing if it cannot be read, since it is then named as unread."""
+        """Returns a file's first bytes, or none if it cannot be read, since it is then reported as unread."""
         with suppress(OSError):
             if (self.path / name).is_file():  # A pipe would never answer.
                 with (self.path / name).open("rb") as file:

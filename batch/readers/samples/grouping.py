@@ -1,4 +1,4 @@
-"""Which files make a sample: an image, with the text file and the JSON file that are named for it.
+"""Groups files into samples. A sample is an image, with the text file and the JSON file that are named for it.
 
 As in WebDataset, a file's key is its name up to the first dot, and only files of one key can belong together. But
 people also put dots in names (`v1.2.jpg`), so within a key, files that share their whole stem are matched first.
@@ -40,7 +40,7 @@ class File(NamedTuple):
     name: str
     stem: str
     part: Part
-    position: int  # In the tar, or in the sorted folder.
+    position: int  # This is its position in the tar, or in the sorted folder.
 
 
 class Sample(NamedTuple):
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
     image: File | None
     text: File | None
     sidecar: File | None
-    shares_sidecar: bool = False  # With images of other stems.
+    shares_sidecar: bool = False  # Whether images of other stems have the same JSON file.
 
     @property
     def files(self) -> list[File]:
@@ -56,7 +56,7 @@ class Sample(NamedTuple):
 
 
 def classify(name: str) -> tuple[str, Part] | None:
-    """The stem of a file's name, and what its suffix says that it is. None for hidden files and all other kinds."""
+    """Returns a file's stem and the part that its suffix names, or None for a hidden file or any other suffix."""
     match = _NAME.fullmatch(name)
     if match is None or is_hidden(name):
         return None
@@ -64,7 +64,7 @@ def classify(name: str) -> tuple[str, Part] | None:
 
 
 def identify(name: str, position: int, read_start: Callable[[], bytes]) -> File | None:
-    """None for a file that can be no part of a sample. Its bytes are read only if its name does not tell."""
+    """Returns None for a file that cannot be part of a sample. Its bytes are read only if its name does not tell."""
     if found := classify(name):
         return File(name, *found, position)
     if is_hidden(name) or not is_image(read_start()):
@@ -96,7 +96,7 @@ def turns(files: list[File]) -> Iterator[list[File]]:
 
 
 def _image_aliases(files: list[File], times: Counter[str]) -> dict[str, str]:
-    """One name for the images that take turns with a text, as 1.jpg and 1.png do in `1.jpg 1.txt 1.png 1.txt`.
+    """Gives one name to the images that take turns with a text, as 1.jpg and 1.png do in `1.jpg 1.txt 1.png 1.txt`.
 
     Where a text has two images or more each time that it comes, they are of one sample, and keep their names.
     """
@@ -110,10 +110,10 @@ def _image_aliases(files: list[File], times: Counter[str]) -> dict[str, str]:
 
 
 def group(files: Sequence[File], *, in_tar: bool) -> list[Sample]:
-    """The samples among the files of one key. Some files may be in none."""
+    """Returns the samples among the files of one key. Some files may be in none."""
     key = key_of(files[0].name)
     parts = {file.part: file for file in files if file.stem == key}
-    if len(parts) == len(files) and Part.IMAGE in parts and Part.UNNAMED_IMAGE not in parts:  # The usual case, quickly.
+    if len(parts) == len(files) and Part.IMAGE in parts and Part.UNNAMED_IMAGE not in parts:  # This is the usual case.
         return [Sample(key, parts[Part.IMAGE], parts.get(Part.TEXT), parts.get(Part.JSON))]
     samples = _Key(key, files, in_tar=in_tar).samples()
     # With neither an image's name nor a text, a file is more likely a backup or a camera's raw file than a sample.
@@ -172,7 +172,7 @@ class _Key:
         return samples or [Sample(text.stem, None, text, own)]
 
     def _owners(self, stem: str) -> list[Sample]:
-        """The images that a text or JSON file is for, if it is the first choice of none."""
+        """Returns the images that a text or JSON file belongs to, when it is no image's first choice."""
         if stem in self._by_stem:
             return self._by_stem[stem]
         if stem == self._key:  # In a folder, train.json is more likely to list train.1.jpg than to be its caption.
@@ -191,7 +191,7 @@ class _Key:
         return bool(_FIELD.fullmatch(stem, len(self._key)))
 
     def _is_extra(self, stem: str) -> bool:
-        """A mask, or in a tar any further view, beside the sample's own picture."""
+        """Says whether the image is a mask, or in a tar any further view, beside the sample's own picture."""
         if stem in self._texts or stem in self._sidecars:
             return False
         is_view = self._in_tar and self._key in self._images and self._is_field(stem)
@@ -199,7 +199,7 @@ class _Key:
 
 
 def _beside(image: File, namesakes: list[File], by_stem: dict[str, list[File]]) -> File | None:
-    """a.jpg.txt is for a.jpg alone; a.txt is for a.jpg and a.png alike."""
+    """Finds an image's own text or JSON file. a.jpg.txt is for a.jpg alone; a.txt is for a.jpg and a.png alike."""
     candidates = by_stem.get(image.stem, [])
     if candidates and len(namesakes) + len(candidates) > 2:
         others = tuple(f"{other.name}." for other in namesakes if other.name != other.stem)

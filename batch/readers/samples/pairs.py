@@ -1,4 +1,4 @@
-"""The pairs of a sample: an image with a text file and a JSON file, in a folder or a tar."""
+"""Builds the pairs of a sample: an image with a text file and a JSON file, in a folder or a tar."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ from pairsift.batch.readers.tables.rows import (
 from pairsift.schemas.limits import truncate_to_limits
 from pairsift.schemas.records import Fault, Pair, Reason
 
-PART_BYTES = LINE_CHARS + 1  # As much of a text or JSON file as shows that it is too long.
+PART_BYTES = LINE_CHARS + 1  # Reading this much of a text or JSON file shows whether it is too long.
 
 
 class Caption(NamedTuple):
@@ -49,7 +49,7 @@ class Caption(NamedTuple):
 def read_captions(
     stem: str, text: bytes | None, sidecar: bytes | None, options: ReadOptions, *, is_shared: bool
 ) -> list[Caption]:
-    """At least one. The text file comes before the JSON file, unless it is empty or --text-column is given.
+    """Returns at least one caption. The text file beats the JSON file, unless it is empty or --text-column is given.
 
     `is_shared` says that the JSON file is also that of other images.
     """

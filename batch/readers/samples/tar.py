@@ -1,4 +1,4 @@
-"""WebDataset tars. Nothing is unpacked, and a sample's members need not stand together."""
+"""Reads WebDataset tars. Nothing is unpacked, and a sample's members need not stand together."""
 
 import itertools
 import sqlite3
@@ -22,7 +22,7 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.limits import IMAGE_BYTES, MIB, image_too_large
 from pairsift.schemas.records import Fault, Reason
 
-SPARSE = -1  # For an offset: the bytes of a file with holes do not lie in one piece.
+SPARSE = -1  # This stands in for the offset of a file with holes, whose bytes do not lie in one piece.
 
 _TABLES = """
     CREATE TABLE member (position INTEGER PRIMARY KEY, name, stem, part, key, at, size);
@@ -93,7 +93,7 @@ def _add_members(index: sqlite3.Connection, file: IO[bytes], path: Path, unread:
             continue
         is_tar, name = True, printable(member.name).removeprefix("./")
         place = (SPARSE, min(member.size, sys.maxsize)) if member.issparse() else (member.offset_data, member.size)
-        if member.islnk():  # How tar stores a file that it has seen before.
+        if member.islnk():  # tar stores a file that it has seen before as a hard link.
             latest = "SELECT at, size FROM member WHERE name = ? ORDER BY position DESC"
             place = index.execute(latest, (printable(member.linkname).removeprefix("./"),)).fetchone()
         known = None

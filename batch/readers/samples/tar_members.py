@@ -1,4 +1,4 @@
-"""A tar's members, past any damage. tarfile parses each header, but believes every size in it."""
+"""Lists a tar's members, even past any damage. tarfile parses each header, but believes every size in it."""
 
 import tarfile
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import IO, cast
 
 from pairsift.schemas.limits import MIB
 
-HEADER_BYTES = 64 * 1024  # With its long name, extended attributes and map of holes.
+HEADER_BYTES = 64 * 1024  # This includes a member's long name, extended attributes and map of holes.
 PADDING_BYTES = MIB + 1024  # More zeros are a hole, as in a download that was given its full size and then stopped.
 MAGIC, MAGIC_AT = b"ustar", 257
 
@@ -26,7 +26,7 @@ class _HeaderFile:
 
 
 def members(file: IO[bytes]) -> Iterator[tarfile.TarInfo | int]:
-    """Each whole member and, wherever there is damage, the offset at which it starts."""
+    """Yields each whole member and, wherever there is damage, the offset at which it starts."""
     at, length = 0, file.seek(0, 2)
     while True:
         file.seek(at)
@@ -34,7 +34,7 @@ def members(file: IO[bytes]) -> Iterator[tarfile.TarInfo | int]:
             member, at = found
             yield member
             continue
-        # Past what tarfile has read, so that a chain of long names is not read again from each of its links.
+        # Skip what tarfile has read, so that a chain of long names is not read again from each of its links.
         file.seek(max(at + tarfile.BLOCKSIZE, (file.tell() // tarfile.BLOCKSIZE - 1) * tarfile.BLOCKSIZE))
         while (block := file.read(tarfile.BLOCKSIZE)) and not block.startswith(MAGIC, MAGIC_AT):
             pass
@@ -49,11 +49,11 @@ def members(file: IO[bytes]) -> Iterator[tarfile.TarInfo | int]:
 
 
 def _member(file: IO[bytes], at: int, length: int) -> tuple[tarfile.TarInfo, int] | None:
-    """With the place of the next one."""
+    """Returns the member at this offset with the offset of the next one, or None if there is no whole member."""
     try:
         tar = tarfile.TarFile(fileobj=cast(IO[bytes], _HeaderFile(file)))
         member = tar.next()
-    except (tarfile.TarError, ValueError, IndexError):  # The last two from pax's numbers and maps of holes.
+    except (tarfile.TarError, ValueError, IndexError):  # Bad pax numbers and maps of holes raise the last two.
         return None
     if member is None or member.size < 0:
         return None

@@ -1,18 +1,18 @@
-"""Which caption goes with which image, where a row has lists, Data-Juicer's tokens or LLaVA's conversation."""
+"""Matches captions with images where a row has lists, Data-Juicer's tokens or LLaVA's conversation."""
 
 import ast
 import json
 import re
 from typing import Any
 
-MAX_PAIRS = 1000  # Of one row. Each pair repeats the row's metadata.
-CAPTION_FIELDS = ("raw", "caption", "text")  # Of a caption that is an object, as in Karpathy's splits.
+MAX_PAIRS = 1000  # This limits one row, since each pair repeats the row's metadata.
+CAPTION_FIELDS = ("raw", "caption", "text")  # A caption may be an object with one of these, as in Karpathy's splits.
 
 _END_OF_CHUNK = "<|__dj__eoc|>"
 _IMAGE_TOKEN = re.compile(r"<__dj__image>|<image>")
 _TOKEN = re.compile(r"<__dj__(?:image|audio|video)>|<image>")
 _STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-# With commas, since Python would join the strings of NumPy's ['x' 'y'] into one.
+# The commas are required, since Python would join the strings of NumPy's ['x' 'y'] into one.
 _PYTHON_LIST = re.compile(rf"\[{_STRING}(?:, ?{_STRING}){{,{MAX_PAIRS - 1}}}\]")
 
 
@@ -21,7 +21,7 @@ class Unpairable(ValueError):
 
 
 def match_captions(images: list[Any], text: Any) -> tuple[list[tuple[Any, Any]], bool]:
-    """Each image with each of its captions, and whether `text` holds more than those captions."""
+    """Returns each image with each of its captions, and whether `text` holds more than those captions."""
     if isinstance(text, str) and ("<__dj__image>" in text or _END_OF_CHUNK in text):
         matches, has_more = _match_chunks(images, text)
     else:
@@ -38,7 +38,7 @@ def match_captions(images: list[Any], text: Any) -> tuple[list[tuple[Any, Any]],
 
 
 def parse_list(cell: Any) -> Any:
-    """The list that a CSV's cell spells out, as JSON or as pandas does. Any other value is returned as it is."""
+    """Parses a CSV cell that spells out a list, as JSON or as pandas does. Any other value is returned as it is."""
     if not isinstance(cell, str) or not re.match(r"""\[\s*["'\]]""", cell):
         return cell
     try:
@@ -55,7 +55,7 @@ def parse_list(cell: Any) -> Any:
 
 
 def _list_captions(items: list[Any]) -> tuple[list[Any], bool]:
-    """At least one caption, and whether `items` hold more than the captions."""
+    """Returns at least one caption, and whether `items` hold more than the captions."""
     if turns := [item for item in items if isinstance(item, dict) and "from" in item]:
         answers = [turn.get("value") for turn in turns if turn["from"] == "gpt"]
         if len(answers) != 1:
@@ -70,7 +70,7 @@ def _caption(item: Any) -> Any:
 
 
 def _match_chunks(images: list[Any], text: str) -> tuple[list[tuple[Any, Any]], bool]:
-    """A chunk of Data-Juicer's text describes as many of the images, in turn, as it has image tokens."""
+    """Pairs each chunk of Data-Juicer's text with as many of the images, in turn, as it has image tokens."""
     chunks = [(len(_IMAGE_TOKEN.findall(chunk)), _TOKEN.sub("", chunk).strip()) for chunk in text.split(_END_OF_CHUNK)]
     captions = [caption for count, caption in chunks for _ in range(count)]
     if not captions:

@@ -1,4 +1,4 @@
-"""CSV and TSV. The header, found by its column names, shows both the separator and where the table starts."""
+"""Reads CSV and TSV. The header, found by its column names, shows both the separator and where the table starts."""
 
 import csv
 import importlib.util
@@ -58,7 +58,7 @@ class _Layout:
             for line in itertools.islice(_lines(self.path, self.encoding), self.header_line, None):
                 if not line.text.isascii() and lines.SURROGATE.search(line.text):
                     raise lines.wrong_encoding(f"{self.path}, line {line.number}", self.encoding)
-                counted += lines.counted_chars(line.text) + (line.number > start)  # With the breaks inside it.
+                counted += lines.counted_chars(line.text) + (line.number > start)  # A row's inner breaks count.
                 length += len(line.text)
                 if line.excess and line.number == start and (self.quoting == csv.QUOTE_NONE or line.quotes % 2 == 0):
                     too_long = BadRow(line.excess, line.text.encode())
@@ -132,8 +132,11 @@ def _header_cells(line: str, separator: str) -> list[str]:
 
 
 def _checked(layout: _Layout) -> _Layout:
-    """TSV proper knows no quoting, and spreadsheets' TSV does. It is plain if read as quoted it fails, or if
-    quotes would join lines that are each a whole row."""
+    """Refuses repeated column names, and works out whether a TSV uses quoting.
+
+    Strict TSV has no quoting, but spreadsheets' TSV does. A file is read without quoting if reading it as quoted
+    fails, or if quotes would join lines that are each a whole row.
+    """
     if repeated := [name for name, count in Counter(layout.header).items() if name and count > 1]:
         raise PairsiftError(f"{layout.path}, line {layout.header_line}: two columns are named {repeated[0]!r}.")
     if layout.separator != "\t" or not any('"' in line.text for line in _lines(layout.path, layout.encoding)):
@@ -148,7 +151,7 @@ def _checked(layout: _Layout) -> _Layout:
 
 
 def _trim(cells: list[str]) -> list[str]:
-    """Without spaces around the cells, or the empty cells that spreadsheets leave at the end."""
+    """Removes the spaces around the cells, and the empty cells that spreadsheets leave at the end."""
     trimmed = [cell.strip() for cell in cells]
     while trimmed and not trimmed[-1]:
         trimmed.pop()

@@ -1,4 +1,4 @@
-"""A JSON file: an array of rows, an object that holds one, COCO's captions, or JSON Lines under that name."""
+"""Reads a JSON file: an array of rows, an object that holds one, COCO's captions, or JSON Lines under that name."""
 
 import json
 import re
@@ -65,7 +65,7 @@ def _is_document(path: Path, options: ReadOptions) -> bool:
 
 
 def _first_rows(path: Path, options: ReadOptions) -> dict[str | None, Row | BadRow]:
-    """The first item of each array that may hold the rows, by its key. The key is None if the file is an array."""
+    """Returns the first item of each array that may hold the rows, by its key. A top-level array has the key None."""
     first: dict[str | None, Row | BadRow] = {}
     for key, item in _items(path, options):
         if key in (None, *ROW_KEYS) and key not in first:
@@ -86,7 +86,7 @@ def _rows(path: Path, key: str | None, options: ReadOptions) -> Rows:
 
 
 def _join_path(row: Row | BadRow) -> Row | BadRow:
-    """Karpathy's splits have an image's folder in `filepath`, and its name in `filename`."""
+    """Joins `filepath` and `filename`, in which Karpathy's splits keep an image's folder and its name."""
     if isinstance(row, dict) and "sentences" in row and "filepath" in row and "filename" in row:
         row["filename"] = f"{row.pop('filepath')}/{row['filename']}"
     return row
@@ -102,7 +102,7 @@ def _coco_folders(path: Path) -> list[Path]:
 
 
 def _coco_rows(path: Path, options: ReadOptions) -> Iterator[Row | BadRow]:
-    """Each annotation with the fields of its image, and then the images that have none."""
+    """Yields each annotation with the fields of its image, and then the images that have none."""
     with closing(sqlite3.connect("", check_same_thread=False)) as images:  # It spills to disk.
         images.execute("CREATE TABLE image (id, fields, is_used DEFAULT 0, UNIQUE (id, fields))")
         for _, image in _rows(path, "images", options):

@@ -1,4 +1,4 @@
-"""The items of the arrays in a JSON file of any size, one at a time.
+"""Reads the items of the arrays in a JSON file of any size, one at a time.
 
 ijson does this job, but it refuses the NaN that Python writes, and it turns half an emoji into an error or a `?`.
 """
@@ -21,10 +21,10 @@ class JsonStream:
     def __init__(self, file: TextIO, name: str) -> None:
         self._file, self._name = file, name
         self._text, self._at = "", 0
-        self._lines_before = 0  # In the text that has been let go.
+        self._lines_before = 0  # This counts the lines of the text that has been discarded.
 
     def items(self) -> Iterator[tuple[str | None, str]]:
-        """Each item's JSON, with the key of its array in the top object. The key is None if the file is an array."""
+        """Yields each item's JSON with the key of its array in the top object. A top-level array has the key None."""
         if self._peek() == "[":
             yield from ((None, self._value()[1]) for _ in self._entries("[]"))
         else:
@@ -53,7 +53,7 @@ class JsonStream:
         self._at += 1
 
     def _peek(self) -> str:
-        """The next character that is no space, or nothing at the end of the file."""
+        """Returns the next character that is not a space, or nothing at the end of the file."""
         while not (found := _MARK.search(self._text, self._at)):
             self._at = len(self._text)
             if not self._read():

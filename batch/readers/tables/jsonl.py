@@ -1,4 +1,4 @@
-"""JSON Lines. A bad line becomes a dead pair that keeps its bytes."""
+"""Reads JSON Lines. A bad line becomes a dead pair that keeps its bytes."""
 
 import json
 import logging
@@ -23,19 +23,19 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def require_objects(path: Path, unit: str, rows: Rows) -> Rows:
-    """At their end, refuses rows of which none is a JSON object, or most are in another encoding."""
-    sound = misencoded = 0
+    """Yields the rows, and then refuses the file if none was a JSON object or most were in another encoding."""
+    valid = misencoded = 0
     first_problem = None
     for number, row in rows:
         if isinstance(row, BadRow):
             first_problem = first_problem or f"{unit} {number} is {row.problem}"
             misencoded += row.problem == WRONG_ENCODING
         else:
-            sound += 1
+            valid += 1
         yield number, row
-    if misencoded > sound:
+    if misencoded > valid:
         raise PairsiftError(f"{path}: in most {unit}s, {WRONG_ENCODING}.")
-    if first_problem and not sound:
+    if first_problem and not valid:
         raise NoPairs(f"{path} is not JSON Lines or a JSON array, with an object for each row: {first_problem}.")
 
 
@@ -58,7 +58,7 @@ def parse_lines(file: TextIO, name: str) -> Rows:
 
 
 def stream_jsonl(file: TextIO, options: ReadOptions) -> Iterator[Pair]:
-    """A pipe cannot be counted, and only its first row is checked. Paths are relative to the working directory."""
+    """Reads a pipe, which cannot be counted, and checks only its first row. Paths start at the working directory."""
     table, has_warned = Table(Path(STDIN), "line", [Path()], options), False
     for index, (number, row) in enumerate(parse_lines(file, STDIN)):
         if isinstance(row, BadRow):
@@ -76,10 +76,10 @@ def stream_jsonl(file: TextIO, options: ReadOptions) -> Iterator[Pair]:
 
 
 def parse_object(text: str, max_fields: float = MAX_FIELDS) -> dict[str, Any]:
-    """Raises ValueError, with the cause in words."""
+    """Parses one JSON object. Raises ValueError, with the cause in words, for anything else."""
     try:
         value = json.loads(text)
-        if _ESCAPED_SURROGATE.search(text):  # Half an emoji, cut by a crawler. Browsers show it as U+FFFD.
+        if _ESCAPED_SURROGATE.search(text):  # A crawler has cut an emoji in half. Browsers show that as U+FFFD.
             value = json.loads(SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
     except RecursionError:
         raise ValueError("nested too deeply") from None

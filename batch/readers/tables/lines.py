@@ -1,4 +1,4 @@
-"""The lines of a text file, in bounded memory."""
+"""Reads the lines of a text file in bounded memory."""
 
 import io
 import re
@@ -11,7 +11,7 @@ from pairsift.batch.readers.gunzip import open_bytes
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.limits import MIB
 
-LINE_CHARS = 4 * MIB  # Besides base64. Parsed, other JSON can take twenty times its size.
+LINE_CHARS = 4 * MIB  # Base64 does not count. Other JSON can take twenty times its size once it is parsed.
 BASE64_LINE_CHARS = 32 * MIB  # An image at its limit takes 26.7 Mi.
 SKIPPED_CHARS = 64 * MIB  # The end of a longer line takes seconds to find.
 TOO_LONG = f"over the limit of {LINE_CHARS:,} characters"
@@ -19,30 +19,30 @@ TOO_MUCH_BASE64 = f"over the limit of {BASE64_LINE_CHARS:,} characters with base
 SURROGATE = re.compile("[\ud800-\udfff]")
 STDIN = "stdin"
 
-_BASE64 = re.compile(r"[A-Za-z0-9+/_\\-]{64,}")  # With the backslash of JSON's \/ and \n.
+_BASE64 = re.compile(r"[A-Za-z0-9+/_\\-]{64,}")  # It includes the backslash of JSON's \/ and \n.
 
 
 class Line(NamedTuple):
     number: int
-    text: str  # With its line end. Of one that is too long, only the start.
-    excess: str = ""  # The limit that it is over.
-    quotes: int = 0  # In the whole of one that is too long.
+    text: str  # It includes the line end. A line that is too long keeps only its start.
+    excess: str = ""  # This names the limit that the line is over, if any.
+    quotes: int = 0  # For a line that is too long, this counts the quotes in all of it.
 
 
 @contextmanager
 def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[TextIO]:
-    """Bytes that are not in the encoding arrive as surrogates, so that they cost only their own row."""
+    """Opens a text file. Bytes that are not in the encoding arrive as surrogates, and so cost only their own row."""
     with open_bytes(path) as file, io.TextIOWrapper(file, encoding, "surrogateescape", newline) as text:
         yield text
 
 
 def counted_chars(text: str) -> int:
-    """How much of the text counts towards LINE_CHARS."""
+    """Returns how much of the text counts towards LINE_CHARS."""
     return len(_BASE64.sub("", text).rstrip("\r\n"))
 
 
 def over_limit(counted: int, length: int) -> str:
-    """The limit that a row is over, if any, given its `counted_chars` and its whole length."""
+    """Names the limit that a row is over, if any, given its `counted_chars` and its whole length."""
     return TOO_LONG if counted > LINE_CHARS else TOO_MUCH_BASE64 if length > BASE64_LINE_CHARS else ""
 
 

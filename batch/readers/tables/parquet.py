@@ -1,4 +1,4 @@
-"""Parquet, with the image as a path or as bytes."""
+"""Reads parquet, with the image as a path or as bytes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,7 +48,7 @@ def _refusing_damage(path: Path) -> Iterator[None]:
 
 
 def _row_bytes(path: Path, metadata: pq.FileMetaData) -> int:
-    """What a row may weigh. A value is unpacked whole, so a giant must be refused before that."""
+    """Returns how many bytes a row may take. A value is unpacked whole, so a huge one must be refused beforehand."""
     heaviest = 1
     for number, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
         columns = list(map(group.column, range(group.num_columns)))

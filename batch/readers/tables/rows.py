@@ -1,4 +1,4 @@
-"""From a row of named values to its pairs: which column is which, and what a bad row becomes."""
+"""Turns a row of named values into pairs. It finds which column is which, and makes a bad row a dead pair."""
 
 import math
 import os
@@ -41,7 +41,7 @@ Row = Mapping[str, Any]
 
 def read_image(path: Path, name: str) -> bytes | Fault:
     try:
-        if not path.is_file():  # Also a pipe or a device, which could be read for ever.
+        if not path.is_file():  # This also refuses a pipe or a device, which could be read for ever.
             return Fault(Reason.MISSING_IMAGE, f"there is no file {name}")
         if (size := path.stat().st_size) > IMAGE_BYTES:
             return image_too_large(size)
@@ -87,7 +87,7 @@ class Columns:
     is_text_plain: bool  # Whether `text` is among TEXT_NAMES.
 
 
-@lru_cache(maxsize=8)  # Few, since one row's names may take megabytes.
+@lru_cache(maxsize=8)  # The cache is small, since one row's names may take megabytes.
 def find_columns(names: tuple[str, ...], options: ReadOptions) -> Columns:
     folded = list(map(_fold, names))
     present = set(folded)
@@ -153,7 +153,7 @@ class Draft:
         return truncate_to_limits(replace(pair, image_uri=reference)) if reference else pair
 
     def listed(self) -> tuple[Path, str] | None:
-        """The file that it names for its image, and its text."""
+        """Returns the image file that the row names, and its text."""
         image, path = self._cell()
         name = (image if isinstance(image, str) and inline_image(image.strip()) is None else path or "").strip()
         return (self._locate(name), _string(self.text)) if name else None
@@ -161,7 +161,7 @@ class Draft:
     def _cell(self) -> tuple[Any, str | None]:
         if not isinstance(self.image, dict):
             return self.image, None
-        path = _string(self.image.get("path"))  # As Hugging Face's datasets store an image.
+        path = _string(self.image.get("path"))  # Hugging Face's datasets store an image this way.
         return self.image.get("bytes") or path, path
 
     def _load(self, name: str) -> bytes | Fault:
@@ -176,7 +176,7 @@ class Draft:
 
 
 def split_row(row: Row, folders: Sequence[Path], options: ReadOptions) -> list[Draft]:
-    """A draft for each image with each of its captions: at least one."""
+    """Returns a draft for each image with each of its captions, and always at least one."""
     columns, rest = find_columns(tuple(row), options), dict(row)
     name = columns.image[0] if columns.image else None
     try:
@@ -191,7 +191,7 @@ def split_row(row: Row, folders: Sequence[Path], options: ReadOptions) -> list[D
 def take_captions(
     row: dict[str, Any], images: list[Any], columns: Columns, options: ReadOptions
 ) -> list[tuple[Any, Any]]:
-    """Each image with each caption in the best column that is not blank. What is left in `row` is metadata."""
+    """Pairs each image with each caption in the best column that is not blank. What it leaves in `row` is metadata."""
     filled = [name for name in columns.all_texts if not is_blank(row.get(name))]
     name = next(iter([*filled, *columns.text]), None)
     text = row.get(name) if name and options.needs_text else None
@@ -204,7 +204,7 @@ def take_captions(
 
 
 def make_pair(image: bytes | Fault | None, text: Any, rest: Row, default_key: str | None, options: ReadOptions) -> Pair:
-    """`rest` has the labels and the metadata."""
+    """Builds a pair, whose labels and metadata come from the row's other columns in `rest`."""
     metadata = dict(rest)
     labels = {
         label: _string(metadata.pop(name)) or None
@@ -239,7 +239,7 @@ def bad_row(where: str, problem: str, data: bytes, reason: Reason = Reason.BAD_R
 
 
 def printable(name: str) -> str:
-    """A file's name need not be UTF-8, but a record's strings must."""
+    """Makes a file's name valid UTF-8, which a name need not be but a record's strings must."""
     return name.encode(errors="backslashreplace").decode()
 
 

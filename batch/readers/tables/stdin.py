@@ -1,4 +1,4 @@
-"""JSON Lines on stdin, kept in a temporary file so that they can be checked, counted and read like any other."""
+"""Copies JSON Lines from stdin to a temporary file, so that they can be checked, counted and read like any other."""
 
 import io
 import os
@@ -36,7 +36,7 @@ def open_stdin(options: ReadOptions) -> Source:
 
 
 class _Reader(io.RawIOBase):
-    """Has a position of its own, since decoys are drawn while the pairs are being read."""
+    """Reads the temporary file from a position of its own, since decoys are drawn while the pairs are being read."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._at = descriptor, 0

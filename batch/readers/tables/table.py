@@ -23,10 +23,10 @@ from pairsift.schemas.errors import PairsiftError
 log = logging.getLogger(__name__)
 
 SAMPLED_ROWS = 1000
-CHECKED_ROWS = 128  # At least, of a table that knows its length. Its rows may hold images.
+CHECKED_ROWS = 128  # A table that knows its length has at least this many rows checked. Rows may hold images.
 LISTED_COLUMNS = 20
 
-Rows = Iterator[tuple[int, Row | BadRow]]  # With the number of each one's line or row.
+Rows = Iterator[tuple[int, Row | BadRow]]  # Each row comes with its line or row number.
 
 
 class NoPairs(PairsiftError):
@@ -41,7 +41,7 @@ class Table:
     options: ReadOptions
 
     def source(self, read: Callable[[], Rows], count: int | None = None) -> Source:
-        """Checks and counts every row. Given the `count`, it reads only as far as it must to see sound rows."""
+        """Checks and counts every row. Given the `count`, it reads only as far as it must to see valid rows."""
         check = _RowCheck(self.path, self.options)
         rows = check.watch(read(), self.unit)
         total, fault = survey(self.pairs(rows), count)
