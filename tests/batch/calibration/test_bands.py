@@ -1,12 +1,15 @@
 import io
 import json
+import tomllib
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from pairsift.batch.calibration import sweep as sweep_module
-from pairsift.batch.calibration.calibrate import Aim, calibrate
+from pairsift.batch.calibration.calibrate import Aim, Calibration, Finding, calibrate
 from pairsift.batch.calibration.labels import with_labels
 from pairsift.batch.calibration.observations import Observation, from_proposals
 from pairsift.batch.calibration.policy_text import policy_text
@@ -17,6 +20,7 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.file import load_policy, parse_policy
 from pairsift.schemas.records import Pair, Proposal
 from pairsift.schemas.routing.decide import decide
+from pairsift.schemas.words import escape_controls
 from tests.synthetic import POLICY, corpus, feed
 
 SENTENCE = "a caption of five words"
@@ -156,6 +160,15 @@ def test_a_domain_gets_a_band_and_the_users_rules_stay():
     policy, _, _ = calibrated(observed(pairs), rules.policy)
     assert list(policy.languages["en"].domains) == [name]
     assert (policy.placeholders, policy.image.min_side) == ({"acme"}, 64)
+
+
+@given(st.text())
+@example("\x1b[2J\x7f\x85\u202e\\\u2028")
+def test_any_domain_name_reads_back_from_the_policy_and_cannot_steer_a_terminal(name):
+    finding = Finding(100, [], POLICY.default)
+    text = policy_text(Calibration(finding, common_domains={name: finding}), POLICY, "pairsift calibrate")
+    assert tomllib.loads(text)["domains"] == {name: {"low": 0.3, "high": 1.0}}
+    assert escape_controls(text) == text and "low = 0.300\n" in text
 
 
 def test_host_names_get_no_bands_and_do_not_crowd_subjects_out():

@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pairsift.schemas.errors import PairsiftError
-from tests.batch.test_bad_sizes import END, FIRST, LAST, START, header, member
+from tests.batch.readers.test_bad_sizes import END, FIRST, LAST, START, header, member
 from tests.batch.test_inputs import brief, save
 
 MARKS = [*(bytes([byte]) for byte in b'",;\t|\r\n\0\xff\\{}[] '), b"\xef\xbb\xbf", b"\xed\xa0\xbd", b"image", b"a.jpg"]

@@ -51,7 +51,7 @@ def test_files_that_it_did_not_write_stay(tmp_path, caplog):
 
 
 def test_an_export_of_format_version_1_loses_only_its_own_shards(tmp_path):
-    out = Path(shutil.copytree(Path(__file__).parents[1] / "stored/1/export", tmp_path / "out"))
+    out = Path(shutil.copytree(Path(__file__).parents[2] / "stored/1/export", tmp_path / "out"))
     (out / "accepted/00001.tar").write_text("mine")
     (out / "verdicts.parquet").unlink()
     list_version_1_files(OutDir(out))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pairsift.models.noise import decoys
-from pairsift.models.noise.decoys import DecoyImage, Reservoir, Wording
+from pairsift.models.noise.decoys import SHARED_WORDS, DecoyImage, Reservoir, Wording, words_of
 from pairsift.models.noise.estimate import RANK_STEPS, RANK_WEIGHTS, Evidence, blind_spots, estimate
 from pairsift.schemas.policy.file import load_policy
 from pairsift.schemas.routing.decide import decide
@@ -83,3 +83,8 @@ def test_the_reservoir_is_bounded_and_keeps_the_same_images_in_any_order(order, 
         patch.setattr(decoys, "CAPACITY", 20)
         assert held(list(order) * repeats) == held(range(60))
         assert len(held(order)) == 20
+
+
+def test_unrelated_thai_texts_count_as_different_so_that_their_echo_is_measured():
+    cat, car = words_of("แมวสีส้มนอนหลับอยู่บนโซฟาในห้องนั่งเล่น"), words_of("รถยนต์สีแดงจอดอยู่ริมถนนหน้าร้านอาหาร")
+    assert len(cat & car) <= SHARED_WORDS * len(cat | car)
