@@ -1,1 +1,1 @@
-"""Looking at a pair: image decoding, the scorer, language and text checks."""
+"""Measures a pair: decodes its image, scores it against its text, and checks the text's language and quality."""

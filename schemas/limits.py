@@ -1,4 +1,4 @@
-"""How large a pair may be."""
+"""The limits on a pair's size, and what becomes of a pair that is over one."""
 
 from dataclasses import replace
 
@@ -8,20 +8,20 @@ MIB = 1 << 20
 IMAGE_BYTES = 20 * MIB
 IMAGE_PIXELS = 110_000_000
 IMAGE_SIDE = 200_000
-DECODE_S = 30  # Of CPU time, for one image.
-DECODE_BYTES_A_PIXEL = 12  # At most, with the copies that are made on the way to RGB.
+DECODE_S = 30  # The CPU time that decoding one image may take.
+DECODE_BYTES_A_PIXEL = 12  # The most memory that a pixel takes, with the copies that are made on the way to RGB.
 TEXT_CHARS = 20_000
-LABEL_CHARS = 2_000  # Each of key, source, lang and domain, and a fault's detail: these go into verdicts.
-METADATA_BYTES = MIB  # With the url.
-RAW_BYTES = 22 * MIB  # A pair at every limit above.
-MESSAGE_BYTES = 24 * MIB  # Any record of `raw`, with its verdict.
-# Of unpacked to packed size. A tar of tiny files shrinks to a fiftieth, and a run of one byte to a thousandth.
+LABEL_CHARS = 2_000  # The limit for each of key, source, lang, domain and a fault's detail, which go into verdicts.
+METADATA_BYTES = MIB  # The url counts towards this too.
+RAW_BYTES = 22 * MIB  # This holds a pair that is at every limit above.
+MESSAGE_BYTES = 24 * MIB  # This holds any record of `raw` with its verdict.
+# The largest ratio of unpacked to packed size. A tar of tiny files reaches 50, and a run of one byte 1,000.
 MAX_RATIO = 200
 BATCH_BYTES = 64 * MIB  # A batch closes at this size, however few pairs it has.
 
 
 def excess(pair: Pair) -> Fault | None:
-    """The first limit that the pair is over."""
+    """Returns the fault for the first limit that the pair is over, or None."""
     if (size := len(pair.image or b"")) > IMAGE_BYTES:
         return image_too_large(size)
     if len(pair.text) > TEXT_CHARS:
@@ -45,7 +45,8 @@ def clip(label: str | None) -> str | None:
 
 
 def truncate_to_limits(pair: Pair) -> Pair:
-    """The pair itself or, when it is over a limit, as much of it as fits in a message, with the fault."""
+    """Cuts a pair that is over a limit down to what fits in a message, and sets its fault. Other pairs stay as they
+    are."""
     fault = pair.fault or excess(pair)
     if fault is None:
         return pair

@@ -11,6 +11,8 @@ DIGEST = re.compile("(?:[0-9a-f]{32}){1,2}")  # What can be blocked: a pair's id
 
 
 class Route(StrEnum):
+    """Where a verdict sends its pair. Each route has an output topic."""
+
     ACCEPT = "accept"
     RECAPTION = "recaption"
     DROP = "drop"
@@ -18,6 +20,8 @@ class Route(StrEnum):
 
 
 class Reason(StrEnum):
+    """Why a pair took its route."""
+
     IN_BAND = "in_band"
     BELOW_BAND = "below_band"
     ABOVE_BAND = "above_band"
@@ -58,7 +62,7 @@ class TextFlag(StrEnum):
     URL = "url"
     PLACEHOLDER = "placeholder"
     KEYWORDS = "keywords"
-    # Of generated text alone.
+    # Only a generated text can have the flags below.
     LOOPING = "looping"
     CUT_OFF = "cut_off"
     MALFORMED = "malformed"
@@ -68,6 +72,8 @@ class TextFlag(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """Why a pair or a record cannot be read. `data` holds the bytes that could not be read, if any are kept."""
+
     reason: Reason
     detail: str
     data: bytes | None = None
@@ -75,6 +81,8 @@ class Fault:
 
 @dataclass(frozen=True, slots=True)
 class Pair:
+    """An image and its text, as crawled. `image` holds the bytes of the image file, and `metadata` a JSON object."""
+
     image: bytes | None = None
     text: str = ""
     key: str | None = None
@@ -88,13 +96,15 @@ class Pair:
 
     @property
     def bytes_sha256(self) -> str | None:
-        """Of its image, or of a record that could not be read, which may be a bare image file."""
+        """The SHA-256 of the image, or else of a record that could not be read, which may be a bare image file."""
         data = self.image or (self.fault.data if self.fault else None)
         return hashlib.sha256(data).hexdigest() if data else None
 
 
 @dataclass(frozen=True, slots=True)
 class ImageFacts:
+    """What decoding tells about an image. `blankness` is the share of its pixels that have the median colour."""
+
     sha256: str
     format: str
     width: int
@@ -113,7 +123,7 @@ class ImageFacts:
 
 @dataclass(frozen=True, slots=True)
 class Decoys:
-    """How a text fares against other images of its feed."""
+    """How a text scores against other images of its feed, which are called decoys."""
 
     rank: float
     scores: tuple[float, ...]
@@ -122,6 +132,8 @@ class Decoys:
 
 @dataclass(frozen=True, slots=True)
 class Measurements:
+    """All that a policy needs to route a pair. `fingerprint` identifies the model that gave the score."""
+
     fingerprint: str
     score: float
     lang: str
@@ -134,7 +146,7 @@ class Measurements:
 
 @dataclass(frozen=True, slots=True)
 class Caption:
-    """A generated text."""
+    """A text that a VLM wrote for an image, with its measurements."""
 
     text: str
     measurements: Measurements
@@ -156,7 +168,8 @@ class Resent:
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """A pair with its measurements, or with the fault that prevented them, or with the revision to move it from."""
+    """What a worker asks the router to decide on: a pair with its measurements, or with the fault that prevented them,
+    or with the revision of the verdict to move it from."""
 
     id: str
     pair: Pair
@@ -170,6 +183,8 @@ class Proposal:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The router's decision on one pair. `revision` goes up each time that the decision changes."""
+
     id: str
     revision: int
     route: Route
@@ -192,7 +207,7 @@ class Verdict:
 
     @property
     def is_blocked(self) -> bool:
-        """Whether it has been taken down. A stored dead record may have the same reason, from its crawler."""
+        """Whether the pair has been taken down. A stored dead record may have the same reason, from its crawler."""
         return self.route is Route.DROP and self.reason is Reason.BLOCKED
 
     @property
@@ -201,7 +216,7 @@ class Verdict:
 
     @property
     def lang(self) -> str:
-        """As crawled, which is what counts and limits go by."""
+        """The language of the crawled text, which counts and limits go by even after re-captioning."""
         return self.measurements.lang if self.measurements else UNDETERMINED
 
     @property
@@ -216,7 +231,7 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Routed:
-    """What `accepted`, `recaption`, `dropped` and `dead` hold."""
+    """A pair with its verdict, as the topics `accepted`, `recaption`, `dropped` and `dead` hold it."""
 
     pair: Pair
     verdict: Verdict
@@ -230,11 +245,14 @@ class AppliedPolicy:
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """A takedown. `digest` is a pair's id or an image's SHA-256."""
+
     digest: str
 
 
 def cause_of_death(reason: str, detail: str) -> tuple[Reason, str]:
-    """A crawler words its failures as it likes. Whatever is no cause of a dead record counts as a failed download."""
+    """Maps a crawler's own words for a failure to a reason and a detail. An unknown reason counts as a failed
+    download."""
     return (Reason(reason), detail) if reason in DEAD_CAUSES else (Reason.DOWNLOAD_FAILED, f"{reason}: {detail}")
 
 
@@ -247,5 +265,5 @@ def id_from(image_sha256: str, text: str) -> str:
 
 
 def record_id(record: bytes) -> str:
-    """The id of a record that holds no image."""
+    """Returns the id of a record that holds no image."""
     return hashlib.sha256(b"record" + record).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Strangers' words: one spelling that policies and measurements agree on, and one that is safe to print."""
+"""Normalises strangers' text: into words that policies and measurements agree on, and into a form safe to print."""
 
 import re
 import unicodedata
@@ -23,7 +23,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2
 
 @lru_cache(maxsize=1024)
 def language_code(tag: str) -> str | None:
-    """`zh-CN`, `ZH`, `zho` and `cmn` all give `zh`. None when the tag names no language."""
+    """Normalises a language tag: `zh-CN`, `ZH`, `zho` and `cmn` all give `zh`. Returns None if it names no language."""
     if tag.strip().lower() in _NO_LANGUAGE:
         return None
     try:
@@ -35,14 +35,17 @@ def language_code(tag: str) -> str | None:
 
 
 def crawled_language(tag: str | None) -> str | None:
-    """The language that a crawler's tag names. `all` and `any` are codes of small languages, which a policy may name,
-    but a crawler means the English words."""
+    """Returns the language that a crawler's tag names, or None.
+
+    `all` and `any` are codes of small languages, which a policy may name, but a crawler means the English words.
+    """
     code = language_code(tag) if tag else None
     return None if code in ("all", "any") else code
 
 
 def subject(domain: str | None) -> str | None:
-    """The subject that a pair's `domain` names. None for a host name, which is what many crawls mean by that word."""
+    """Returns the subject that a pair's `domain` names, or None for a host name, which many crawls mean by that
+    word."""
     name = (domain or "").strip()
     return domain if name and not _HOST.fullmatch(name) else None
 
@@ -70,22 +73,22 @@ def _word_pattern(digits: bool, unspaced_chars: int | None) -> regex.Pattern[str
 
 
 def phrase(text: str) -> str | None:
-    """A short text as lower-case words, so that `[Photo #2]` matches `photo`. None for a long one."""
+    """Returns a short text as lower-case words, so that `[Photo #2]` matches `photo`. Returns None for a long text."""
     if len(text) > PHRASE_CHARS:
         return None
     return " ".join(split_words(unicodedata.normalize("NFKC", text)))
 
 
 def word_set(words: str) -> frozenset[str]:
-    """For a long list of words in the source, written with spaces between them."""
+    """Makes a set from a long list of words that the source writes with spaces between them."""
     return frozenset(words.split())
 
 
 def unlike(name: str, *labels: str) -> str:
-    """A crawler's name, in quotes if it could be taken for one of our own labels. Two names never become one."""
+    """Quotes a crawler's name if it could be taken for one of pairsift's own `labels`. Two names never become one."""
     return f'"{name}"' if name.strip('"') in labels else name
 
 
 def escape_controls(text: str) -> str:
-    """Without what a terminal obeys, or a reader takes for a line's end. The escapes are JSON's, so JSON stays JSON."""
+    """Escapes what a terminal obeys or a reader takes for a line's end. The escapes are JSON's, so JSON stays JSON."""
     return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

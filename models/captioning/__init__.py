@@ -1,1 +1,1 @@
-"""New captions: find who is in the picture, and then describe it given those names."""
+"""Writes new captions: it first detects who is in a picture, and then describes the picture with those names."""

@@ -1,4 +1,4 @@
-"""The folder of a trained detector. Importing this does not import torch."""
+"""Reads and writes the folder of a trained detector. Importing this module does not import torch."""
 
 import hashlib
 import shutil
@@ -38,9 +38,9 @@ class Manifest(BaseModel):
     method: Method
     base_model: str
     base_weights: str | list[float]  # CLIP's fingerprint, or a sketch of the VLM.
-    thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]]  # In the order in which it was trained.
+    thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]]  # The names are in their training order.
     is_gated: bool  # Whether a probe's gate stands before the VLM.
-    shows_references: bool  # In its prompt.
+    shows_references: bool  # Whether its prompt includes the reference images.
     is_tiled: bool = False  # Whether the base model, left alone, cuts a picture into tiles. It was trained without.
     recipe: str  # A hash of the labels and the settings.
 
@@ -53,13 +53,13 @@ class Adapter:
 
     @property
     def name(self) -> str:
-        """As verdicts record it."""
+        """The name that verdicts record for this detector."""
         with (self.folder / WEIGHTS[self.manifest.method]).open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         return f"{self.manifest.base_model}+{self.manifest.method}:{digest[:12]}"
 
     def prompts(self) -> Prompts:
-        """Those that it was trained with, whatever is shipped or named now."""
+        """Returns the prompts that the adapter was trained with, whichever ones are shipped or chosen now."""
         return Prompts(self.folder / PROMPTS, shows_references=self.manifest.shows_references)
 
     def tensors(self, name: str) -> dict[str, Matrix]:
@@ -75,7 +75,7 @@ class Adapter:
         return Probe(**self.tensors(GATE)) if self.manifest.is_gated else None
 
     def require_base(self, name: str) -> None:
-        """As far as names tell. A folder may hold any model."""
+        """Refuses another base model, as far as names can tell. A folder may hold any model, so it passes."""
         both = (name, self.manifest.base_model)
         if name.casefold() != both[1].casefold() and not any(
             n.startswith((".", "/")) or Path(n).is_dir() for n in both
@@ -89,7 +89,7 @@ class Adapter:
         )
 
     def for_cast(self, cast: Cast | None) -> "Adapter":
-        """With that cast's sources and thresholds, if it is in all else the one that was trained on."""
+        """Returns the adapter with this cast's sources and thresholds. All else must be as it was in training."""
         if cast is None:
             return self
         own, given = self.cast.identity(), cast.identity()
@@ -134,7 +134,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Matrix]) -> None:
 
 
 def save_adapter(folder: Path, manifest: Manifest, cast: Cast, prompts: Prompts) -> None:
-    """Last of all, since the manifest marks the folder as whole."""
+    """Writes the cast, the prompts and the manifest. Call it last, since the manifest marks the folder as complete."""
     save_cast(cast, folder / CAST)
     if manifest.method is Method.LORA:
         (folder / PROMPTS).mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Pictures to drafts of captions: detect, describe, and try again where the model has gone astray."""
+"""Drafts captions for pictures: it detects who is in each, describes it, and tries again if the answer is unusable."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,12 +10,14 @@ from pairsift.models.captioning.prompting import Prompts
 from pairsift.models.vlm.base import Picture, Task, Vlm
 from pairsift.schemas.records import TextFlag
 
-TEMPERATURES = (0, 0.5, 0.7)  # Of each attempt. Greedy decoding would only loop in the same way again.
+TEMPERATURES = (0, 0.5, 0.7)  # One for each attempt, since greedy decoding would only loop in the same way again.
 REMEMBERED = 4096
 
 
 @dataclass(frozen=True, slots=True)
 class Subject:
+    """A picture to caption, with what is known of its pair."""
+
     picture: Picture
     source: str | None = None
     crawled_text: str = ""
@@ -23,6 +25,8 @@ class Subject:
 
 @dataclass(frozen=True, slots=True)
 class Draft:
+    """A caption that has not been scored yet. `result` is the description, or why the model's `output` is unusable."""
+
     model: str
     prompt: str
     detection: Detection | None
@@ -31,23 +35,23 @@ class Draft:
 
 
 class Captioner:
-    """A picture that comes again soon, with the same prompt, costs no second look."""
+    """Drafts captions with a VLM. A picture that comes again soon, with the same prompt, is answered from a cache."""
 
     def __init__(self, vlm: Vlm, prompts: Prompts, detector: Detector | None = None) -> None:
         self.vlm, self.prompts, self._detector = vlm, prompts, detector
         self._detections, self._drafts = ResultCache[Detection | None](REMEMBERED), ResultCache[Draft](REMEMBERED)
 
     def draft(self, subjects: Sequence[Subject]) -> list[Draft]:
-        seen = list(zip(subjects, self._detect(subjects), strict=True))
+        detected = list(zip(subjects, self._detect(subjects), strict=True))
         keys = [
             (s.picture.digest, self.prompts.caption(_names(d), s.crawled_text), _names(d), self._covers(s), d is None)
-            for s, d in seen
+            for s, d in detected
         ]
-        return self._drafts.get_or_compute(keys, seen, self._write)
+        return self._drafts.get_or_compute(keys, detected, self._write)
 
-    def _write(self, seen: list[tuple[Subject, Detection | None]]) -> list[Draft]:
+    def _write(self, detected: list[tuple[Subject, Detection | None]]) -> list[Draft]:
         drafts, todo = {}, {}
-        for key, (subject, detection) in enumerate(seen):
+        for key, (subject, detection) in enumerate(detected):
             if detection is None and self._covers(subject):
                 prompt = self.prompts.caption((), subject.crawled_text)
                 drafts[key] = Draft(self.vlm.name, prompt, None, TextFlag.REFUSED)
@@ -67,7 +71,7 @@ class Captioner:
                 if isinstance(result, Description) or result is TextFlag.REFUSED or temperature == TEMPERATURES[-1]:
                     drafts[key] = Draft(self.vlm.name, prompt, detection, result, reply.text)
                     del todo[key]
-        return [drafts[key] for key in range(len(seen))]
+        return [drafts[key] for key in range(len(detected))]
 
     def _covers(self, subject: Subject) -> bool:
         return self._detector is not None and self._detector.cast.covers(subject.source)

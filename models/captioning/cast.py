@@ -35,21 +35,21 @@ class Character:
     name: str
     description: str
     references: tuple[Picture, ...]
-    files: tuple[Path, ...]  # Of the references.
+    files: tuple[Path, ...]  # The files that the references were read from.
     threshold: float | None  # None leaves it to the detector.
 
 
 @dataclass(frozen=True, slots=True)
 class Cast:
     characters: tuple[Character, ...]
-    sources: frozenset[str] = frozenset()  # Empty for all.
+    sources: frozenset[str] = frozenset()  # If it is empty, the cast applies to every source.
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(character.name for character in self.characters)
 
     def identity(self) -> dict[str, tuple[str, ...]]:
-        """For each name, all else that a detector is shown of it."""
+        """Returns, for each name, the rest of what a detector is shown: the description and the references' digests."""
         return {c.name: (c.description, *(picture.digest for picture in c.references)) for c in self.characters}
 
     def covers(self, source: str | None) -> bool:
@@ -85,7 +85,7 @@ def load_cast(path: Path) -> Cast:
 
 
 def save_cast(cast: Cast, path: Path) -> None:
-    """With copies of its references beside it, and without its thresholds."""
+    """Writes the cast without its thresholds, and copies its reference images beside it."""
     (path.parent / "references").mkdir(exist_ok=True)
     table: dict[str, object] = {SOURCES: sorted(cast.sources)} if cast.sources else {}
     for number, character in enumerate(cast.characters, start=1):

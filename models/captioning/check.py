@@ -1,4 +1,4 @@
-"""Drafts to measured captions, which the router accepts only in their band."""
+"""Scores drafts of captions. The router accepts a caption only if its score is in the band."""
 
 import json
 from collections.abc import Sequence
@@ -12,12 +12,15 @@ from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import Caption, Measurements, Pair, Route, TextFlag
 from pairsift.schemas.routing.decide import decide
 
-Wording = tuple[str, str | None]  # A text, and the same without its names.
+CaptionVariant = tuple[str, str | None]  # A text, and the same without its names.
 
 
 def check(measurer: Measurer, pairs: Sequence[Pair], drafts: Sequence[Draft], policy: Policy) -> list[Caption | None]:
-    """The actions stay in the text only where they do not lower its score. None where the image cannot be read."""
-    options = list(map(_wordings, drafts))
+    """Returns the best wording of each draft with its measurements, or None where the image cannot be read.
+
+    The sentence about actions stays in the text only where it does not lower the score.
+    """
+    options = list(map(_variants, drafts))
     captions: list[Caption | None] = []
     for draft, wordings, measured in zip(drafts, options, _measure(measurer, pairs, options), strict=True):
         if not measured:
@@ -37,7 +40,7 @@ def check(measurer: Measurer, pairs: Sequence[Pair], drafts: Sequence[Draft], po
 
 
 def remeasure(measurer: Measurer, pairs: Sequence[Pair], captions: Sequence[Caption]) -> list[Caption | None]:
-    """By another model. Output that was unusable stays so."""
+    """Measures captions again, with another model. A caption that was flagged as unusable keeps its flag."""
     measured = _measure(measurer, pairs, [[(caption.text, caption.nameless)] for caption in captions])
     return [
         replace(old, measurements=replace(new[0], text_flag=old.measurements.text_flag)) if new else None
@@ -45,14 +48,17 @@ def remeasure(measurer: Measurer, pairs: Sequence[Pair], captions: Sequence[Capt
     ]
 
 
-def _wordings(draft: Draft) -> list[Wording]:
+def _variants(draft: Draft) -> list[CaptionVariant]:
     if isinstance(described := draft.result, Description):
         return [(text, described.nameless(text)) for text in described.wordings()]
     return [(draft.output[:LABEL_CHARS], None)]
 
 
-def _measure(measurer: Measurer, pairs: Sequence[Pair], options: list[list[Wording]]) -> list[list[Measurements]]:
-    """A name that the scorer does not know is noise to it, so each text gets the better of its two scores."""
+def _measure(
+    measurer: Measurer, pairs: Sequence[Pair], options: list[list[CaptionVariant]]
+) -> list[list[Measurements]]:
+    """Scores each text with and without its names, and keeps the better score. An unknown name is noise to the
+    scorer."""
     texts = [[text for named, nameless in wordings for text in (named, nameless or named)] for wordings in options]
     return [
         [replace(bare, score=max(named.score, bare.score)) for named, bare in zip(row[::2], row[1::2], strict=True)]

@@ -1,4 +1,4 @@
-"""What the captioner writes: its schema, the checks on it, and the plain captions that are rendered from it."""
+"""The JSON description that the captioner writes: its schema, the checks on it, and the captions made from it."""
 
 import re
 from collections import Counter
@@ -41,7 +41,7 @@ class Description(BaseModel):
     camera: str
 
     def wordings(self) -> list[str]:
-        """The plain caption and, if that has the actions too, the scene alone."""
+        """Returns the plain caption and, if that includes the actions, also the scene alone."""
         scene, actions = _sentence(self.scene), _sentence(self.actions)
         said, more = set(_words(scene)), _words(actions)
         adds = len(more) >= MIN_ACTION_WORDS and sum(word not in said for word in more) > len(more) / 2
@@ -49,7 +49,7 @@ class Description(BaseModel):
         return [self._named(text) for text in ([f"{scene} {actions}", scene] if adds else [scene])]
 
     def nameless(self, text: str) -> str | None:
-        """One of the wordings for a reader who knows none of the names."""
+        """Removes the names from one of the wordings. Returns None if the description has no names."""
         if not self.characters:
             return None
         for name in sorted(self.characters, key=len, reverse=True):
@@ -65,7 +65,11 @@ class Description(BaseModel):
 
 
 def schema_for(names: Sequence[str]) -> dict[str, Any]:
-    """Identity is the detector's to decide, so `characters` is fixed. It comes last, so that the text opens freely."""
+    """Returns the JSON schema of a description.
+
+    The detector decides who is in the picture, so `characters` is fixed. It comes last, so that the names do not steer
+    how the text begins.
+    """
     properties = {
         "scene": _one_sentence(SCENE_CLAUSES, names),
         "actions": _one_sentence(ACTION_CLAUSES, names),
@@ -76,7 +80,10 @@ def schema_for(names: Sequence[str]) -> dict[str, Any]:
 
 
 def _one_sentence(clauses: int, names: Sequence[str]) -> dict[str, Any]:
-    """A small model left free writes until it loops. A limit on the length would cut it in mid-word instead."""
+    """Returns the schema of one sentence with at most `clauses` clauses.
+
+    Left free, a small model writes until it loops. A limit on the length would cut it off in mid-word instead.
+    """
     dotted = sorted({word for name in names for word in re.findall(r"[^\W_]+[.,]", name)})  # Dr. Who
     letter = "|".join(
         [r'[^"\\\x00-\x1f.,;。，；]', r"[0-9][.,][0-9]", *(f"{word[:-1]}[{word[-1]}]" for word in dotted)]
@@ -85,7 +92,7 @@ def _one_sentence(clauses: int, names: Sequence[str]) -> dict[str, Any]:
 
 
 def read_description(text: str, names: Sequence[str]) -> Description | TextFlag:
-    """A server is not trusted to have kept to the schema."""
+    """Parses a model's answer, or returns why it is unusable. A server is not trusted to have kept to the schema."""
     try:
         found = Description.model_validate_json(text)
     except ValidationError:
@@ -103,7 +110,8 @@ def read_description(text: str, names: Sequence[str]) -> Description | TextFlag:
 
 
 def names_in(text: str, names: Sequence[str]) -> list[str]:
-    """Longest first, so that Mary Jane is not also taken for Mary."""
+    """Returns the names that a text mentions. The longest is sought first, so that Mary Jane is not also taken for
+    Mary."""
     found = []
     for name in sorted(names, key=len, reverse=True):
         text, mentions = _mention(name).subn(" ", text)
@@ -112,9 +120,10 @@ def names_in(text: str, names: Sequence[str]) -> list[str]:
 
 
 def is_looping(text: str) -> bool:
-    """A phrase that follows itself, a word or two said three times running, or a long run that comes three times."""
+    """Tells whether a phrase follows itself, a word or two come three times running, or a long run comes three
+    times."""
     words = _words(text)
-    unit = 2 if UNSPACED.search(text) else 1  # There each character counts, and a word has about two.
+    unit = 2 if UNSPACED.search(text) else 1  # In such scripts each character is an item, and a word has about two.
     for size in range(1, len(words) // 2 + 1):
         times = 2 if size > 2 * unit else 2 + unit
         if any(words[at : at + size] * times == words[at : at + size * times] for at in range(len(words) - size + 1)):
@@ -124,7 +133,7 @@ def is_looping(text: str) -> bool:
 
 
 def _is_unfinished(text: str) -> bool:
-    """Only English is known well enough: `an` and `or` end good German and French sentences."""
+    """Tells whether an English text breaks off. In German and French, `an` and `or` can end a good sentence."""
     return bool(_UNFINISHED.search(text.strip())) and language_of(text) == "en"
 
 

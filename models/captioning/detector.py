@@ -1,4 +1,4 @@
-"""Who is in a picture: a probability for each of the cast, from a VLM's odds of answering yes, or from a probe."""
+"""Detects who is in a picture. A VLM's odds of answering yes, or a probe, give a probability for each of the cast."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +11,7 @@ from pairsift.models.vlm.base import Picture, YesNoModel
 
 THRESHOLD = 0.5
 
-# For each picture, one for each name in the cast's order. None where the model refuses.
+# Gives each picture a probability for each name, in the cast's order, or None if the model refuses the picture.
 Probabilities = Callable[[Sequence[Picture]], Sequence[Sequence[float] | None]]
 
 
@@ -26,12 +26,13 @@ class Detector:
     def __init__(
         self, model: str, cast: Cast, probabilities: Probabilities, trained: Mapping[str, float] | None = None
     ) -> None:
-        """A threshold in the cast comes before a `trained` one."""
+        """A threshold in the cast overrides a `trained` one."""
         self.model, self.cast, self._probabilities = model, cast, probabilities
         self.thresholds = {c.name: c.threshold or (trained or {}).get(c.name, THRESHOLD) for c in cast.characters}
 
     @classmethod
     def asking(cls, vlm: YesNoModel, cast: Cast, prompts: Prompts, trained: Mapping[str, float] | None = None) -> Self:
+        """Makes a detector that asks a VLM one yes-or-no question for each name."""
         questions = prompts.questions(cast)
 
         def probabilities(pictures: Sequence[Picture]) -> list[list[float] | None]:
@@ -40,7 +41,7 @@ class Detector:
         return cls(vlm.name, cast, probabilities, trained)
 
     def behind(self, admits: Callable[[Sequence[Picture]], Sequence[bool]]) -> "Detector":
-        """A picture that is not admitted shows nobody, and costs no further work."""
+        """Returns this detector behind a gate. A picture that `admits` rejects shows nobody, and costs no more work."""
 
         def probabilities(pictures: Sequence[Picture]) -> list[Sequence[float] | None]:
             admitted = admits(pictures)
@@ -50,7 +51,7 @@ class Detector:
         return Detector(self.model, self.cast, probabilities, self.thresholds)
 
     def detect(self, pictures: Sequence[Picture]) -> list[Detection | None]:
-        """None for a picture that the VLM refuses."""
+        """Returns a detection for each picture, or None for one that the VLM refuses."""
         return [self._detection(odds) if odds else None for odds in self._probabilities(pictures)]
 
     def _detection(self, odds: Sequence[float]) -> Detection:

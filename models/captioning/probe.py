@@ -26,15 +26,17 @@ class FrameEmbedder:
         load_policy(FRAME_MODEL).require(self.fingerprint, f"the downloaded {FRAME_MODEL}")
 
     def __call__(self, pictures: Sequence[Picture]) -> Matrix:
-        """Squeezed into the square: CLIP's own centre crop would cut off whoever stands at the side."""
+        """Embeds pictures that are squeezed into a square. CLIP's centre crop would cut off whoever is at the side."""
         size = (self._scorer.preprocess.side,) * 2
         return self._scorer.embed_images([np.asarray(p.image.resize(size, Image.Resampling.BICUBIC)) for p in pictures])
 
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    """A row for each of the cast, and a last one, the gate, for whether the picture is of their world at all.
-    Without it, a picture unlike any that was labelled gets whichever name it happens to lie towards."""
+    """Linear classifiers: one for each of the cast, and a last one, the gate, for whether a picture is of their world.
+
+    Without the gate, a picture unlike any that was labelled gets whichever name it happens to lie towards.
+    """
 
     weights: Matrix
     biases: Matrix
@@ -44,5 +46,5 @@ class Probe:
         return odds[:, :-1] * odds[:, -1:]
 
     def admits(self, embeddings: Matrix) -> NDArray[np.bool_]:
-        """By the gate alone."""
+        """Tells for each embedding whether the gate lets it through."""
         return np.asarray(embeddings @ self.weights[-1] + self.biases[-1] > 0)

@@ -18,12 +18,12 @@ PROMPT_CHARS = 8_000
 CRAWLED_CHARS = 500
 
 # Control tokens are spelled with these, and a tokenizer obeys them wherever they stand.
-_DEFUSED = str.maketrans({character: f"\\u{ord(character):04x}" for character in "<>[]"})
+_ESCAPES = str.maketrans({character: f"\\u{ord(character):04x}" for character in "<>[]"})
 
 
 def quoted(text: str) -> str:
-    """A stranger's text, fit to stand in a prompt."""
-    return json.dumps(text, ensure_ascii=False).translate(_DEFUSED)
+    """Quotes a stranger's text for a prompt, so that it cannot spell a control token."""
+    return json.dumps(text, ensure_ascii=False).translate(_ESCAPES)
 
 
 class Prompts:
@@ -48,7 +48,7 @@ class Prompts:
             self.caption(names, "a text")
 
     def detection(self, cast: Cast, picture: Picture) -> Prompt:
-        """The references come first, where a server's prefix cache can serve them."""
+        """Returns the detector's prompt. The references come first, where a server's prefix cache can serve them."""
         parts: list[str | Picture] = []
         for character in cast.characters if self.shows_references else ():
             parts += [*character.references, self._about("reference.txt", character) + "\n"]

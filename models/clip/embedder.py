@@ -1,4 +1,4 @@
-"""What measuring needs of a model. Importing this does not import torch."""
+"""The interface that a measurer needs of a model. Importing this module does not import torch."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -17,11 +17,11 @@ class Embedder(Protocol):
     preprocess: Preprocess
     batch_size: int
     lanes: int  # How many batches it takes to keep its device busy.
-    cores: int
+    cores: int  # How many images may be decoded at once.
 
     def embed_images(self, pixels: Sequence[NDArray[np.uint8]]) -> Embeddings: ...
 
     def embed_texts(self, texts: Sequence[str]) -> Embeddings: ...
 
     def inner(self, rows: Embeddings, others: Embeddings) -> Embeddings:
-        """Every row's dot product with every other."""
+        """Returns the dot product of each of `rows` with each of `others`."""

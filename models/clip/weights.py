@@ -1,4 +1,4 @@
-"""From a `--model` name to open_clip's model, tokenizer and preprocessing, and their fingerprint."""
+"""Loads open_clip's model, tokenizer and preprocessing for a model's name, and computes their fingerprint."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from pairsift.models.clip.presets import PRESETS
 from pairsift.models.image.preprocess import Preprocess
 from pairsift.schemas.errors import PairsiftError
 
-RECIPE = 1  # Part of every fingerprint. Raise it when a change in this package moves scores by over 0.005.
+RECIPE = 1  # This is part of every fingerprint. Raise it when a change in this package moves scores by over 0.005.
 TOKENIZER_FILES = ("open_clip_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 
 
@@ -30,11 +30,11 @@ class Weights:
     fingerprint: str
 
 
-class _NoRandomStart(TorchFunctionMode):
-    """open_clip draws every weight before it loads them all, which takes a quarter of the time."""
+class _SkipRandomInit(TorchFunctionMode):
+    """Skips the random weights that open_clip draws before it loads the real ones, a quarter of the loading time."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # Not a tensor's own methods: `trunc_normal_` calls those until it likes the result.
+        # A tensor's own methods are not skipped, since `trunc_normal_` repeats those until the values are in range.
         if func in (init.normal_, init.uniform_, init.kaiming_uniform_):
             return kwargs["tensor"]
         return func(*args, **(kwargs or {}))
@@ -47,7 +47,7 @@ def load_weights(name: str) -> Weights:
     # Without its activation, open_clip only warns about OpenAI's weights, and the scores shift.
     quick_gelu = bool(tag and open_clip.get_pretrained_cfg(source, tag).get("quick_gelu"))
     try:
-        with _NoRandomStart(), torch.random.fork_rng(devices=[]):  # The host program's random numbers stay the same.
+        with _SkipRandomInit(), torch.random.fork_rng(devices=[]):  # The host program's random numbers stay the same.
             model = open_clip.create_model(source, tag, force_quick_gelu=quick_gelu, require_pretrained=True).eval()
         tokenizer = open_clip.get_tokenizer(_tokenizer_source(source), context_length=model.context_length)
     except (OSError, RuntimeError, ValueError) as error:
@@ -79,7 +79,11 @@ def _source(name: str) -> tuple[str, str | None]:
 
 
 def _tokenizer_source(source: str) -> str:
-    """timm's repositories lack the config.json that transformers asks the hub for. From a folder it does without."""
+    """Returns where to load the tokenizer from.
+
+    timm's repositories lack the config.json that transformers asks the hub for. It does without that file when it loads
+    from a folder, so their tokenizers are downloaded first.
+    """
     if source.startswith("local-dir:"):
         return source
     if source.startswith("hf-hub:"):
@@ -93,7 +97,7 @@ def _tokenizer_source(source: str) -> str:
 
 
 def _fingerprint(model: Any, tokenizer: Any, preprocess: Preprocess) -> str:
-    """From the loaded values, not from names or files, so that a folder with the same model gets the same one."""
+    """Hashes the loaded values instead of names or files, so a folder with the same model gets the same fingerprint."""
     with ThreadPoolExecutor() as pool:
         tensors = (parameter.detach().contiguous().numpy() for parameter in model.parameters())
         weights = sorted(pool.map(lambda tensor: hashlib.sha256(tensor).hexdigest(), tensors))

@@ -1,4 +1,4 @@
-"""An image file as a browser shows it, and how good a picture it is."""
+"""Decodes an image file as a browser would show it, and measures its sharpness and blankness."""
 
 import hashlib
 import io
@@ -13,7 +13,7 @@ from pairsift.schemas.errors import Unreadable
 from pairsift.schemas.limits import DECODE_BYTES_A_PIXEL, IMAGE_PIXELS, IMAGE_SIDE
 from pairsift.schemas.records import ImageFacts, Reason
 
-# Pillow knows many more, and some of them start outside programs (EPS runs Ghostscript).
+# Pillow knows many more formats, and some of them start outside programs (EPS runs Ghostscript).
 SUFFIXES = {
     "JPEG": "jpg",
     "PNG": "png",
@@ -26,14 +26,14 @@ SUFFIXES = {
     "ICO": "ico",
 }
 QUALITY_SIDE = 256  # Quality is taken at about the size that a model sees, so it does not depend on resolution.
-SAMPLE_SIDE = 61  # A prime, so that few patterns keep step with it.
+SAMPLE_SIDE = 61  # It is a prime, so that few repeating patterns line up with the sample.
 SURELY_NOT_BLANK = 0.4
-SAME_COLOUR = 8  # Levels of 255. Leaves room for JPEG's noise on a flat area.
+SAME_COLOUR = 8  # Colours within this many levels of 255 count as one, which allows for JPEG's noise on a flat area.
 
 
 @pillow_settings()
 def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
-    """The first frame in RGB, upright and on white. Raises `Unreadable`."""
+    """Returns the first frame, upright and in RGB on white, with its facts. Raises `Unreadable` for a bad file."""
     pixels = 0
 
     def load(file: bytes) -> Image.Image:
@@ -57,11 +57,11 @@ def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
         ) from error
     except MemoryError as error:
         # Pillow also says this of sizes that it cannot handle, such as a row of 70 million pixels. It is the
-        # machine's fault, and stops the worker, only if there really is no room for the largest image.
-        _require_room(IMAGE_PIXELS)
+        # machine's fault, and stops the worker, only if memory really is too short for the largest image.
+        _require_memory(IMAGE_PIXELS)
         raise Unreadable(Reason.IMAGE_TOO_LARGE, "the image's dimensions are beyond the decoder") from error
     except Exception as error:  # Pillow's decoders raise nearly every type on damaged files.
-        _require_room(pixels)  # To libjpeg, want of memory is damage too.
+        _require_memory(pixels)  # libjpeg reports a lack of memory as damage too.
         raise Unreadable(Reason.BROKEN_IMAGE, f"the image is damaged: {error}") from error
     small = shrink(shown, QUALITY_SIDE)
     return shown, ImageFacts(
@@ -70,7 +70,10 @@ def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
 
 
 def _load_or_repair(data: bytes, load: Callable[[bytes], Image.Image]) -> Image.Image:
-    """Pillow's own switches for these two faults are global, and would also pass files that have lost pixels."""
+    """Loads the file, and repairs it if it is a PNG with huge metadata or a JPEG without its end marker.
+
+    Pillow's own switches for these two faults are global, and would also pass files that have lost pixels.
+    """
     try:
         return load(data)
     except (OSError, ValueError) as error:
@@ -82,8 +85,8 @@ def _load_or_repair(data: bytes, load: Callable[[bytes], Image.Image]) -> Image.
         raise
 
 
-def _require_room(pixels: int) -> None:
-    """Raises MemoryError."""
+def _require_memory(pixels: int) -> None:
+    """Raises MemoryError unless the machine has enough memory to decode this many pixels."""
     np.empty(DECODE_BYTES_A_PIXEL * pixels, np.uint8)
 
 
@@ -134,7 +137,7 @@ def _on_white(image: Image.Image) -> Image.Image:
 
 
 def shrink(image: Image.Image, side: int) -> Image.Image:
-    """The image with its longer side at most `side`."""
+    """Scales the image down until its longer side is at most `side`."""
     scale = side / max(image.size)
     if scale >= 1:
         return image
@@ -143,9 +146,9 @@ def shrink(image: Image.Image, side: int) -> Image.Image:
 
 
 def _sharpness(image: Image.Image) -> float:
-    """The variance of the Laplacian."""
+    """Returns the variance of the Laplacian, which is low for a blurred image."""
     grey, row = np.asarray(image.convert("L")).astype(np.int16).ravel(), image.width
-    # As one line, which is faster. The columns at the edges, where it wraps round, are left out afterwards.
+    # The image is treated as one long row, which is faster. The edge columns, where it wraps, are left out afterwards.
     laplacian = -4 * grey[row:-row]
     for shift in (-row, -1, 1, row):
         laplacian += grey[row + shift :][: len(laplacian)]
@@ -157,7 +160,7 @@ def _sharpness(image: Image.Image) -> float:
 
 
 def _blankness(image: Image.Image) -> float:
-    """The share of pixels that have the median colour. Where it is low, as in any photo, that of a sample."""
+    """Returns the share of pixels that have the median colour. Where it is low, as in any photo, a sample is enough."""
     sample = image.resize((SAMPLE_SIDE, SAMPLE_SIDE), Image.Resampling.NEAREST)
     planes = np.sort(np.asarray(sample).reshape(-1, 3).T, kind="stable")
     median = planes[:, SAMPLE_SIDE**2 // 2].tolist()

@@ -19,17 +19,24 @@ from pairsift.schemas.records import Reason
 ASLEEP_FACTOR = 4  # A decoder that waits for ever uses no CPU time. It gets this many times the limit on the clock.
 NO_MEMORY = "This machine has too little memory left to decode an image. No pair is dead for it."
 # Left alone, glibc hands each image's memory back to the system, and the page faults cost a quarter of the time.
-_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(8 * MIB), "MALLOC_TOP_PAD_": str(16 * MIB)}
+_CHILD_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(8 * MIB),
+    "MALLOC_TOP_PAD_": str(16 * MIB),
+}
 
 T = TypeVar("T")
 
 
-class _Ended(Exception):
+class _ChildDied(Exception):
+    """A decoder process ended before it answered. The message names the signal or the exit status."""
+
     pass
 
 
 class _Pipe:
-    """multiprocessing's would copy each image four times, and take the interpreter's lock for each piece."""
+    """Sends pickles over a socket. multiprocessing's pipe would copy each image four times, and take the interpreter's
+    lock for each piece."""
 
     def __init__(self, end: socket.socket) -> None:
         end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MIB)
@@ -41,7 +48,7 @@ class _Pipe:
     def recv(self) -> Any:
         try:
             return pickle.load(self._incoming)
-        except pickle.UnpicklingError as error:  # Cut short.
+        except pickle.UnpicklingError as error:  # The message was cut short.
             raise EOFError from error
 
     def close(self) -> None:
@@ -61,7 +68,7 @@ class _Child:
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env=os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env=os.environ | _CHILD_ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,  # Ctrl-C must leave it to finish the last batch.
             )
         try:
@@ -69,15 +76,15 @@ class _Child:
         except EOFError:
             raise PairsiftError(f"A decoder process could not start: it ended with {self.end()}.") from None
 
-    def ask(self, function: Callable[..., Any], arguments: tuple[Any, ...], limit_s: float) -> Any:
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], limit_s: float) -> Any:
         try:
             self._pipe.send((function, arguments, limit_s))
-            # In slices, so that a machine which was frozen for an hour has used up only one.
+            # The wait is cut into slices, so that a machine which was frozen for an hour has used up only one.
             if any(self._answered.poll(1000 * limit_s * ASLEEP_FACTOR / 100) for _ in range(100)):
                 return self._pipe.recv()
         except (EOFError, OSError):
             if (how := self.end()) != "SIGPROF":
-                raise _Ended(how) from None
+                raise _ChildDied(how) from None
         self.end()
         raise Unreadable(Reason.DECODER_HUNG, f"decoding the image took over {limit_s:g} s")
 
@@ -95,21 +102,22 @@ _idle: queue.LifoQueue[_Child] = queue.LifoQueue()
 
 
 def run_in_subprocess(function: Callable[..., T], *arguments: Any, limit_s: float = DECODE_S) -> T:
-    """Calls the function in a child, of which there are as many as threads have needed at once.
+    """Calls the function in a child process. The pool grows to as many children as threads have needed at once.
 
-    The limit is on CPU time, so a busy machine condemns no image. Raises what the function does, or `Unreadable`.
+    `limit_s` limits CPU time, so a busy machine does not make an image time out. This raises whatever the function
+    raises, or `Unreadable` if the child hangs or dies twice.
     """
     try:
         child = _idle.get_nowait()
     except queue.Empty:
         child = _Child()
     try:
-        answer = child.ask(function, arguments, limit_s)
-    except _Ended:  # Perhaps for no fault of this image's. A new child shows that.
+        answer = child.call(function, arguments, limit_s)
+    except _ChildDied:  # The image may not be the cause. A second try in a new child shows whether it is.
         try:
-            answer = (child := _Child()).ask(function, arguments, limit_s)
-        except _Ended as ended:
-            if (needed := _needed_if(str(ended))) and not _has_room(needed):
+            answer = (child := _Child()).call(function, arguments, limit_s)
+        except _ChildDied as ended:
+            if (needed := _memory_needed(str(ended))) and not _has_memory(needed):
                 raise PairsiftError(NO_MEMORY) from None
             raise Unreadable(Reason.DECODER_CRASHED, f"the image ended its decoder twice, with {ended}") from None
     _idle.put(child)
@@ -129,27 +137,30 @@ def end_idle_decoders() -> None:
             _idle.get_nowait().end()
 
 
-def _needed_if(ending: str) -> int | None:
-    """The most memory that a child can have lacked. The kernel kills one for it, and the resizer aborts."""
+def _memory_needed(ending: str) -> int | None:
+    """Returns the most memory that a child with this ending can have lacked, or None if memory was not the cause.
+
+    When memory runs out, the kernel kills a process, or the resizer aborts it.
+    """
     return {"SIGKILL": DECODE_BYTES_A_PIXEL * IMAGE_PIXELS, "SIGABRT": 64 * MIB}.get(ending)
 
 
-def _has_room(size: int) -> bool:
+def _has_memory(size: int) -> bool:
     child = _Child()
     try:
-        return bool(child.ask(_fill, (size,), DECODE_S)[0])
-    except _Ended:
+        return bool(child.call(_allocate, (size,), DECODE_S)[0])
+    except _ChildDied:
         return False
     finally:
         child.end()
 
 
-def _fill(size: int) -> int:
+def _allocate(size: int) -> int:
     return len(b"x" * size)
 
 
 def _serve(pipe: _Pipe) -> None:
-    """Until the parent's end of the pipe closes, however the parent ends."""
+    """Runs in the child, and answers calls until the parent's end of the pipe closes, however the parent ends."""
     import resource
 
     import pairsift.models.image.preprocess  # noqa: F401  A broken installation must show before any image can be blamed.

@@ -1,4 +1,4 @@
-"""Pairs' images to their facts and embeddings. One that came lately is neither decoded nor embedded again."""
+"""Decodes and embeds the images of pairs. An image that came recently is taken from a cache instead."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -11,14 +11,14 @@ import numpy as np
 from pairsift.models.cache import ResultCache
 from pairsift.models.clip.embedder import Embedder
 from pairsift.models.image.decoder_pool import end_idle_decoders, run_in_subprocess
-from pairsift.models.image.preprocess import Prepared
+from pairsift.models.image.preprocess import PreparedImage
 from pairsift.models.noise.decoys import Vector
 from pairsift.schemas.errors import Unreadable
 from pairsift.schemas.limits import LABEL_CHARS, MIB, excess
 from pairsift.schemas.records import Fault, ImageFacts, Pair, Reason
 
 MAX_DECODERS = 16  # Each may hold a decoded image of several hundred megabytes.
-REMEMBERED = 16_384  # At 3 kB an embedding.
+REMEMBERED = 16_384  # The size of each cache of embeddings. One takes 3 kB.
 GROUP_FILES, GROUP_BYTES, GROUP_S = 8, MIB // 2, 3
 
 Key = bytes | Fault  # The hash of an image, or why there is none.
@@ -31,34 +31,34 @@ class EncodedImage(NamedTuple):
 
 class ImageEncoder:
     def __init__(self, scorer: Embedder, remembered: int) -> None:
-        self._scorer, self._recent = scorer, ResultCache[EncodedImage](remembered)
-        self._hung = ResultCache[Fault](remembered)  # A batch that is done again must not wait for them again.
-        self._width = min(scorer.cores, MAX_DECODERS)
-        self._decoders = ThreadPoolExecutor(self._width, "decode")
+        self._scorer, self._cache = scorer, ResultCache[EncodedImage](remembered)
+        self._hung = ResultCache[Fault](remembered)  # A repeated batch must not wait for these images again.
+        self._decoder_count = min(scorer.cores, MAX_DECODERS)
+        self._decoders = ThreadPoolExecutor(self._decoder_count, "decode")
 
     def start(
         self, pairs: Sequence[Pair], on_decoded: Callable[[], None] = lambda: None
     ) -> Callable[[], list[EncodedImage | Fault]]:
-        """Starts decoding in the background. The result runs the model."""
+        """Starts decoding in the background, and returns a function that waits for that and then runs the model."""
         keys = [_fault(pair) or hashlib.sha256(pair.image or b"").digest() for pair in pairs]
         known: dict[Key, EncodedImage | Fault] = {}
         new: dict[Key, bytes] = {}
         for key, pair in zip(keys, pairs, strict=True):
-            if found := key if isinstance(key, Fault) else self._recent.get(key) or self._hung.get(key):
+            if found := key if isinstance(key, Fault) else self._cache.get(key) or self._hung.get(key):
                 known[key] = found
             else:
                 new[key] = pair.image or b""
-        jobs = [self._decoders.submit(self._decode, group, on_decoded) for group in _groups(new, self._width)]
+        jobs = [self._decoders.submit(self._decode, group, on_decoded) for group in _groups(new, self._decoder_count)]
 
         def finish() -> list[EncodedImage | Fault]:
-            sound = {}
+            valid = {}
             for key, image in (decoded for job in jobs for decoded in job.result().items()):
                 if isinstance(image, Fault):
                     known[key] = image
                 else:
-                    sound[key] = image
+                    valid[key] = image
             known.update(
-                zip(sound, self._recent.get_or_compute(list(sound), list(sound.values()), self._embed), strict=True)
+                zip(valid, self._cache.get_or_compute(list(valid), list(valid.values()), self._embed), strict=True)
             )
             return [known[key] for key in keys]
 
@@ -69,10 +69,10 @@ class ImageEncoder:
         self._decoders.shutdown(cancel_futures=True)
         end_idle_decoders()
 
-    def _decode(self, files: dict[Key, bytes], on_decoded: Callable[[], None]) -> dict[Key, Prepared | Fault]:
-        prepare, decoded = self._scorer.preprocess.files, dict[Key, Prepared | Fault]()
+    def _decode(self, files: dict[Key, bytes], on_decoded: Callable[[], None]) -> dict[Key, PreparedImage | Fault]:
+        prepare, decoded = self._scorer.preprocess.files, dict[Key, PreparedImage | Fault]()
         if len(files) > 1:
-            with suppress(Unreadable):  # One of them is slow, or has ended the decoder. Alone, each shows whether.
+            with suppress(Unreadable):  # One file is slow or kills the decoder. Decoding each alone shows which.
                 decoded = run_in_subprocess(prepare, files, limit_s=GROUP_S)
                 on_decoded()
         for key in files.keys() - decoded.keys():
@@ -85,20 +85,20 @@ class ImageEncoder:
             on_decoded()
         return {key: decoded[key] for key in files}
 
-    def _embed(self, images: list[Prepared]) -> Iterator[EncodedImage]:
+    def _embed(self, images: list[PreparedImage]) -> Iterator[EncodedImage]:
         vectors = self._scorer.embed_images([image.pixels for image in images])
-        # Copies, since a row would keep its whole batch in memory.
+        # Each row is copied, since a view would keep its whole batch in memory.
         return (EncodedImage(image.facts, np.copy(vector)) for image, vector in zip(images, vectors, strict=True))
 
 
 def _groups(files: dict[Key, bytes], decoders: int) -> Iterator[dict[Key, bytes]]:
-    """Small files go to a decoder together, since the trip costs a fifth as much as one of them."""
-    size, group, weight = min(GROUP_FILES, len(files) // decoders), dict[Key, bytes](), 0
+    """Groups small files for one call of a decoder, since each call costs a fifth as much as decoding one of them."""
+    size, group, size_bytes = min(GROUP_FILES, len(files) // decoders), dict[Key, bytes](), 0
     for key, file in files.items():
-        if group and (len(group) >= size or weight + len(file) > GROUP_BYTES):
+        if group and (len(group) >= size or size_bytes + len(file) > GROUP_BYTES):
             yield group
-            group, weight = {}, 0
-        group[key], weight = file, weight + len(file)
+            group, size_bytes = {}, 0
+        group[key], size_bytes = file, size_bytes + len(file)
     if group:
         yield group
 

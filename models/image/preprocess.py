@@ -1,4 +1,4 @@
-"""open_clip's evaluation transform, ending in uint8: the scorer normalises on its device."""
+"""Applies open_clip's evaluation transform up to uint8 pixels. The scorer normalises them on its device."""
 
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
@@ -13,20 +13,22 @@ from pairsift.models.image.resize import resize
 from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.records import Fault, ImageFacts
 
-# Past this only the centre is resized, since all of a 20,000x1 strip would take gigabytes. A few pixels then round
-# otherwise than open_clip's, which a model can feel.
+# Past this aspect ratio only the centre is resized, since all of a 20,000x1 strip would take gigabytes. A few pixels
+# then round differently from open_clip's, which can move a score.
 MAX_ASPECT = 100
 
 Key = TypeVar("Key")
 
 
-class Prepared(NamedTuple):
+class PreparedImage(NamedTuple):
     pixels: NDArray[np.uint8]
     facts: ImageFacts
 
 
 @dataclass(frozen=True, slots=True)
 class Preprocess:
+    """How one model wants its images resized and normalised. These values are part of its fingerprint."""
+
     side: int
     resize_mode: str
     interpolation: str
@@ -43,12 +45,12 @@ class Preprocess:
     def settings(self) -> tuple[Any, ...]:
         return astuple(self)
 
-    def file(self, data: bytes) -> Prepared:
+    def file(self, data: bytes) -> PreparedImage:
         image, facts = decode(data)
-        return Prepared(self(image), facts)
+        return PreparedImage(self(image), facts)
 
-    def files(self, files: Mapping[Key, bytes]) -> dict[Key, Prepared | Fault]:
-        prepared = dict[Key, Prepared | Fault]()
+    def files(self, files: Mapping[Key, bytes]) -> dict[Key, PreparedImage | Fault]:
+        prepared = dict[Key, PreparedImage | Fault]()
         for key, data in files.items():
             try:
                 prepared[key] = self.file(data)

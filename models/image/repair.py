@@ -1,4 +1,4 @@
-"""Two kinds of image file that a browser shows whole and Pillow refuses."""
+"""Repairs two kinds of image file that a browser shows whole and Pillow refuses."""
 
 import hashlib
 import io
@@ -25,9 +25,9 @@ _NOISES = (bytes(1024), bytes(range(0xFE, 0, -1)) * 4)
 
 
 def loadable(data: bytes) -> bytes:
-    """The file of an image that has been scored, repaired only if a trainer's Pillow would refuse it.
+    """Returns the file of an image that has been scored, and repairs it only if a trainer's Pillow would refuse it.
 
-    A sound file is hardly ever decoded to find that out.
+    A valid file hardly ever has to be decoded to find that out.
     """
     is_png = data.startswith(b"\x89PNG")
     if not (is_png or (data.startswith(b"\xff\xd8") and data.rfind(_END_MARKER) < data.rfind(bytes([0xFF, _SCAN])))):
@@ -42,7 +42,7 @@ def loadable(data: bytes) -> bytes:
 
 
 def png_without_metadata(data: bytes) -> bytes:
-    """The PNG without its colour profile and texts. They are never unpacked, so their size does not matter."""
+    """Removes a PNG's colour profile and texts. They are never unpacked, so their size does not matter."""
     kept, at = bytearray(data[:_PNG_SIGNATURE_BYTES]), _PNG_SIGNATURE_BYTES
     while at < len(data):
         end = at + _PNG_CHUNK_FRAME_BYTES + int.from_bytes(data[at : at + 4])
@@ -53,10 +53,10 @@ def png_without_metadata(data: bytes) -> bytes:
 
 
 def jpeg_with_end_marker(data: bytes, load: Callable[[bytes], Image.Image]) -> bytes | None:
-    """The whole JPEG, if its end marker is all that it lacks.
+    """Adds the end marker to a JPEG, or returns None if the file lacks more than that.
 
-    libjpeg fills in missing data without an error. So the file is also decoded with noise before the marker:
-    the pixels are the same only if the decoder needed nothing beyond the file's end.
+    libjpeg fills in missing data without an error. So the file is also decoded with noise before the marker: the pixels
+    are the same only if the decoder needed nothing beyond the file's end.
     """
     body = data.removesuffix(b"\xff")
     if not _has_every_scan(body):

@@ -1,4 +1,4 @@
-"""Images by reference. A URI is a stranger's, so it is read only under the prefixes that the operator has allowed."""
+"""Reads the images of pairs that carry a URI. A URI is a stranger's, so only the operator's prefixes are read."""
 
 import errno
 import logging
@@ -29,7 +29,7 @@ from pairsift.schemas.records import Fault, Pair, Reason
 
 log = logging.getLogger(__name__)
 
-READERS = 32  # At a time. Each may hold an image of the largest size.
+READERS = 32  # This many reads run at once. Each may hold an image of the largest size.
 TIMEOUT_S = 15
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 15
 KEY_BYTES = 1024
@@ -44,11 +44,11 @@ NO_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.E
 
 
 class _Down(Exception):
-    """The store's fault, and not the pair's."""
+    """The store cannot be read, which is no fault of the pair."""
 
 
 class _Denied(_Down):
-    """One object may be locked, or the whole store. Without s3:ListBucket, S3 says this of a missing key too."""
+    """The store denies access, to one object or to all. Without s3:ListBucket, S3 says this of a missing key too."""
 
 
 class ImageStore:
@@ -56,14 +56,15 @@ class ImageStore:
         self, prefixes: Sequence[str] = (), stop: threading.Event | None = None, timeout_s: float = math.inf
     ) -> None:
         self._stop, self._timeout_s, self._log = stop or threading.Event(), timeout_s, ThrottledLog(log)
-        self._worked: dict[str, str] = {}  # By prefix, the last name that could be read.
+        self._last_readable: dict[str, str] = {}  # For each prefix, the last name that could be read.
         self._readers = {prefix.removesuffix("/") + "/": _reader(prefix.removesuffix("/")) for prefix in prefixes}
 
     def __bool__(self) -> bool:
         return bool(self._readers)
 
     def read(self, uri: str) -> bytes | Fault:
-        """Waits for as long as the store is down."""
+        """Returns the image's bytes, or the fault that prevents it. While the store is down, it waits until the
+        timeout."""
         if not (prefix := min(filter(uri.startswith, self._readers), key=len, default=None)):
             return _refusal(uri, "is under no prefix of --allow-images")
         name = uri.removeprefix(prefix)
@@ -87,18 +88,19 @@ class ImageStore:
         try:
             found = read(name)
         except _Denied:
-            if prefix not in self._worked or isinstance(read(self._worked[prefix]), Fault):
+            if prefix not in self._last_readable or isinstance(read(self._last_readable[prefix]), Fault):
                 raise
             try:
                 found = read(name)  # The store's access may have been put right a moment ago.
             except _Denied:
                 return Fault(Reason.MISSING_IMAGE, f"access to {name[:300]!r} is denied, though not to others")
         if isinstance(found, bytes):
-            self._worked[prefix] = name
+            self._last_readable[prefix] = name
         return found
 
     def filled(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
-        """In order, each with the bytes of its `image_uri`, or with the fault that they cannot be had."""
+        """Yields the pairs in order, each with the bytes of its `image_uri` or with the fault that prevented the
+        read."""
         with ThreadPoolExecutor(READERS, "store") as pool:
             ahead: deque[Future[Pair]] = deque()
             for pair in pairs:
@@ -130,7 +132,7 @@ def _refusal(uri: str, problem: str) -> Fault:
 
 
 class _Bucket:
-    """obstore finds the credentials and signs. It would follow a redirect anywhere, so the request is made here."""
+    """Reads from S3. obstore finds the credentials and signs, but would follow any redirect, so it sends no request."""
 
     def __init__(self, name: str, folder: str) -> None:
         if not any(map(os.environ.get, CREDENTIALS)):
@@ -194,7 +196,8 @@ class _Folder:
 
 
 def _open_without_links(root: Path, parts: Sequence[str]) -> int:
-    """A step at a time, so that a link that is made after the check is not followed. A pipe does not block it."""
+    """Opens a path one part at a time, so that a link made after the check is not followed. A pipe does not block
+    it."""
     descriptor = os.open(root, os.O_RDONLY)
     for part in parts:
         parent = descriptor

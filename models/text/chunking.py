@@ -1,10 +1,10 @@
-"""A text longer than the model's context, as pieces that each fit."""
+"""Cuts a text that is longer than the model's context into pieces that each fit."""
 
 from collections.abc import Callable
 
 import regex
 
-MAX_WINDOWS = 16  # Of a still longer text, this many are taken, evenly spread.
+MAX_WINDOWS = 16  # If a text has more pieces, only this many are taken, evenly spread.
 MAX_CHARS = 1_000  # No context holds more, and CLIP's tokenizer is quadratic in the length of a word.
 
 _BREAKS = [regex.compile(mark) for mark in (r"[.!?؟।] |[。！？]", r"[,;:،] |[，；、]", " ")]

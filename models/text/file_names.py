@@ -1,4 +1,4 @@
-"""Texts that are a file's name, with its suffix or without."""
+"""Recognises texts that are a file's name, with or without its suffix."""
 
 import re
 
@@ -78,7 +78,10 @@ def _is_unspaced(text: str) -> bool:
 
 
 def _is_stem(token: str) -> bool:
-    """A product's name (F-16, RTX4090, Coca-Cola) has few digits and few joints, and none of a file's words."""
+    """Tells whether one word is a file's name without its suffix.
+
+    A product's name (F-16, RTX4090, Coca-Cola) has few digits, few separators, and none of the words that files have.
+    """
     if _INNER_UNDERSCORE.search(token) and not token.startswith("@"):
         return True
     if _VARIANT.search(token) or _CAMERA_COUNTER.fullmatch(token):

@@ -1,4 +1,4 @@
-"""Junk text, by rule. Such text scores middling against any image, so no band can catch it."""
+"""Recognises junk text by rules. Such text gets a middling score against any image, so no band can catch it."""
 
 import html
 import re
@@ -13,7 +13,7 @@ from pairsift.schemas.words import PHRASE_CHARS, UNSPACED, phrase, split_words, 
 
 JUDGED_CHARS = 2_000
 
-# `regex` only where `re` will not do: it hands the interpreter to another thread in every call, which is slow.
+# `regex` is used only where `re` will not do: it releases the interpreter's lock in every call, which is slow.
 _TAG = re.compile(r"</?[a-z][a-z0-9]*(?:\s[^<>=]*=[^<>]*)?\s*/?>", re.I)
 _LETTER = regex.compile(r"\p{L}")
 
@@ -24,7 +24,7 @@ _URL = re.compile(
 _TEMPLATE = re.compile(
     r"\{\{.*\}\}|\{%.*|.*%\}|\$?\{[\w.\[\] ]+\}|<[%?].*|%+\w+%+|#\w+#|\[object \w+\]|[a-z_]{2,}(?:\.[a-z_]{3,})+"
 )
-# Instagram's, for a picture whose owner wrote nothing.
+# Instagram generates this text for a picture whose owner wrote nothing.
 _POSTED_BY = re.compile(
     r"Photo (?:shared )?by .{1,150} on [A-Z][a-z]+ \d\d, \d{4}(?: tagging @.*|\.(?: (?:May be|Image may) .*)?)"
 )
@@ -38,7 +38,7 @@ _PARTICLE = re.compile("[着著了在是をがは]")
 
 
 def _sections() -> dict[str, list[str]]:
-    """The lines of placeholders.txt, by the heading that they stand under."""
+    """Returns the lines of placeholders.txt, grouped by the heading that they stand under."""
     sections, lines = dict[str, list[str]](), list[str]()
     for line in Path(__file__).with_name("placeholders.txt").read_text(encoding="utf-8").splitlines():
         if line.startswith("["):
@@ -49,7 +49,7 @@ def _sections() -> dict[str, list[str]]:
 
 
 def _letters(text: str) -> str:
-    """Sites differ in their spaces and punctuation."""
+    """Keeps only a text's letters, since sites differ in their spaces and punctuation."""
     return (phrase(text) or "").replace(" ", "")
 
 
@@ -66,12 +66,13 @@ _RUN_TOGETHER = regex.compile(
 
 
 def shown_text(text: str) -> str:
-    """The start of a text as a browser shows it, without tags or entities."""
+    """Returns the start of a text as a browser shows it, without tags or entities."""
     text = " ".join(text.split())[:JUDGED_CHARS]
     return " ".join(_TAG.sub(" ", html.unescape(text)).split()) if "<" in text or "&" in text else text.rstrip()
 
 
 def junk_flag(text: str) -> TextFlag | None:
+    """Returns the kind of junk that a text is, or None for a real caption."""
     text = shown_text(text)
     if not _LETTER.search(text):
         return TextFlag.EMPTY
@@ -114,7 +115,7 @@ def _says_nothing(short: str) -> bool:
 
 
 def _is_keyword_heap(text: str) -> bool:
-    """Many short items with no grammar between them, the same words over and over, or hashtags alone."""
+    """Tells whether a text is many short items with no grammar, the same words over and over, or only hashtags."""
     tokens = text.split()
     if "#" in text and len(tokens) >= 4 and sum(token.startswith("#") for token in tokens) >= 0.8 * len(tokens):
         return True
@@ -134,5 +135,5 @@ def _is_keyword_heap(text: str) -> bool:
 
 
 def _length(item: str) -> float:
-    """In words, two characters making one in scripts without spaces."""
+    """Estimates a length in words. In scripts without spaces, two characters count as one word."""
     return len(UNSPACED.findall(item)) / 2 + len(UNSPACED.sub(" ", item).split())

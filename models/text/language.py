@@ -1,4 +1,4 @@
-"""The language of a caption, from its script, its words and the crawler's tag."""
+"""Detects the language of a caption from its script, its words and the crawler's tag."""
 
 import re
 import unicodedata
@@ -29,10 +29,10 @@ MIN_LATIN_LETTERS, MIN_LETTERS = 10, 3  # A shorter text is a name, a symbol or 
 # each word. It starts lowest for the script's main language, and highest for one that fastText does not know well.
 MAIN_CONFIDENCE, OTHER_CONFIDENCE, RARE_CONFIDENCE = 0.65, 1.1, 2.0
 CONFIDENCE_PER_WORD, MIN_CONFIDENCE = 0.12, 0.3
-# Other evidence, counted in words.
+# Other evidence counts as this many words.
 NAME_WORDS = 0.4  # A word with a capital may be a name, which belongs to no language.
-SENTENCE_WORDS = 3  # For a full stop, which names and labels do not have.
-ALPHABET_WORDS = 3  # For letters that the script's main language lacks.
+SENTENCE_WORDS = 3  # The text ends in a full stop, which names and labels do not have.
+ALPHABET_WORDS = 3  # The text has letters that the script's main language lacks.
 TITLE_DOUBT = 0.1  # With neither of those two signs, the probability of any language but the main one drops by this.
 # To overrule a tag in its own script, another language must be likely, and the tagged one all but impossible.
 PLAIN_CONFIDENCE, PLAIN_WORDS, POSSIBLE = 0.5, 3, 0.06
@@ -62,7 +62,7 @@ _ALPHABETS = {
     "Beng": ("\u0980-\u09e3ৰৱ", "ৰৱ"),
     "Hebr": ("\u05b0-\u05f2", "\u05f0-\u05f2"),
 }
-# With its accents, the joiners and apostrophes in it, and the stop after it, since fastText was trained on those.
+# Unlike in `split_words`, a word keeps its apostrophes and the stop after it, since fastText was trained on those.
 _WORD = {
     script: re.compile(f"[{letters}][{letters}\u0300-\u036f\u200c\u200d'’]*[.,।]?")
     for script, (letters, _) in _ALPHABETS.items()
@@ -71,7 +71,7 @@ _BEYOND_MAIN = {script: re.compile(f"[{letters}]") for script, (_, letters) in _
 
 
 class _Words(NamedTuple):  # Cheaper than a frozen dataclass, which counts as every pair makes one.
-    """A text's words in one script alone: digits, codes and the marks that join a slug mislead fastText."""
+    """The words of a text that are in one script. Digits, codes and a slug's separators would mislead fastText."""
 
     text: str
     distinct: int
@@ -93,10 +93,10 @@ class _Words(NamedTuple):  # Cheaper than a frozen dataclass, which counts as ev
 
 
 def language_of(text: str, declared: str | None = None) -> str:
-    """A language code, or `und` for a text that leaves doubt.
+    """Returns a language code, or `und` for a text that leaves doubt.
 
-    The crawler's tag is often only the page's. It holds unless the text is in a script that its language is not written
-    in, or is plainly in an unrelated language.
+    The crawler's tag, `declared`, is often only the page's language. It holds unless the text is in a script that its
+    language is not written in, or is plainly in an unrelated language.
     """
     sample = shown_text(text)[:SAMPLE_CHARS]
     if not sample.isascii():  # For full-width, styled and decomposed letters.
@@ -119,7 +119,8 @@ def language_of(text: str, declared: str | None = None) -> str:
 
 
 def _east_asian(sample: str, counts: dict[str, int], tagged: str | None) -> str | None:
-    """Characters tell these three apart better than fastText, which takes a fifth of short Chinese for Japanese."""
+    """Tells Chinese, Japanese and Korean apart by their characters. fastText takes a fifth of short Chinese texts for
+    Japanese."""
     han, hiragana, katakana, hangul = (counts.get(script, 0) for script in (HAN, HIRAGANA, KATAKANA, HANGUL))
     kana = hiragana + katakana
     if han + kana + hangul < 2:
@@ -137,7 +138,7 @@ def _east_asian(sample: str, counts: dict[str, int], tagged: str | None) -> str 
 
 @lru_cache(maxsize=16_384)
 def _only_in(character: str) -> str | None:
-    """`zh` or `ja`, for a Han character that is in the national character sets of only that language."""
+    """Returns `zh` or `ja` for a Han character that is in the national character sets of only that language."""
     if script_of(character) != HAN:
         return None
     simplified, traditional, japanese = (character.encode(name, "ignore") for name in ("gb2312", "big5", "shift_jis"))
@@ -147,7 +148,7 @@ def _only_in(character: str) -> str | None:
 
 
 def _by_words(sample: str, script: str, tagged: str | None) -> str | None:
-    """None where fastText is not sure enough, or has no good reason to overrule the tag."""
+    """Returns fastText's guess, or None where it is not sure enough or has no good reason to overrule the tag."""
     words = _Words.of(sample, script)
     if len(words.text) < (MIN_LATIN_LETTERS if script == LATIN else MIN_LETTERS):
         return None
@@ -187,7 +188,7 @@ def _are_related(one: str, other: str) -> bool:
 
 
 def _possible_languages(text: str) -> dict[str, float]:
-    """With their probabilities, the likeliest first."""
+    """Returns the languages that fastText finds possible, with their probabilities and the likeliest first."""
     possible = dict[str, float]()
     for guess in _detector().detect(text, k=8, threshold=POSSIBLE):
         if lang := language_code(_EDITIONS.get(guess["lang"], guess["lang"])):

@@ -30,12 +30,12 @@ _LETTER = regex.compile(
 
 @lru_cache(maxsize=16_384)
 def script_of(character: str) -> str | None:
-    """None for digits, punctuation and whatever else all scripts share."""
+    """Returns a character's script, or None for digits, punctuation and whatever else all scripts share."""
     return match.lastgroup if (match := _LETTER.match(character)) else None
 
 
 def count_scripts(text: str) -> dict[str, int]:
-    """How many letters a text has in each script."""
+    """Counts a text's letters in each script."""
     if text.isascii():
         letters = len(text.encode().translate(None, _NOT_LETTERS))
         return {LATIN: letters} if letters else {}
@@ -44,8 +44,11 @@ def count_scripts(text: str) -> dict[str, int]:
 
 
 def main_script(counts: dict[str, int]) -> str:
-    """HAN stands for all of EAST_ASIAN. Other scripts outweigh Latin, since their texts quote names in it. One East
-    Asian character says as much as several letters."""
+    """Returns the script that a text is mainly in. HAN stands for all of EAST_ASIAN.
+
+    Other scripts outweigh Latin, since their texts quote names in it. One East Asian character says as much as several
+    letters.
+    """
     if counts.keys() <= {LATIN}:
         return LATIN
     weights = dict[str, int]()
@@ -57,7 +60,7 @@ def main_script(counts: dict[str, int]) -> str:
 
 @lru_cache(maxsize=1024)
 def scripts_for(tag: str) -> frozenset[str]:
-    """The scripts of a valid language tag, one that it names itself (`hi-Latn`) included. Empty if none is known."""
+    """Returns the scripts of a valid language tag, including one that it names (`hi-Latn`). The set may be empty."""
     language = langcodes.Language.get(tag.strip()).prefer_macrolanguage()
     named = _cldr_scripts().get(language.language or "", set()) | ({language.script} if language.script else set())
     parts = {part for script in named for part in _MIXTURES.get(script, {script})}
@@ -66,8 +69,11 @@ def scripts_for(tag: str) -> frozenset[str]:
 
 @cache
 def _cldr_scripts() -> dict[str, set[str]]:
-    """From Unicode's CLDR. Latin is left out where it is only a second way to write a language, as for Hindi: a Latin
-    text on such a page is far more often English."""
+    """Reads each language's scripts from Unicode's CLDR.
+
+    Latin is left out where it is only a second way to write a language, as for Hindi: a Latin text on such a page is
+    far more often English.
+    """
     usual, secondary = dict[str, set[str]](), dict[str, set[str]]()
     with (files("language_data") / "data" / "supplementalData.xml").open("rb") as file:
         for entry in ElementTree.parse(file).iterfind("languageData/language[@scripts]"):

@@ -1,4 +1,4 @@
-"""HTTP to an OpenAI-compatible server, which may be down, overloaded or slow for any length of time."""
+"""An HTTP client for an OpenAI-compatible server, which may be down, overloaded or slow for any length of time."""
 
 import logging
 import math
@@ -101,7 +101,7 @@ class Endpoint:
             )
         if status in TRANSIENT or status > 500:
             return
-        if status == 404 and self._has_answered and "model" not in message:  # A proxy whose server is away.
+        if status == 404 and self._has_answered and "model" not in message:  # A proxy has lost its server.
             return
         if status < 400 or status in (404, 405):
             raise PairsiftError(f"Check the VLM's URL and its model's name: {response.url} answers {status} {message}")

@@ -1,4 +1,4 @@
-"""Decoding held to a JSON schema, for transformers' `generate`."""
+"""Constrains transformers' `generate` to answers that follow a JSON schema."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separa
 LOOP_TOKENS, LOOP_TIMES = 10, 3
 
 
-class Row:
-    """One answer in the making. It is ended when a string loops, which would keep its whole batch going."""
+class ConstrainedAnswer:
+    """Tracks one answer as it is generated. It ends an answer that loops, which would keep its whole batch going."""
 
     def __init__(self, tokenizer: llguidance.LLTokenizer, schema: dict[str, Any]) -> None:
         grammar = llguidance.LLMatcher.grammar_from_json_schema(schema, defaults=LAYOUT)
@@ -47,7 +47,7 @@ class Row:
 
 class SchemaMask(LogitsProcessor):
     def __init__(self, tokenizer: llguidance.LLTokenizer, schemas: Sequence[dict[str, Any]]) -> None:
-        self.rows = [Row(tokenizer, schema) for schema in schemas]
+        self.rows = [ConstrainedAnswer(tokenizer, schema) for schema in schemas]
         self._started = False
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:

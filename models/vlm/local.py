@@ -1,4 +1,4 @@
-"""Any image-text-to-text model of transformers, in this process."""
+"""Runs any of transformers' image-text-to-text models in this process."""
 
 import inspect
 import itertools
@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 
 CPU_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPU_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
-REMEMBERED_PICTURES = 128  # The largest cast, and a batch.
-OWN_TOWER = ("idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl", "qwen3_vl")
+REMEMBERED_PICTURES = 128  # This holds the references of the largest cast, and a batch.
+SEPARABLE_TOWERS = ("idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl", "qwen3_vl")
 FEATURES = ("pooler_output", "deepstack_features")  # All that those models take from their towers.
 ANSWERS = ("Yes", " Yes", "yes", " yes", "YES", " YES", "No", " No", "no", " no", "NO", " NO")
 
@@ -73,7 +73,7 @@ class LocalVlm:
         use_onednn(self.model, self.device)
         images, self._tokenizer = self._processor.image_processor, self._processor.tokenizer
         self.is_tiled = bool(getattr(images, "do_image_splitting", False))
-        if self.is_tiled:  # Seventeen tiles a picture, at seventeen times the cost.
+        if self.is_tiled:  # It would cut a picture into seventeen tiles, at seventeen times the cost.
             images.do_image_splitting = False
         self._tokenizer.padding_side = "left"
         ends = self.model.generation_config.eos_token_id or self._tokenizer.eos_token_id
@@ -81,7 +81,7 @@ class LocalVlm:
         vocabulary = self.model.get_output_embeddings().out_features
         self._grammar_tokenizer = llguidance.hf.from_tokenizer(self._tokenizer, vocabulary, self._ends)
         self._features = ResultCache[dict[str, Any]](REMEMBERED_PICTURES)
-        self._passes = OomBackoff(f"{self.name} on {self.device}", self.batch_size)
+        self._backoff = OomBackoff(f"{self.name} on {self.device}", self.batch_size)
         spelled = {word: self._tokenizer.encode(word, add_special_tokens=False) for word in ANSWERS}
         self.yes, self.no = (
             sorted({tokens[0] for word, tokens in spelled.items() if len(tokens) == 1 and answer_of(word) is answer})
@@ -90,19 +90,19 @@ class LocalVlm:
 
     @torch.inference_mode()
     def write(self, tasks: Sequence[Task], temperature: float = 0) -> list[Reply]:
-        return [reply for part in self._passes.map(partial(self._write, temperature), tasks) for reply in part]
+        return [reply for part in self._backoff.map(partial(self._write, temperature), tasks) for reply in part]
 
     def _write(self, temperature: float, batch: Sequence[Task]) -> list[Reply]:
         inputs = self.inputs([task.prompt for task in batch])
         mask = SchemaMask(self._grammar_tokenizer, [task.schema for task in batch])
         # The model's own top_k and the like come after the mask, so they cannot rule out all that it allows.
-        with self.seeing(self._features_in([task.prompt for task in batch])):
+        with self.using_features(self._features_in([task.prompt for task in batch])):
             tokens = self.model.generate(
                 **inputs,
                 max_new_tokens=MAX_TOKENS,
                 eos_token_id=self._ends,
                 **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
-                logits_processor=[self._guard, mask],
+                logits_processor=[self._check_logits, mask],
             )
         replies = []
         for ids, row in zip(tokens[:, inputs["input_ids"].shape[1] :].tolist(), mask.rows, strict=True):
@@ -114,10 +114,10 @@ class LocalVlm:
     @torch.inference_mode()
     def yes_probability(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
         singly = OomBackoff(f"{self.name} on {self.device}", 1)
-        return singly.map(lambda part: self._weigh(part[0], questions), prompts)
+        return singly.map(lambda part: self._yes_probabilities(part[0], questions), prompts)
 
-    def _weigh(self, prompt: Prompt, questions: Sequence[str]) -> list[float]:
-        """What the questions have in common is read once, and then their ends in one batch."""
+    def _yes_probabilities(self, prompt: Prompt, questions: Sequence[str]) -> list[float]:
+        """Reads the tokens that all questions share once, and then the questions' own ends in one batch."""
         tails = self.tails(prompt, questions)
         inputs = self.inputs([[*prompt, questions[0]]])
         shape, cache = inputs["input_ids"].shape, transformers.DynamicCache(config=self.model.config)
@@ -125,7 +125,7 @@ class LocalVlm:
             name: value[:, : -len(tails[0])] if getattr(value, "shape", None) == shape else value
             for name, value in inputs.items()
         }
-        with self.seeing(self._features_in([prompt])):
+        with self.using_features(self._features_in([prompt])):
             self.model(**head, past_key_values=cache, use_cache=True, logits_to_keep=1)
         cache.batch_repeat_interleave(len(tails))
         padded = torch.nn.utils.rnn.pad_sequence(tails, batch_first=True).to(self.device)
@@ -133,17 +133,17 @@ class LocalVlm:
         return list(self.margins(logits[range(len(tails)), [len(tail) - 1 for tail in tails]]).sigmoid().tolist())
 
     def tails(self, prompt: Prompt, questions: Sequence[str]) -> list[torch.Tensor]:
-        """The tokens of each question, from where they begin to differ up to the answer."""
+        """Returns each question's tokens, from where the questions begin to differ up to the answer."""
         whole = [self._tokenizer.encode(self._text([*prompt, q]), add_special_tokens=False) for q in questions]
         shared = sum(1 for _ in itertools.takewhile(lambda ids: len(set(ids)) == 1, zip(*whole, strict=False)))
         return [torch.tensor(ids[min(shared, min(map(len, whole)) - 1) :]) for ids in whole]
 
     def margins(self, logits: torch.Tensor) -> torch.Tensor:
-        """For each row of the next token's logits, the log-odds of yes against no."""
-        rows: torch.Tensor = self._guard(None, logits.float())
+        """Returns the log-odds of yes against no, for each row of the next token's logits."""
+        rows: torch.Tensor = self._check_logits(None, logits.float())
         return rows[:, self.yes].logsumexp(1) - rows[:, self.no].logsumexp(1)
 
-    def _guard(self, _: Any, logits: Any) -> Any:
+    def _check_logits(self, _: Any, logits: Any) -> Any:
         check(self._stop)
         if logits.isnan().any():
             raise PairsiftError(f"{self.name} gave NaN on {self.device}. Check the weights and the hardware.")
@@ -168,13 +168,14 @@ class LocalVlm:
         return dict(inputs)
 
     @property
-    def has_own_tower(self) -> bool:
-        """Whether the vision tower can be run apart, on one picture at a time."""
-        return self.model.config.model_type in OWN_TOWER
+    def has_separable_tower(self) -> bool:
+        """Whether the vision tower can be run by itself, on one picture at a time."""
+        return self.model.config.model_type in SEPARABLE_TOWERS
 
     @contextmanager
-    def seeing(self, features: Sequence[Any]) -> Iterator[None]:
-        """The model gets these pictures' features in place of its tower's work. It has no argument for that."""
+    def using_features(self, features: Sequence[Any]) -> Iterator[None]:
+        """Makes the model use these pictures' features instead of running its vision tower. It has no argument for
+        that."""
         if features:
             joined = SimpleNamespace(**{name: _join(name, [one[name] for one in features]) for name in features[0]})
             vars(self.model.base_model)["get_image_features"] = lambda *_, **__: joined
@@ -185,10 +186,11 @@ class LocalVlm:
 
     def _features_in(self, prompts: Sequence[Prompt]) -> list[Any]:
         pictures = [part for prompt in prompts for part in prompt if isinstance(part, Picture)]
-        return list(map(self.features, pictures)) if self.has_own_tower else []
+        return list(map(self.features, pictures)) if self.has_separable_tower else []
 
     def features(self, picture: Picture) -> dict[str, Any]:
-        """The vision tower sees a reference once, and a picture once for the detector and the captioner."""
+        """Returns the vision tower's output for a picture. It is cached, so that a reference is encoded only once, and
+        the detector and the captioner share the work on a picture."""
         if (features := self._features.get(picture.digest)) is None:
             check(self._stop)
             pixels = self._processor.image_processor(images=[picture.image], return_tensors="pt")
@@ -201,7 +203,7 @@ class LocalVlm:
 
 
 def _join(name: str, parts: list[Any]) -> Any:
-    """Single pictures' features as a batch's: a tensor, a list by picture, or Qwen3's list by layer."""
+    """Joins the features of single pictures into a batch's: a tensor, a list by picture, or Qwen3's list by layer."""
     if torch.is_tensor(parts[0]):
         return torch.cat(parts)
     if name == "pooler_output":

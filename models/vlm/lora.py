@@ -17,7 +17,8 @@ SKETCHED_LAYERS, SKETCHED_VALUES = 16, 8
 
 
 class AdaptedVlm:
-    """The adapter is on only while it weighs, so the same model still writes captions as it was made to."""
+    """A VLM with an adapter that is on only during `yes_probability`, so the same model still writes its usual
+    captions."""
 
     def __init__(self, vlm: LocalVlm, folder: Path, name: str) -> None:
         self.name, self._vlm, self._slot = name, vlm, uuid.uuid4().hex
@@ -38,7 +39,10 @@ class AdaptedVlm:
 
 
 def language_layers(vlm: LocalVlm) -> dict[str, torch.nn.Linear]:
-    """The only ones to adapt: by default vLLM ignores, without a word, weights for the vision tower or connector."""
+    """Returns the language model's linear layers, which are the only ones to adapt.
+
+    By default, vLLM silently ignores an adapter's weights for the vision tower or the connector.
+    """
     decoder = vlm.model.get_decoder()
     prefix = next(name for name, module in vlm.model.named_modules() if module is decoder)
     return {
@@ -49,13 +53,14 @@ def language_layers(vlm: LocalVlm) -> dict[str, torch.nn.Linear]:
 
 
 def sketch(vlm: LocalVlm) -> list[float]:
-    """A few weights, which tell this model from another under any name. A hash would differ with the precision."""
+    """Samples a few weights, which identify this model under any name. A hash would differ with the precision."""
     layers = list(language_layers(vlm).values())
     chosen = layers[:: max(1, len(layers) // SKETCHED_LAYERS)]
     return [value for layer in chosen for value in layer.weight[0, :SKETCHED_VALUES].tolist()]
 
 
 def matches(vlm: LocalVlm, stored: object) -> bool:
+    """Tells whether `stored` is this model's `sketch`."""
     own = torch.tensor(sketch(vlm))
     is_alike = isinstance(stored, list) and len(own) == len(stored)
     return is_alike and torch.allclose(own, torch.tensor(stored), rtol=0.01, atol=1e-6)

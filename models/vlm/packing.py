@@ -1,4 +1,4 @@
-"""Many pictures, and every question about each, as one sequence that gradients can flow through.
+"""Packs many pictures, and every question about each, into one sequence that gradients can flow through.
 
     references | picture 1, question 1, question 2 | picture 2, question 1, question 2 | ...
 
@@ -16,7 +16,7 @@ import transformers
 from torch.utils._pytree import tree_map
 
 from pairsift.models.vlm.base import Picture, Prompt
-from pairsift.models.vlm.local import OWN_TOWER, LocalVlm
+from pairsift.models.vlm.local import SEPARABLE_TOWERS, LocalVlm
 from pairsift.schemas.errors import PairsiftError
 
 ATTENTION = "pairsift_packed"
@@ -32,8 +32,10 @@ class Example(TypedDict):
 
 class Packer:
     def __init__(self, vlm: LocalVlm, prompt: Callable[[Picture], Prompt], questions: Sequence[str], any_: Picture):
-        if not vlm.has_own_tower:
-            raise PairsiftError(f"{vlm.name} cannot be trained. The architectures that can: {', '.join(OWN_TOWER)}.")
+        if not vlm.has_separable_tower:
+            raise PairsiftError(
+                f"{vlm.name} cannot be trained. The architectures that can: {', '.join(SEPARABLE_TOWERS)}."
+            )
         self._vlm, self._prompt, self._questions = vlm, prompt, questions
         self._tails = vlm.tails(prompt(any_), questions)
         lead = prompt(any_)[:-1]
@@ -55,7 +57,8 @@ class Packer:
 
     @contextmanager
     def attending(self) -> Iterator[None]:
-        """Around `logits` and its backward pass, which runs the layers again under gradient checkpointing."""
+        """Turns on the packed attention. It must enclose both `logits` and the backward pass, which runs the layers
+        again under gradient checkpointing."""
         config = self._vlm.model.get_decoder().config
         before, config._attn_implementation = config._attn_implementation, ATTENTION
         try:
@@ -64,16 +67,16 @@ class Packer:
             config._attn_implementation = before
 
     def logits(self, examples: Sequence[Example]) -> torch.Tensor:
-        """Of the answer's first token: a row for each question about each example."""
+        """Returns the logits of the answer's first token, with a row for each question about each example."""
         device, lengths = self._vlm.device, torch.tensor([len(tail) for tail in self._tails])
         sizes = [len(self._lead_tokens), *(len(example["tokens"]) for example in examples)]
         ends = torch.tensor(sizes).cumsum(0)[1:, None] - lengths.sum() + lengths.cumsum(0) - 1
         features = [tree_map(lambda tensor: tensor.to(device), e["features"]) for e in examples]
-        with self._vlm.seeing([*self._references, *features]):
+        with self._vlm.using_features([*self._references, *features]):
             logits: torch.Tensor = self._vlm.model(
                 input_ids=torch.cat([self._lead_tokens, *(e["tokens"] for e in examples)])[None].to(device),
                 position_ids=torch.cat([self._lead_positions, *(e["positions"] for e in examples)], -1).to(device),
-                pixel_values=torch.empty(0),  # Only so that it asks for the features.
+                pixel_values=torch.empty(0),  # Without this argument, the model would not ask for the features.
                 logits_to_keep=ends.flatten().to(device),
                 use_cache=False,
                 block_masks=[_mask(sizes[0], size, lengths).to(device) for size in sizes[1:]],
@@ -82,7 +85,7 @@ class Packer:
 
     @torch.no_grad()
     def _head(self, picture: Picture) -> tuple[torch.Tensor, torch.Tensor]:
-        """The tokens before the questions part, and their positions."""
+        """Returns the tokens that come before the questions begin to differ, and their positions."""
         inputs = self._vlm.inputs([[*self._prompt(picture), self._questions[0]]])
         tokens = inputs["input_ids"][0].cpu()
         rope = getattr(self._vlm.model.base_model, "get_rope_index", None)  # Qwen counts along a picture's two sides.
@@ -91,7 +94,7 @@ class Packer:
 
 
 def _mask(lead: int, size: int, tails: torch.Tensor) -> torch.Tensor:
-    """What each token of one example sees of the references and of that example."""
+    """Returns which tokens, of the references and of one example, each token of that example may attend to."""
     counts = torch.cat([(size - tails.sum())[None], tails])
     branch = torch.arange(len(counts)).repeat_interleave(counts)  # 0 for the picture, then each question.
     own = ((branch[:, None] == branch) | (branch == 0)).tril()
@@ -109,7 +112,7 @@ def _attention(
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Block by block. One mask over the whole sequence would cost the square of the batch."""
+    """Computes attention block by block, since one mask over the whole sequence would cost the square of the batch."""
     attend = torch.nn.functional.scaled_dot_product_attention
     key, value = (tensor.repeat_interleave(query.shape[1] // key.shape[1], 1) for tensor in (key, value))
     sizes = [query.shape[2] - sum(map(len, block_masks)), *map(len, block_masks)]

@@ -1,4 +1,4 @@
-"""A model behind vLLM's OpenAI-compatible server, or another that does the same."""
+"""A VLM behind vLLM's OpenAI-compatible server, or behind another server with the same interface."""
 
 import base64
 import io
@@ -23,7 +23,7 @@ from pairsift.schemas.records import TextFlag
 log = logging.getLogger(__name__)
 
 TOP_LOGPROBS = 20  # vLLM's default limit.
-STRIKES = 6  # A 500 is the picture's fault only if it comes this often, while a plain picture gets through in between.
+STRIKES = 6  # A 500 is the picture's fault only if it comes this often, while a blank picture gets through in between.
 FLAGS = {"stop": None, "length": TextFlag.CUT_OFF, "content_filter": TextFlag.REFUSED}
 PROBE = {"probe": "held to the schema"}
 
@@ -49,14 +49,14 @@ class ServedVlm:
         self._endpoint = Endpoint(url, api_key, concurrency, self._stop, timeout_s)
         self.batch_size = 2 * concurrency
         self.name, self.base = self._served_model(name)
-        self._holds_schemas = any_server
+        self._enforces_schemas = any_server
         self._any_server, self._timeout_s = any_server, timeout_s
         self.extras: dict[str, Any] = {} if any_server else {"chat_template_kwargs": {"enable_thinking": False}}
 
     def write(self, tasks: Sequence[Task], temperature: float = 0) -> list[Reply]:
-        if tasks and not self._holds_schemas:
+        if tasks and not self._enforces_schemas:
             self._probe_schemas()
-        choices = self._all([(task.prompt, _writing(task.schema, temperature)) for task in tasks])
+        choices = self._complete_all([(task.prompt, _generation_settings(task.schema, temperature)) for task in tasks])
         return [
             Reply(choice["message"].get("content") or "", FLAGS.get(choice.get("finish_reason", "")))
             if choice and not choice["message"].get("refusal")
@@ -66,12 +66,14 @@ class ServedVlm:
 
     def yes_probability(self, prompts: Sequence[Prompt], questions: Sequence[str]) -> list[list[float] | None]:
         settings = {"max_completion_tokens": 1, "temperature": 0, "logprobs": True, "top_logprobs": TOP_LOGPROBS}
-        choices = iter(self._all([([*prompt, question], settings) for prompt in prompts for question in questions]))
+        choices = iter(
+            self._complete_all([([*prompt, question], settings) for prompt in prompts for question in questions])
+        )
         rows = [[next(choices) for _ in questions] for _ in prompts]
         return [[self._share_of_yes(choice) for choice in row if choice] if all(row) else None for row in rows]
 
     def _served_model(self, name: str | None) -> tuple[str, str | None]:
-        """Its name and, for a LoRA adapter, where its base was loaded from. vLLM lists an adapter like a model."""
+        """Returns the model's name and, for a LoRA adapter, its base's origin. vLLM lists an adapter like a model."""
 
         def gives_up(state: RetryCallState) -> bool:
             return getattr(last_error(state), "status", None) != 500 or state.attempt_number == STRIKES
@@ -89,21 +91,21 @@ class ServedVlm:
         raise PairsiftError(f"{self._endpoint.url} {problem}. Name one of: {', '.join(map(repr, served))}.")
 
     def _probe_schemas(self) -> None:
-        """A server that ignores `response_format` would have every pair dropped as malformed."""
+        """Refuses a server that ignores `response_format`, since every pair would be dropped as malformed."""
         schema = {
             "type": "object",
             "properties": {key: {"enum": [value]} for key, value in PROBE.items()},
             "required": list(PROBE),
             "additionalProperties": False,
         }
-        (choice,) = self._all([([_plain((64, 64)), "Answer in JSON."], _writing(schema, 0))])
+        (choice,) = self._complete_all([([_blank((64, 64)), "Answer in JSON."], _generation_settings(schema, 0))])
         if not choice or "".join((choice["message"].get("content") or "").split()) != "".join(
             json.dumps(PROBE).split()
         ):
             raise PairsiftError(f"{self._endpoint.url} does not hold its answers to a response_format, as vLLM does.")
-        self._holds_schemas = True
+        self._enforces_schemas = True
 
-    def _all(self, requests: Sequence[Request]) -> list[Choice | None]:
+    def _complete_all(self, requests: Sequence[Request]) -> list[Choice | None]:
         # This pool's threads are daemons, so a request that hangs does not keep a stopped worker alive.
         with ThreadPool(self._concurrency) as pool:
             jobs = [pool.apply_async(self._complete, request) for request in requests]
@@ -115,7 +117,8 @@ class ServedVlm:
             return [job.get() for job in jobs]
 
     def _complete(self, prompt: Prompt, settings: dict[str, Any]) -> Choice | None:
-        """None if the server refuses this picture, and takes the same request with a plain one."""
+        """Returns the server's answer, or None if it refuses this picture but takes the same request with a blank
+        one."""
         last = max(index for index, part in enumerate(prompt) if isinstance(part, Picture))
         picture, strikes = prompt[last], 0
         assert isinstance(picture, Picture)
@@ -128,7 +131,7 @@ class ServedVlm:
             except Rejected as error:
                 rejection = error
             try:
-                self._post([*prompt[:last], _plain(picture.image.size), *prompt[last + 1 :]], settings)
+                self._post([*prompt[:last], _blank(picture.image.size), *prompt[last + 1 :]], settings)
                 strikes += 1 if rejection.status == 500 else STRIKES // 2
             except Rejected as error:
                 if error.status != 500 or time.monotonic() > deadline:
@@ -170,7 +173,7 @@ class ServedVlm:
         return yes / (yes + (no or math.exp(min(entry["logprob"] for entry in top)))) if yes else 0.0
 
 
-def _writing(schema: dict[str, Any], temperature: float) -> dict[str, Any]:
+def _generation_settings(schema: dict[str, Any], temperature: float) -> dict[str, Any]:
     return {
         "max_completion_tokens": MAX_TOKENS,
         "temperature": temperature,
@@ -178,7 +181,7 @@ def _writing(schema: dict[str, Any], temperature: float) -> dict[str, Any]:
     }
 
 
-def _plain(size: tuple[int, int]) -> Picture:
+def _blank(size: tuple[int, int]) -> Picture:
     return Picture("plain", Image.new("RGB", size, "gray"))
 
 

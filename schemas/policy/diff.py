@@ -1,4 +1,4 @@
-"""How two policies differ in what they say, whatever their files' comments and order."""
+"""Lists the settings in which two policies differ, whatever their files' comments and order."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Policy files: the shipped ones, the user's own, and errors that name the line."""
+"""Loads the shipped policies and the user's own, with errors that name the line."""
 
 import difflib
 import re
@@ -30,12 +30,14 @@ _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+
 
 @dataclass(frozen=True, slots=True)
 class PolicyFile:
+    """A policy with the name and the TOML text that it was read from."""
+
     name: str
     toml: str
     policy: Policy
 
     def require(self, fingerprint: str, model: str) -> None:
-        """Refuses scores that the bands do not hold for."""
+        """Refuses a model other than the one that the policy's bands were made for."""
         if fingerprint != self.policy.fingerprint:
             remedy = f"pass --model {self.policy.model}, or " if self.policy.model else ""
             raise PairsiftError(
@@ -52,7 +54,7 @@ class PolicyFile:
 
 
 def load_policy(name: str) -> PolicyFile:
-    """A shipped policy by its name, or a file by its path."""
+    """Loads a shipped policy by its name, or a file by its path."""
     path = SHIPPED_DIR / f"{name}.toml" if name in SHIPPED else Path(name)
     if not path.is_file():
         raise PairsiftError(f"The policy {name} is neither a file nor one of {', '.join(SHIPPED)}.")
@@ -91,8 +93,8 @@ def parse_policy(toml: str, name: str) -> PolicyFile:
         raise PairsiftError(f"The policy {name} is not valid TOML: {error}") from error
     try:
         policy = Policy.model_validate(_fold_keys(table))
-    except _Repeated as error:
-        where = _place(name, toml, error.path, exact=True)
+    except _RepeatedKey as error:
+        where = _location(name, toml, error.path, exact=True)
         raise PairsiftError(f"{where}: {'.'.join(error.path)} repeats an earlier key.") from error
     except ValidationError as error:
         # A mistyped key also makes its namesake missing; the typo is the cause, so it comes first.
@@ -101,24 +103,24 @@ def parse_policy(toml: str, name: str) -> PolicyFile:
     return PolicyFile(name, toml, policy)
 
 
-class _GivenUp(Exception):
+class _SearchTooLong(Exception):
     pass
 
 
-class _Repeated(Exception):
+class _RepeatedKey(Exception):
     def __init__(self, path: tuple[str, ...]) -> None:
         self.path = path
 
 
 def _fold_keys(table: dict[str, Any], path: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Lowers the keys. Two that mean the same (`zh`, `zh-TW`) would overwrite each other, so they are refused."""
+    """Lower-cases the keys. Two that mean the same (`zh`, `zh-TW`) would overwrite each other, so they are refused."""
     folded, seen = {}, set()
     for key, value in table.items():
         meaning = key.strip().casefold()
         if [part.lower() for part in path] == ["languages"]:
             meaning = language_code(key) or meaning
         if meaning in seen:
-            raise _Repeated((*path, key))
+            raise _RepeatedKey((*path, key))
         seen.add(meaning)
         nested = isinstance(value, dict) and len(path) < MAX_DEPTH
         folded[key.lower()] = _fold_keys(value, (*path, key)) if nested else value
@@ -141,22 +143,22 @@ def _describe(problem: ErrorDetails, toml: str, name: str) -> str:
             message = "unknown key" + (f" (did you mean {guess[0]}?)" if guess else "")
     elif message.startswith("low ("):
         where = [*path, "low"]
-    return f"{_place(name, toml, where)}: {'.'.join(path)}: {message}"
+    return f"{_location(name, toml, where)}: {'.'.join(path)}: {message}"
 
 
 def _keys(section: type[Section]) -> set[str]:
     return set(section.model_fields).union(*map(_keys, section.__subclasses__()))
 
 
-def _place(name: str, toml: str, path: Sequence[str], exact: bool = False) -> str:
+def _location(name: str, toml: str, path: Sequence[str], exact: bool = False) -> str:
     try:
         return f"{name}, line {_line_of(toml, path, exact)}"
-    except (_GivenUp, RecursionError):
+    except (_SearchTooLong, RecursionError):
         return name
 
 
 def _line_of(toml: str, path: Sequence[str], exact: bool) -> int:
-    """The line that defines a key. tomllib keeps no positions, so this bisects over the file's whole statements."""
+    """Finds the line that defines a key. tomllib keeps no positions, so this bisects over the file's statements."""
     lines = toml.split("\n")
     parsed = 0
 
@@ -165,7 +167,7 @@ def _line_of(toml: str, path: Sequence[str], exact: bool) -> int:
         while True:  # Inside a value that spans lines, go on to its end.
             start = "\n".join(lines[:count]) + "\n"
             if (parsed := parsed + len(start)) > SEARCHED_CHARS:
-                raise _GivenUp
+                raise _SearchTooLong
             try:
                 table = tomllib.loads(start)
                 break

@@ -27,8 +27,10 @@ def _domain(name: str) -> str:
 
 
 def subject_key(domain: str | None) -> str | None:
-    """The subject in a pair's `domain`, as a policy spells it. None for a host name, which groups no pairs, though a
-    band that names it still holds."""
+    """Returns the subject in a pair's `domain`, as a policy spells it.
+
+    A host name gives None. It groups no pairs, though a band that names it still holds.
+    """
     return _domain(name) if (name := subject(domain)) else None
 
 
@@ -61,12 +63,17 @@ class LanguageBand(Band):
 
 
 class ImageRules(Section):
+    """What an image needs in order to be kept at all."""
+
     min_side: Pixels = 32
     max_blankness: Share = 0.999
 
 
 class RecaptionRules(Section):
-    """The defaults pass a sound photo of 224 px, upright, wide or padded to a square."""
+    """What an image needs in order to be worth a new caption.
+
+    The defaults pass a sharp photo of 224 px, whether it is upright, wide or padded to a square.
+    """
 
     min_side: Pixels = 112
     max_aspect: Annotated[float, Field(ge=1, strict=True)] = 4.0
@@ -75,6 +82,8 @@ class RecaptionRules(Section):
 
 
 class Policy(Section):
+    """The bands and rules that route pairs. It holds only for scores from the model with this `fingerprint`."""
+
     fingerprint: str
     model: str | None = None  # Only names the fingerprint in messages.
     default: Band
@@ -90,7 +99,7 @@ class Policy(Section):
         return measurements.fingerprint == self.fingerprint
 
     def band_for(self, lang: str, domain: str | None = None) -> Band:
-        """The most specific band: language and domain, then domain, then language, then the default."""
+        """Returns the most specific band: for language and domain, then domain, then language, then the default."""
         language = self.languages.get(lang)
         name = _domain(domain or "")
         if language and name in language.domains:

@@ -1,4 +1,4 @@
-"""What becomes of an id: the live policy and the takedowns, applied to what is known about it. Pure, like `decide`."""
+"""Computes an id's next state from the live policy, the takedowns and its last verdict. Like `decide`, it is pure."""
 
 from collections.abc import Set
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from pairsift.schemas.routing.decide import Decision, decide, decide_with_captio
 from pairsift.schemas.wire.codec import id_of, reference_id
 from pairsift.schemas.words import subject
 
-# Retention may remove the pairs in other places, and then only a new crawl can bring one back.
+# Retention may remove the pairs in the other output topics, and then only a new crawl can bring one back.
 NEVER_EXPIRING = (Route.ACCEPT, Route.RECAPTION)
 
 
@@ -30,6 +30,8 @@ class Superseded:
 
 @dataclass(frozen=True, slots=True)
 class Rules:
+    """All that the router decides by: one version of the policy, and the block list."""
+
     policy: Policy | None
     version: int
     blocks: Set[str] = frozenset()  # Ids and image hashes.
@@ -38,7 +40,7 @@ class Rules:
         return self.policy is not None and self.policy.holds_for(measurements)
 
     def review(self, verdict: Verdict) -> Decision | None:
-        """What a stored pair deserves now. None when its scores are another model's."""
+        """Returns the decision that a stored pair deserves now, or None if its scores are another model's."""
         if verdict.is_blocked:
             return Decision.of(verdict)
         takedown = self.takedown(verdict.id, verdict.image_sha256)
@@ -50,7 +52,7 @@ class Rules:
         return Decision(Route.DROP, Reason.BLOCKED, "by image") if image_sha256 in self.blocks else None
 
     def respond(self, proposal: Proposal, known: Verdict | None) -> Verdict | Resent | Superseded | None:
-        """The id's next state, or a request for fresh scores, or None when there is nothing to do."""
+        """Returns the id's next state, or a request for fresh scores, or None when there is nothing to do."""
         if proposal.fault and proposal.fault.reason is Reason.SUPERSEDED:
             return Superseded() if known and known.route is Route.DEAD and not known.measurements else None
         if proposal.revision is not None and (known is None or proposal.revision != known.revision):
@@ -67,7 +69,7 @@ class Rules:
         verdict = verdict_from(facts, decision, self.version)
         if known is None:
             return verdict
-        if _substance(verdict) == _substance(known):
+        if _comparable(verdict) == _comparable(known):
             return unmoved
         return replace(verdict, revision=known.revision + 1, duplicates=known.duplicates + arrival)
 
@@ -90,7 +92,7 @@ class Rules:
         return arrival and known.route in NEVER_EXPIRING and not self._corrected(proposal, known)
 
     def _corrected(self, proposal: Proposal, known: Verdict) -> Measurements | None:
-        """The new measurements of a pair that was turned away, and has come again with another language or subject."""
+        """Returns the new measurements of a pair that was turned away and is back with another language or subject."""
         old, new = known.measurements, proposal.measurements
         if not (self.policy and old and new and self.can_judge(old) and self.can_judge(new)):
             return None
@@ -116,7 +118,10 @@ class Rules:
         return None
 
     def _merge(self, proposal: Proposal, known: Verdict) -> Proposal:
-        """Stored measurements stand while their model does: a score varies a little from batch to batch."""
+        """Combines a proposal with the stored verdict.
+
+        Stored measurements stand for as long as their model does, since a score varies a little from batch to batch.
+        """
         old, new = known.caption, proposal.caption
         rescored = old and new and new.text == old.text and not self.can_judge(old.measurements)
         merged = replace(proposal, caption=new if rescored else old or new, arrived_at=known.arrived_at)
@@ -136,7 +141,8 @@ def _fault_of(verdict: Verdict) -> Fault | None:
     return Fault(verdict.reason, verdict.detail or "") if verdict.route is Route.DEAD else None
 
 
-def _substance(verdict: Verdict) -> tuple[object, ...]:
+def _comparable(verdict: Verdict) -> tuple[object, ...]:
+    """Returns the parts of a verdict whose change makes a new revision."""
     if verdict.route is Route.DEAD:  # The same cause may be worded otherwise each time.
         return verdict.route, verdict.reason
     return Decision.of(verdict), verdict.measurements, verdict.caption

@@ -1,4 +1,4 @@
-"""Records to and from Avro's single-object encoding: C3 01, the schema's CRC-64, then the body."""
+"""Converts records to and from Avro's single-object encoding: C3 01, the schema's CRC-64, then the body."""
 
 import io
 import logging
@@ -45,7 +45,7 @@ def _header(schema: Schema) -> bytes:
 
 
 def _layouts(schema: Any) -> dict[str, list[tuple[str, str | None, bool]]]:
-    """The fields of each record: its name, the record that it holds if any, and whether it may be null."""
+    """Lists each record's fields as (the field's name, the record that it holds if any, whether it may be null)."""
     records = schema["__named_schemas"]
 
     def layout(field: str, kind: Any) -> tuple[str, str | None, bool]:
@@ -78,7 +78,8 @@ class Codec(Generic[T]):
         return out.getvalue()
 
     def _fields(self, record: object, name: str) -> dict[str, object]:
-        """A record in a union is named. Otherwise fastavro validates all of it first, which takes most of the time."""
+        """Returns a record's fields for fastavro. A record in a union is given with its name, since fastavro would
+        otherwise validate all of it first, which takes most of the time."""
         fields = {}
         for field, inner, is_optional in self._layouts[name]:
             value = getattr(record, field)
@@ -88,7 +89,7 @@ class Codec(Generic[T]):
         return fields
 
     def decode(self, data: bytes | None) -> T:
-        """Raises `Unreadable`, whatever is wrong with the bytes."""
+        """Returns the record, or raises `Unreadable`, whatever is wrong with the bytes."""
         if not data:
             raise Unreadable(Reason.NOT_AVRO, "the record has no value")
         if not data.startswith(MAGIC):
@@ -103,7 +104,7 @@ class Codec(Generic[T]):
         return record
 
     def decode_extended(self, data: bytes) -> T | None:
-        """A record whose schema is today's with more fields at its end, which are left out. None for any other."""
+        """Reads a record whose schema adds fields at the end of today's, without those. Returns None for any other."""
         with suppress(Unreadable):
             record, extra = self._read(data, self._schema)
             if extra and data[: len(self._header)] not in self._writers:
@@ -111,7 +112,7 @@ class Codec(Generic[T]):
         return None
 
     def _read(self, data: bytes, writer: Schema) -> tuple[T, int]:
-        """The record, and how many bytes follow it."""
+        """Returns the record, and how many bytes follow it."""
         stream = io.BytesIO(data)
         stream.seek(len(self._header))
         try:
@@ -129,21 +130,21 @@ class Codec(Generic[T]):
 
 
 def salvage(data: bytes | None, fault: Fault) -> Pair:
-    """A pair that takes bytes which could not be read to `dead`."""
+    """Wraps bytes that could not be read in a pair, which carries them to `dead`."""
     data = data or b""
     if len(data) > RAW_BYTES:
         fault = replace(fault, detail=f"{fault.detail}; kept are the first {RAW_BYTES:,} of its {len(data):,} bytes")
     return Pair(fault=replace(fault, data=data[:RAW_BYTES]))
 
 
-def _with_own_cause(pair: dict[str, Any]) -> dict[str, Any]:
+def _normalise_fault(pair: dict[str, Any]) -> dict[str, Any]:
     if fault := pair.get("fault"):
         fault["reason"], fault["detail"] = cause_of_death(fault["reason"], fault["detail"])
     return pair
 
 
 # A crawler need not upgrade when a pair gains a field. The first nine are all that come before `image_uri`.
-PAIR = Codec(Pair, _with_own_cause, min_fields=9)
+PAIR = Codec(Pair, _normalise_fault, min_fields=9)
 PROPOSAL = Codec(Proposal)
 VERDICT = Codec(Verdict)
 ROUTED = Codec(Routed)
@@ -153,22 +154,22 @@ BLOCK = Codec(Block)
 
 
 def raw_pair(value: bytes | None) -> Pair:
-    """The pair in a record of `raw`, whatever its bytes."""
+    """Returns the pair in a record of `raw`. Bytes that cannot be read give a pair with a fault."""
     try:
         pair = PAIR.decode(value)
     except Unreadable as error:
         # Fields are only ever added to a pair at its end, so a crawler may have a newer schema than this worker.
         newer = PAIR.decode_extended(value) if value and error.fault.reason is Reason.UNKNOWN_SCHEMA else None
-        if not (value and newer and _is_in_order(newer)):
+        if not (value and newer and _is_plausible(newer)):
             return salvage(value, error.fault)
-        _announce(value[2:10].hex())
+        _warn_once(value[2:10].hex())
         pair = newer
     # Compression, or a higher limit on `raw`, lets in records that no other topic could hold.
     return pair if len(value or b"") <= RAW_BYTES else truncate_to_limits(pair)
 
 
-def _is_in_order(pair: Pair) -> bool:
-    """A field put in anywhere but at the end shifts those after it, and their values then look out of place."""
+def _is_plausible(pair: Pair) -> bool:
+    """Tells whether each value suits its field. A field added anywhere but at the end shifts the values after it."""
     return (
         bool(pair.image) + bool(pair.image_uri) + bool(pair.fault) == 1
         and (not pair.url or "/" in pair.url)
@@ -179,12 +180,15 @@ def _is_in_order(pair: Pair) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _announce(schema: str) -> None:
+def _warn_once(schema: str) -> None:
     log.warning("Pairs of the newer schema %s are read without the fields that it adds at the end.", schema)
 
 
 def is_from_newer_release(key: bytes | None, value: bytes | None, error: Unreadable) -> bool:
-    """Of a proposal or a verdict that could not be read. In every release each begins with its id, which is its key."""
+    """Tells whether a proposal or a verdict that could not be read was written by a newer pairsift.
+
+    In every release, such a record begins with its id, which is also its key.
+    """
     begins_with_id = bool(key and value and len(key) == 32 and value[10:43] == b"\x40" + key)  # 32, as Avro writes it.
     return begins_with_id and error.fault.reason is Reason.UNKNOWN_SCHEMA
 
@@ -194,14 +198,15 @@ def id_of(pair: Pair) -> str:
 
 
 def reference_id(pair: Pair) -> str:
-    """Stands for a URI with a text, whatever their labels. It is what blocks a reference that has not been read."""
+    """Returns an id for a pair's URI and text, whatever its other fields. It blocks a reference that is still
+    unread."""
     return id_of(Pair(text=pair.text, image_uri=pair.image_uri))
 
 
 def raw_ids_of(pair: Pair) -> set[str]:
-    """For a pair that came without an image: what `id_of` makes of its record in `raw` today.
+    """Returns the ids that `id_of` gives today to the `raw` record of a pair that came without an image.
 
-    That need not be the pair's id. A reference gets its id from the image in the store, and a dead record has the id
+    They need not be the pair's id. A reference gets its id from the image in the store, and a dead record has the id
     that the release which met it gave it.
     """
     records = [] if pair.image else [PAIR.encode(pair), pair.fault.data if pair.fault else None]

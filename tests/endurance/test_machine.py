@@ -65,7 +65,7 @@ def failing(scorer, error, room=0):
         return towers.images(pixels)
 
     towers, scorer = scorer._towers, copy.copy(scorer)
-    scorer._towers, scorer._image_passes = copy.copy(towers), OomBackoff("the model", 32)
+    scorer._towers, scorer._image_backoff = copy.copy(towers), OomBackoff("the model", 32)
     scorer._towers.images = images
     return scorer
 

@@ -1,7 +1,7 @@
-"""A CPU's cores, each with passes of its own.
+"""Runs a separate forward pass on each CPU core.
 
-The threads of one pass wait for each other after every operation. So whatever takes a core from one of them, such as
-a decoder or a broker, would stop them all.
+When torch spreads one pass over several threads, they wait for each other after every operation. So whatever takes a
+core from one of them, such as a decoder or a broker, would stop them all.
 """
 
 import math
@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import torch
 
-SMALLEST_SHARE = 8  # Of a full pass. A smaller one would mostly wait for the weights to come from memory.
+SMALLEST_SHARE = 8  # A pass under an eighth of the full size would mostly wait for the weights to come from memory.
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -25,7 +25,10 @@ class Cores:
         self._threads: ThreadPoolExecutor | None = _start_threads(count)
 
     def map(self, work: Callable[[Sequence[Item]], T], items: Sequence[Item], full: int) -> list[T]:
-        """A result for each pass of at most `full` items. Too few to go round get all cores at once."""
+        """Splits the items into passes of at most `full`, and returns the result of `work` for each.
+
+        If there are too few items to keep every core busy, the passes run in turn, and each uses all cores.
+        """
         least = max(1, full // SMALLEST_SHARE)
         if self.count == 1 or len(items) < 2 * least * self.count:
             return [work(items[start : start + full]) for start in range(0, len(items), full)]
@@ -59,7 +62,11 @@ def _start_threads(count: int) -> ThreadPoolExecutor:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """OpenMP keeps a team for each thread that has used it. With one to spare, all sleep between operations."""
+    """Limits torch to one thread until the block ends.
+
+    OpenMP keeps a team of workers for each thread that has used it. Once there is a spare team, all workers sleep
+    between operations, which is slow.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -1,4 +1,4 @@
-"""Linear layers at the hardware's speed. On x86 that is oneDNN: torch's default, MKL, is far slower on AMD's."""
+"""Fast linear layers. On x86 they use oneDNN, since torch's default, MKL, is far slower on AMD's CPUs."""
 
 from enum import Enum
 
@@ -14,7 +14,7 @@ WEIGHT_LEVELS = 63  # Not 127: without VNNI, two products are summed in 16 bits,
 
 
 class Activation(Enum):
-    """As oneDNN names the step that it runs on a product while that is still in registers."""
+    """An activation function, by oneDNN's name for it. oneDNN applies it while a product is still in registers."""
 
     NONE = ("none", "")
     SILU = ("swish", "")
@@ -32,7 +32,10 @@ def has_onednn(device: torch.device) -> bool:
 
 
 def inner(rows: Embeddings, others: Embeddings) -> Embeddings:
-    """Every row's dot product with every other. numpy's own threads would fight the model's for the cores."""
+    """Returns the dot product of each of `rows` with each of `others`.
+
+    It uses torch, since numpy's own threads would compete with the model's for the cores.
+    """
     left, right = torch.from_numpy(rows), torch.from_numpy(others)
     if not has_onednn(left.device):
         return F.linear(left, right).numpy()
@@ -41,7 +44,7 @@ def inner(rows: Embeddings, others: Embeddings) -> Embeddings:
 
 
 class Dense:
-    """In floating point. The result has the layer's own type."""
+    """A floating-point linear layer with its activation. The result has the layer's own dtype."""
 
     def __init__(self, weight: Tensor, bias: Tensor, activation: Activation, dtype: torch.dtype) -> None:
         self._weight, self._bias, self._activation = weight.to(dtype), bias.to(dtype), activation
@@ -58,7 +61,7 @@ class Dense:
 
 
 class Int8Dense:
-    """Each row of the input has a scale of its own, so that no pair's score depends on the others in its batch."""
+    """An int8 linear layer. Each input row has its own scale, so no score depends on the rest of its batch."""
 
     def __init__(self, weight: Tensor, bias: Tensor, activation: Activation) -> None:
         self._scales = weight.abs().amax(dim=1).clamp(min=1e-12) / WEIGHT_LEVELS
@@ -92,7 +95,7 @@ class _Linear(torch.nn.Linear):
 
 
 def use_onednn(model: torch.nn.Module, device: torch.device) -> None:
-    """For a model that otherwise stays as it is. The fp32 results are the same."""
+    """Runs a model's linear layers on oneDNN, and changes nothing else. The fp32 results stay the same."""
     if has_onednn(device):
         for module in model.modules():
             if type(module) is torch.nn.Linear:

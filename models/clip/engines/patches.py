@@ -7,7 +7,10 @@ from pairsift.models.clip.engines.linear import Activation, Dense
 
 
 class Patches(nn.Module):
-    """A convolution whose steps are as long as its kernel is one product, whose weights can normalise too."""
+    """Replaces the patch convolution with one matrix product, whose weights also normalise the pixels.
+
+    That works because the convolution's stride equals its kernel size.
+    """
 
     @torch.no_grad()
     def __init__(self, convolution: nn.Conv2d, mean: Tensor, std: Tensor) -> None:
@@ -18,7 +21,7 @@ class Patches(nn.Module):
         self._product = Dense(weight.permute(0, 2, 3, 1).flatten(1), bias, Activation.NONE, torch.float32)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """In and out, the channels come second as the convolution's do, and last in memory."""
+        """Takes and returns tensors with the channels as dimension 1, like the convolution, but last in memory."""
         count, side, across = len(pixels), self._side, pixels.shape[2] // self._side
         squares = pixels.permute(0, 2, 3, 1).view(count, across, side, across, 3 * side).transpose(2, 3)
         rows = squares.to(torch.float32, memory_format=torch.contiguous_format).view(count * across**2, -1)

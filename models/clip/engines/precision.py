@@ -1,4 +1,4 @@
-"""Half precision where the hardware gains from it and the scores bear it."""
+"""Chooses half precision where the hardware gains from it and the scores stay accurate."""
 
 import torch
 
@@ -10,7 +10,8 @@ NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", t
 
 
 def scoring_type(device: torch.device, preset: Preset | None) -> torch.dtype:
-    """Of the blocks' products. A model that nobody has measured stays in fp32."""
+    """Returns the dtype of the transformer blocks' matrix products. A model that is no preset stays in fp32, since
+    nobody has measured its error."""
     if preset is None:
         return torch.float32
     if preset.int8 and not has_onednn(device):
@@ -21,7 +22,10 @@ def scoring_type(device: torch.device, preset: Preset | None) -> torch.dtype:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """In hardware, as every CPU with AMX has too. On AVX2 it is emulated, and six times slower than fp32."""
+    """Tells whether the device has bf16 in hardware, as every CPU with AMX does.
+
+    On AVX2 it is emulated, and six times slower than fp32.
+    """
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()

@@ -1,7 +1,7 @@
-"""A tower's transformer blocks, rebuilt for inference from open_clip's or timm's.
+"""Rebuilds open_clip's or timm's transformer blocks for inference.
 
-Only the four products of a block are lowered. The residual stream and the norms stay in fp32: plain bfloat16
-autocast moves CLIP B/32's scores by up to 0.025.
+Only the four matrix products of a block run in lower precision. The residual stream and the norms stay in fp32: plain
+bfloat16 autocast moves CLIP B/32's scores by up to 0.025.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from pairsift.models.clip.engines.linear import Activation, Dense, Int8Dense
 
-QUICK_GELU = 1.702  # It is SiLU of this multiple, so the layers on both sides can take the factor in.
+QUICK_GELU = 1.702  # QuickGELU is SiLU of this multiple of its input, so the layers around it can absorb the factor.
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -31,35 +31,37 @@ class Block:
     down: Layer
 
     def finish(self, rows: Tensor, mixed: Tensor) -> Tensor:
-        """All that follows attention. Changes `rows` in place."""
+        """Runs the part of the block that follows attention. It changes `rows` in place."""
         rows += self.out(mixed)
         rows += self.down(self.up(self.norm_2(rows)))
         return rows
 
 
 class Blocks(nn.Module):
-    def __init__(self, sources: Sequence[Any], dtype: torch.dtype, answer: int | None = None) -> None:
-        """`answer` is the only token that the tower reads at the end, if there is one."""
+    def __init__(self, sources: Sequence[Any], dtype: torch.dtype, pooled_token: int | None = None) -> None:
+        """If the tower reads only one token's output at the end, `pooled_token` is that token's index."""
         super().__init__()
         self._blocks, last = [_rebuilt(source, dtype) for source in sources], sources[-1]
-        self._answer = None if answer is None else _LoneQuery(*_qkv(last), last.attn.num_heads, answer)
+        self._pooling = (
+            None if pooled_token is None else _SingleQueryAttention(*_qkv(last), last.attn.num_heads, pooled_token)
+        )
 
     def get_cast_dtype(self) -> torch.dtype:
-        """open_clip asks its transformer."""
+        """open_clip calls this on its transformer."""
         return torch.float32
 
     def forward(self, tokens: Tensor, attn_mask: None = None) -> Tensor:
         count, length, width = tokens.shape
         rows = tokens.reshape(-1, width)
-        for block in self._blocks[:-1] if self._answer else self._blocks:
-            block.finish(rows, _attend(block.qkv(block.norm_1(rows)), count, block.heads, False))
+        for block in self._blocks[:-1] if self._pooling else self._blocks:
+            block.finish(rows, _attend(block.qkv(block.norm_1(rows)), count, block.heads, is_causal=False))
         tokens, last = rows.view(count, length, width), self._blocks[-1]
-        if self._answer is None:
+        if self._pooling is None:
             return tokens
-        return last.finish(tokens[:, self._answer.token].contiguous(), self._answer(last.norm_1(tokens)))[:, None]
+        return last.finish(tokens[:, self._pooling.token].contiguous(), self._pooling(last.norm_1(tokens)))[:, None]
 
     def causal(self, tokens: Tensor, lengths: Sequence[int]) -> Tensor:
-        """The last real token of each sequence. It sees nothing after itself, so no padding is computed."""
+        """Returns the output at each sequence's last real token. No token sees a later one, so padding is skipped."""
         sizes = torch.tensor(lengths)
         real = (torch.arange(tokens.shape[1]) < sizes[:, None]).flatten()
         # Attention alone needs a rectangle. Its padding repeats the last real row.
@@ -69,16 +71,20 @@ class Blocks(nn.Module):
         )
         rows = tokens.flatten(0, 1).index_select(0, kept)
         for block in self._blocks:
-            mixed = _attend(block.qkv(block.norm_1(rows)).index_select(0, spread), len(lengths), block.heads, True)
+            padded = block.qkv(block.norm_1(rows)).index_select(0, spread)
+            mixed = _attend(padded, len(lengths), block.heads, is_causal=True)
             if block is self._blocks[-1]:
                 rows, kept = rows[ends], kept[ends]
             block.finish(rows, mixed.index_select(0, kept))
         return rows
 
 
-class _LoneQuery:
-    """Attention for one token. No other's key or value is made: the query goes back through the keys' weights, and
-    the values' weights are applied after the tokens are mixed. The keys' bias would shift all scores alike."""
+class _SingleQueryAttention:
+    """Computes attention for one token, without making the other tokens' keys and values.
+
+    The query goes back through the keys' weights, and the values' weights are applied after the tokens are mixed. The
+    keys' bias is left out, since it would shift all scores alike.
+    """
 
     def __init__(self, weight: Tensor, bias: Tensor, heads: int, token: int) -> None:
         self.token = token
@@ -93,8 +99,8 @@ class _LoneQuery:
         return values.flatten(1)
 
 
-def is_ordinary(transformer: Any) -> bool:
-    """Whether open_clip's transformer holds nothing that `Blocks` leaves out."""
+def is_supported(transformer: Any) -> bool:
+    """Tells whether `Blocks` implements every layer of open_clip's transformer."""
     return all(
         type(block) is ResidualAttentionBlock
         and type(block.ls_1) is nn.Identity
@@ -103,7 +109,7 @@ def is_ordinary(transformer: Any) -> bool:
     )
 
 
-def _attend(qkv: Tensor, count: int, heads: int, is_causal: bool) -> Tensor:
+def _attend(qkv: Tensor, count: int, heads: int, *, is_causal: bool) -> Tensor:
     query, key, value = qkv.view(count, len(qkv) // count, 3, heads, -1).permute(2, 0, 3, 1, 4)
     return F.scaled_dot_product_attention(query, key, value, is_causal=is_causal).transpose(1, 2).reshape(len(qkv), -1)
 
