@@ -18,7 +18,7 @@ from pairsift.models.image.repair import loadable
 from pairsift.models.measure import Measurer
 from pairsift.schemas.errors import Unreadable
 from pairsift.schemas.records import Pair
-from tests.models.test_images import giant_png
+from tests.models.image.test_decode import giant_png
 from tests.support import encoded, photo
 
 PAIRS = [Pair(picture(n), caption(n)) for n in range(20)]

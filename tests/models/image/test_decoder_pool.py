@@ -6,10 +6,10 @@ import sys
 import pytest
 from PIL import Image
 
-from pairsift.models.image import decoder_pool as isolation
+from pairsift.models.image import decoder_pool
 from pairsift.models.image.decoder_pool import run_in_subprocess
 from pairsift.schemas.errors import PairsiftError, Unreadable
-from tests.models.test_images import giant_png
+from tests.models.image.test_decode import giant_png
 from tests.poison import decode_with_room
 from tests.support import encoded
 
@@ -42,7 +42,9 @@ def test_gigapixels_are_refused_before_memory_is_spent_on_them(name):
 
 
 def test_fifty_megapixels_are_ordinary_and_a_machine_without_room_for_them_blames_no_image(monkeypatch):
-    monkeypatch.setattr(isolation, "_idle", type(isolation._idle)())  # A used decoder has room to spare in its heap.
+    monkeypatch.setattr(
+        decoder_pool, "_idle", type(decoder_pool._idle)()
+    )  # A used decoder has room to spare in its heap.
     large = encoded(Image.new("RGB", (8660, 5774)), "JPEG")
     assert run_in_subprocess(decode_with_room, large, 400 * MB) == (8660, 5774)
     with pytest.raises(PairsiftError, match="too little memory"):
@@ -53,10 +55,10 @@ def test_fifty_megapixels_are_ordinary_and_a_machine_without_room_for_them_blame
 
 
 def test_two_kills_blame_the_image_only_where_memory_is_to_be_had(monkeypatch):
-    monkeypatch.setattr(isolation, "IMAGE_PIXELS", 1000)
+    monkeypatch.setattr(decoder_pool, "IMAGE_PIXELS", 1000)
     with pytest.raises(Unreadable, match=r"decoder_crashed.*SIGKILL"):
         run_in_subprocess(signal.raise_signal, signal.SIGKILL)
-    monkeypatch.setattr(isolation, "IMAGE_PIXELS", 10**15)
+    monkeypatch.setattr(decoder_pool, "IMAGE_PIXELS", 10**15)
     with pytest.raises(PairsiftError, match="too little memory"):
         run_in_subprocess(signal.raise_signal, signal.SIGKILL)
 
@@ -68,6 +70,6 @@ def test_a_decoder_that_something_else_has_killed_costs_no_image():
 
 def test_a_decoder_that_cannot_start_is_the_machines_fault(monkeypatch):
     monkeypatch.setattr(sys, "executable", "false")
-    monkeypatch.setattr(isolation, "_idle", type(isolation._idle)())
+    monkeypatch.setattr(decoder_pool, "_idle", type(decoder_pool._idle)())
     with pytest.raises(PairsiftError, match="could not start"):
         run_in_subprocess(os.getpid)

@@ -111,7 +111,7 @@ def test_a_model_without_a_policy_is_told_how_to_get_one():
 
 
 def test_the_policy_in_the_docs_is_valid_and_shows_the_true_defaults():
-    page = (Path(__file__).parents[2] / "docs/policies.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/policies.md").read_text(encoding="utf-8")
     policy = parse_policy(page.split("```toml\n")[1].split("```")[0], "docs").policy
     shipped = load_policy("siglip2-b16").policy
     assert (policy.fingerprint, policy.image, policy.recaption) == (shipped.fingerprint, ImageRules(), RecaptionRules())
