@@ -41,10 +41,8 @@ def test_gigapixels_are_refused_before_memory_is_spent_on_them(name):
         run_in_subprocess(decode_with_room, BOMBS[name], 50 * MB)
 
 
-def test_fifty_megapixels_are_ordinary_and_a_machine_without_room_for_them_blames_no_image(monkeypatch):
-    monkeypatch.setattr(
-        decoder_pool, "_idle", type(decoder_pool._idle)()
-    )  # A used decoder has room to spare in its heap.
+def test_fifty_megapixels_are_ordinary_and_a_machine_without_room_for_them_blames_no_image():
+    decoder_pool.end_idle_decoders()  # A used decoder has room to spare in its heap.
     large = encoded(Image.new("RGB", (8660, 5774)), "JPEG")
     assert run_in_subprocess(decode_with_room, large, 400 * MB) == (8660, 5774)
     with pytest.raises(PairsiftError, match="too little memory"):
@@ -70,6 +68,6 @@ def test_a_decoder_that_something_else_has_killed_costs_no_image():
 
 def test_a_decoder_that_cannot_start_is_the_machines_fault(monkeypatch):
     monkeypatch.setattr(sys, "executable", "false")
-    monkeypatch.setattr(decoder_pool, "_idle", type(decoder_pool._idle)())
+    decoder_pool.end_idle_decoders()
     with pytest.raises(PairsiftError, match="could not start"):
         run_in_subprocess(os.getpid)
