@@ -53,7 +53,7 @@ def test_the_examples_run_in_a_script_with_no_guard_and_change_nothing_global(tm
         result = subprocess.run(
             [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=900
         )
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0 and "thrd:" not in result.stderr, result.stderr  # That is librdkafka's mark.
     first, _, rest = result.stdout.partition("\n")
     assert re.fullmatch(r"accept in_band 0\.\d+", first) and rest == "".join(blocks("text"))
     assert (tmp_path / "out/accepted/00000.tar").exists() and "[default]" in (tmp_path / "policy.toml").read_text()
