@@ -43,6 +43,8 @@ def start_logging() -> None:
     log.setLevel(logging.INFO)
     for library in ("librdkafka", "aiokafka", "faust", "mode"):  # Their warnings are about retries that they handle.
         logging.getLogger(library).setLevel(logging.ERROR)
+    # Faust logs each start and stop of a service under the module of its class, and this module subclasses two.
+    logging.getLogger("pairsift.streams.stats.app").setLevel(logging.WARNING)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 
