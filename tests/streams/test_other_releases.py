@@ -53,6 +53,20 @@ def test_an_unreadable_version_stops_a_router_only_while_it_is_live(topic_set, t
     assert (verdict.policy_version, verdict.route) == (3, "accept")
 
 
+def test_the_commands_show_an_unreadable_version_and_roll_back_over_it(broker, tmp_path):
+    topic_set = sifted(broker, policy(0.2), [cat := proposal("a cat")], tmp_path, partitions=1)
+    send(topic_set.cluster, [Output(Topic.POLICY, 0, None, NEW_KEY, {WRITTEN_FOR: "policy"})])
+
+    def say(*arguments):
+        return pairsift(*arguments, *on(topic_set.cluster)).stdout
+
+    assert "key_to_come = 1" in say("policy", "show")
+    assert "cannot read the live policy, version 2" in say("explain", cat.id)
+    applied = say("policy", "apply", "--version", 1)
+    assert "Version 3 is live" in applied and "new pipeline" not in applied
+    assert ["cannot read" in line for line in say("policy", "list").splitlines()] == [False, True, False]
+
+
 def test_an_unreadable_version_without_a_header_counts_once_another_follows_it(topic_set):
     apply(topic_set, policy(0.3))
     third, far_off = (APPLIED_POLICY.encode(AppliedPolicy(number, policy(0.2).toml)) for number in (3, 2**31 - 1))

@@ -28,9 +28,11 @@ class PolicyChange:
     def __init__(self, topic_set: TopicSet, reader: Reader, source: PolicyFile | int) -> None:
         self._topic_set, self._reader, self._live = topic_set, reader, LivePolicy(topic_set.cluster, reader)
         self.candidate = self._live.get(source).file if isinstance(source, int) else source
-        self.old, self.old_version = self._live.policy, self._live.version  # A new pipeline has None, and 0.
+        self.old_version = self._live.version  # A new pipeline has 0.
+        self.old = self._live.readable_policy(self.old_version)
         self.is_empty = self.candidate.policy == self.old
-        self.changes_model = self.old is not None and self.old.fingerprint != self.candidate.policy.fingerprint
+        known = next((version.policy for version in reversed(self._live.versions) if version.policy), None)
+        self.changes_model = known is not None and known.fingerprint != self.candidate.policy.fingerprint
         self.why_nothing_passes = (
             None if self.is_empty else why_nothing_passes(self.candidate.policy, topic_set, reader)
         )

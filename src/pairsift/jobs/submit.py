@@ -34,7 +34,7 @@ def submit_pairs(cluster: Cluster, pairs: Iterable[Pair], partitions: int | None
 def has_policy(cluster: Cluster) -> bool:
     """A pipeline without a policy has never had a router, which often means that the topic prefix is mistyped."""
     with Reader(cluster) as reader:
-        return LivePolicy(cluster, reader).file is not None
+        return bool(LivePolicy(cluster, reader).versions)
 
 
 def read_pairs(inputs: Sequence[Path] | BinaryIO, settings: ReadSettings) -> tuple[Iterator[Pair], int | None]:

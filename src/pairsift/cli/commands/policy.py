@@ -36,7 +36,7 @@ def show(
     """
     shown = read_policies(run, kafka).get(version)
     print(f"# Version {shown.number}, applied {moment(shown.applied_at)}.")
-    print(HEADING.sub("", shown.file.toml).rstrip("\n"))
+    print(HEADING.sub("", shown.toml).rstrip("\n"))
 
 
 @app.command("list")
@@ -49,11 +49,13 @@ def list_versions(*, run: o.Run = None, kafka: s.ClusterSettings) -> None:
     live = read_policies(run, kafka)
     latest, before = live.get(), None
     for version in live.versions:
-        policy = version.file.policy
-        state = " (live)" if version is latest else ""
-        print(
-            f"Version {version.number}{state}, {moment(version.applied_at)}, for {policy.model or policy.fingerprint}"
-        )
+        policy, state = version.policy, " (live)" if version is latest else ""
+        heading = f"Version {version.number}{state}, {moment(version.applied_at)}"
+        if policy is None:
+            print(f"{heading}, which this release cannot read")
+            before = None
+            continue
+        print(f"{heading}, for {policy.model or policy.fingerprint}")
         changes: list[str] = differences(before, policy) if before else []
         more = [f"and {len(changes) - LISTED_CHANGES} more"] if len(changes) > LISTED_CHANGES else []
         for line in changes[:LISTED_CHANGES] + more:
@@ -93,6 +95,8 @@ def apply(
         if change.old:
             lines = differences(change.old, change.candidate.policy)
             print(f"Difference from version {change.old_version}:", *lines, sep="\n  ")
+        elif change.old_version:
+            print(f"This release cannot read version {change.old_version}, so it shows no difference.")
         if change.why_nothing_passes:
             print(f"{change.candidate.name} would pass nothing: {change.why_nothing_passes}.", flush=True)
         if dry_run:
@@ -100,11 +104,11 @@ def apply(
             return
         number = change.apply(change_model=change_model, confirm=lambda: yes or _ask("Apply it all the same?"))
     print(f"Version {number} is live.")
-    if change.old is None and not run:
+    if not change.old_version and not run:
         print(f"This starts a new pipeline: {kafka.topic_prefix}* had no policy before.")
     if change.changes_model:
         print(f"Next: start score workers with the new model, and run `pairsift replay --rescore{o.run_flag(run)}`.")
-    elif change.old:
+    elif change.old_version:
         print(f"To bring stored pairs under it, run `pairsift replay{o.run_flag(run)}`.")
 
 

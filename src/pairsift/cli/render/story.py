@@ -32,6 +32,9 @@ def story(history: History, live: LivePolicy, blocks: Set[str]) -> Iterator[str]
         yield f"    Retention has removed {gone} of its {verdict.revision} verdicts."
     for time, past in history.verdicts:
         yield f"    {past.revision}. {moment(time)}: {_decision(past, live)}"
+    if live.versions and live.get().policy is None:
+        yield f"  This release cannot read the live policy, version {live.version}."
+        return
     due = Rules(live.policy, live.version, blocks).review(verdict)
     if due is None:
         yield "  Its scores are not the live model's. `pairsift replay --rescore` has it scored again."
@@ -51,7 +54,8 @@ def _facts(verdict: Verdict, live: LivePolicy) -> Iterator[tuple[str, str | None
         yield "Score", f"{m.score:.4f} in {m.lang}{domain}, by {(policy and policy.model) or m.fingerprint}"
         if policy:
             then = policy.band_for(m.lang, m.domain)
-            now = live.policy.band_for(m.lang, m.domain) if live.policy and live.policy.holds_for(m) else then
+            latest = live.readable_policy(live.version)
+            now = latest.band_for(m.lang, m.domain) if latest and latest.holds_for(m) else then
             later = f"; {now.low:g} to {now.high:g} in the live policy" if now != then else ""
             yield "Band", f"{then.low:g} to {then.high:g}{later}"
         quality = f"sharpness {image.sharpness:.0f}, blankness {image.blankness:.3f}"
@@ -68,6 +72,8 @@ def _decision(verdict: Verdict, live: LivePolicy) -> str:
         band = policy.band_for(m.lang, m.domain)
         whose = "the generated text's " if verdict.recaptioned else ""
         cause = f"{whose}{m.score:.4f} is {SIDES[verdict.reason]} the band {band.low:g} to {band.high:g}"
+    elif verdict.reason in SIDES:
+        cause = f"the score is {SIDES[verdict.reason]} the band"
     else:
         cause = CAUSES.get(verdict.reason, "it cannot be read") + (f" ({verdict.detail!r})" if verdict.detail else "")
     return f"{verdict.route} ({verdict.reason}) under policy version {verdict.policy_version}: {cause}"
@@ -75,5 +81,5 @@ def _decision(verdict: Verdict, live: LivePolicy) -> str:
 
 def _policy_of(verdict: Verdict, live: LivePolicy) -> Policy | None:
     """Returns the policy that made the verdict, unless it is for another model than the one that scored the pair."""
-    policy = live.get(verdict.policy_version).file.policy if 0 < verdict.policy_version <= live.version else None
+    policy = live.readable_policy(verdict.policy_version)
     return policy if policy and verdict.measurements and policy.holds_for(verdict.measurements) else None
