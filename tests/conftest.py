@@ -16,6 +16,13 @@ settings.load_profile("seeded")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Two tests run at once, and spinning threads starve the other.
 
 DATA = Path(__file__).parents[2] / "shared/data"
+SLOW_FIXTURES = {"data", "broker", "b32", "extractor"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
