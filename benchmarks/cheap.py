@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pairsift.cli.main import main as pairsift
-from pairsift.jobs.wiring import ModelChoice
+from pairsift.jobs.model_choice import ModelChoice
 from pairsift.models.clip.embedder import Embeddings
 from pairsift.models.image.preprocess import Preprocess
 from pairsift.models.measure import Measurer

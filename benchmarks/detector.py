@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pairsift.batch.detector.dataset import Labelled, look_at
+from pairsift.batch.detector.dataset import Labelled, extract_features
 from pairsift.batch.detector.probe import fit_probe
 from pairsift.batch.evaluation import metrics
 from pairsift.batch.evaluation.resampling import Paired
@@ -44,7 +44,7 @@ class Loop:
         """By name, which is a hash."""
         cast = load_cast(self.cast)
         labels = read_labelled(self.data / "scooby-doo/labels.jsonl", cast.names)
-        found = look_at(labels, cast, FeatureExtractor(cache_dir()), lambda *_: None)
+        found = extract_features(labels, cast, FeatureExtractor(cache_dir()), lambda *_: None)
         return found.part(np.argsort([label.image.name for label in found.labels]))
 
     def train(self) -> None:

@@ -53,7 +53,7 @@ class Measurer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def scout(self, count: int, pairs_at: Callable[[list[int]], Iterable[Pair]], start: int = 0) -> None:
+    def sample_decoys(self, count: int, pairs_at: Callable[[list[int]], Iterable[Pair]], start: int = 0) -> None:
         """Samples decoy images from all over a feed of `count` pairs, so that the feed's order does not matter.
 
         It suits a feed that can be read ahead. `pairs_at` returns the pairs at the given positions.

@@ -20,7 +20,7 @@ MAX_RATIO = 200
 BATCH_BYTES = 64 * MIB  # A batch closes at this size, however few pairs it has.
 
 
-def excess(pair: Pair) -> Fault | None:
+def limit_fault(pair: Pair) -> Fault | None:
     """Returns the fault for the first limit that the pair is over, or None."""
     if (size := len(pair.image or b"")) > IMAGE_BYTES:
         return image_too_large(size)
@@ -47,7 +47,7 @@ def clip(label: str | None) -> str | None:
 def truncate_to_limits(pair: Pair) -> Pair:
     """Cuts a pair that is over a limit down to what fits in a message, and sets its fault. Other pairs stay as they
     are."""
-    fault = pair.fault or excess(pair)
+    fault = pair.fault or limit_fault(pair)
     if fault is None:
         return pair
     image = pair.image if len(pair.image or b"") <= IMAGE_BYTES else None

@@ -84,7 +84,7 @@ def word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-def unlike(name: str, *labels: str) -> str:
+def quote_if_reserved(name: str, *labels: str) -> str:
     """Quotes a crawler's name if it could be taken for one of pairsift's own `labels`. Two names never become one."""
     return f'"{name}"' if name.strip('"') in labels else name
 

@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Two tests run at once, and spinning threads starve the other.
 
 DATA = Path(__file__).parents[2] / "shared/data"
-SLOW_FIXTURES = {"data", "broker", "b32", "extractor"}
+SLOW_FIXTURES = {"data", "broker", "b32", "extractor", "seaweed"}
 
 
 def pytest_collection_modifyitems(items):

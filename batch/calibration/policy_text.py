@@ -19,7 +19,7 @@ def policy_text(calibration: Calibration, rules: Policy, command: str) -> str:
     return escape_controls("\n".join(_paragraphs(calibration, rules, command)))
 
 
-def pointer(rules: Policy) -> str:
+def model_advice(rules: Policy) -> str:
     """Returns advice on which model to try for the languages that this one cannot read."""
     if rules.model == DEFAULT_MODEL:
         return "Try a model with a multilingual text tower, such as --model nllb-clip-base-siglip/v1."
@@ -37,7 +37,7 @@ def _paragraphs(calibration: Calibration, rules: Policy, command: str) -> Iterat
             by_cause.setdefault(finding.notes[0], []).append(lang)
         causes = _comments(*(f"{', '.join(langs)}: {cause}" for cause, langs in by_cause.items()))
         setting = tomlkit.dumps({"unreadable": sorted(calibration.unreadable)})
-        yield f"# The model cannot read these. {pointer(rules)}\n{causes}{setting}"
+        yield f"# The model cannot read these. {model_advice(rules)}\n{causes}{setting}"
     if rules.placeholders:
         yield tomlkit.dumps({"placeholders": sorted(rules.placeholders)})
     if rules.recaption_below is not None:

@@ -63,7 +63,7 @@ class Dataset:
     negatives: Negatives  # They are all trained on.
 
 
-def look_at(labels: Sequence[Label], cast: Cast, extractor: FeatureExtractor, progress: Progress) -> Labelled:
+def extract_features(labels: Sequence[Label], cast: Cast, extractor: FeatureExtractor, progress: Progress) -> Labelled:
     """Extracts the features of each distinct frame, sorted by digest so that the labels' order does not matter."""
     digests, features = extractor.of_all((label.frame() for label in labels), len(labels), progress)
     firsts: dict[str, int] = {}

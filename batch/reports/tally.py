@@ -9,7 +9,7 @@ from pairsift.models.noise.counts import VerdictCounts
 from pairsift.models.noise.estimate import Noise, blind_spots, estimate
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import Route, Verdict
-from pairsift.schemas.words import unlike
+from pairsift.schemas.words import quote_if_reserved
 
 BIN_WIDTH = 0.005
 MAX_SOURCES = 1000
@@ -66,7 +66,7 @@ class Tally:
 
     def add(self, verdict: Verdict) -> None:
         groups = [self.total, self._languages[verdict.lang]]
-        if source := unlike(verdict.source or "", OTHER):
+        if source := quote_if_reserved(verdict.source or "", OTHER):
             groups.append(
                 self._sources[source if source in self._sources or len(self._sources) < MAX_SOURCES else OTHER]
             )
@@ -79,7 +79,7 @@ class Tally:
 
     def language_rows(self) -> list[tuple[str, Counts]]:
         """Returns the rows of a table: each language, and then the total."""
-        return [*((unlike(lang, ALL), counts) for lang, counts in self.languages.items()), (ALL, self.total)]
+        return [*((quote_if_reserved(lang, ALL), counts) for lang, counts in self.languages.items()), (ALL, self.total)]
 
     @property
     def sources(self) -> dict[str, Counts]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pairsift.models.captioning.captioner import Captioner, Draft, Subject
+from pairsift.models.captioning.captioner import Captioner, CaptionRequest, Draft
 from pairsift.models.captioning.description import Description
 from pairsift.models.text.language import language_of
 from pairsift.models.vlm.base import Picture
@@ -18,18 +18,18 @@ def caption_files(captioner: Captioner, paths: Sequence[Path]) -> Iterator[dict[
     size = captioner.vlm.batch_size
     for start in range(0, len(paths), size):
         batch = [(path, _subject(path)) for path in paths[start : start + size]]
-        drafts = iter(captioner.draft([subject for _, subject in batch if isinstance(subject, Subject)]))
+        drafts = iter(captioner.draft([subject for _, subject in batch if isinstance(subject, CaptionRequest)]))
         for path, subject in batch:
-            found = _row(next(drafts)) if isinstance(subject, Subject) else {"error": subject}
+            found = _row(next(drafts)) if isinstance(subject, CaptionRequest) else {"error": subject}
             yield _EMPTY_ROW | {"image": str(path)} | found
 
 
-def _subject(path: Path) -> Subject | str:
+def _subject(path: Path) -> CaptionRequest | str:
     """Returns the image to caption, or a message that says what is wrong with the file."""
     try:
         if (size := path.stat().st_size) > IMAGE_BYTES:
             return image_too_large(size).detail
-        return Subject(Picture.of(path.read_bytes()))
+        return CaptionRequest(Picture.of(path.read_bytes()))
     except (Unreadable, OSError) as error:
         return str(error)
 

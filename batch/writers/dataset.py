@@ -51,7 +51,7 @@ class DatasetWriter:
 
     def add_verdict(self, verdict: Verdict) -> None:
         self.tally.add(verdict)
-        self._earlier_pairs_found += bool(self._earlier and self._earlier.led_to(verdict))
+        self._earlier_pairs_found += bool(self._earlier and self._earlier.has_predecessor_of(verdict))
         if not self._earlier or self._earlier.revision(verdict.id) != verdict.revision:
             self._gallery.add(verdict)
         if self._earlier and self._earlier.withdraws(verdict):

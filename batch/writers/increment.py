@@ -64,7 +64,7 @@ class EarlierExport:
     def close(self) -> None:
         self._db.close()
 
-    def led_to(self, verdict: Verdict) -> bool:
+    def has_predecessor_of(self, verdict: Verdict) -> bool:
         """Says whether the export has a lasting pair that could have come to this verdict since.
 
         In the pipeline that the export came from, every lasting pair has such a verdict.

@@ -15,7 +15,7 @@ REMEMBERED = 4096
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class CaptionRequest:
     """A picture to caption, with what is known of its pair."""
 
     picture: Picture
@@ -41,7 +41,7 @@ class Captioner:
         self.vlm, self.prompts, self._detector = vlm, prompts, detector
         self._detections, self._drafts = ResultCache[Detection | None](REMEMBERED), ResultCache[Draft](REMEMBERED)
 
-    def draft(self, subjects: Sequence[Subject]) -> list[Draft]:
+    def draft(self, subjects: Sequence[CaptionRequest]) -> list[Draft]:
         detected = list(zip(subjects, self._detect(subjects), strict=True))
         keys = [
             (s.picture.digest, self.prompts.caption(_names(d), s.crawled_text), _names(d), self._covers(s), d is None)
@@ -49,7 +49,7 @@ class Captioner:
         ]
         return self._drafts.get_or_compute(keys, detected, self._write)
 
-    def _write(self, detected: list[tuple[Subject, Detection | None]]) -> list[Draft]:
+    def _write(self, detected: list[tuple[CaptionRequest, Detection | None]]) -> list[Draft]:
         drafts, todo = {}, {}
         for key, (subject, detection) in enumerate(detected):
             if detection is None and self._covers(subject):
@@ -73,10 +73,10 @@ class Captioner:
                     del todo[key]
         return [drafts[key] for key in range(len(detected))]
 
-    def _covers(self, subject: Subject) -> bool:
+    def _covers(self, subject: CaptionRequest) -> bool:
         return self._detector is not None and self._detector.cast.covers(subject.source)
 
-    def _detect(self, subjects: Sequence[Subject]) -> list[Detection | None]:
+    def _detect(self, subjects: Sequence[CaptionRequest]) -> list[Detection | None]:
         if self._detector is None:
             return [None] * len(subjects)
         covered = [subject.picture for subject in subjects if self._covers(subject)]

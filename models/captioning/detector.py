@@ -31,7 +31,9 @@ class Detector:
         self.thresholds = {c.name: c.threshold or (trained or {}).get(c.name, THRESHOLD) for c in cast.characters}
 
     @classmethod
-    def asking(cls, vlm: YesNoModel, cast: Cast, prompts: Prompts, trained: Mapping[str, float] | None = None) -> Self:
+    def from_vlm(
+        cls, vlm: YesNoModel, cast: Cast, prompts: Prompts, trained: Mapping[str, float] | None = None
+    ) -> Self:
         """Makes a detector that asks a VLM one yes-or-no question for each name."""
         questions = prompts.questions(cast)
 

@@ -14,7 +14,7 @@ from pairsift.models.image.decoder_pool import end_idle_decoders, run_in_subproc
 from pairsift.models.image.preprocess import PreparedImage
 from pairsift.models.noise.decoys import Vector
 from pairsift.schemas.errors import Unreadable
-from pairsift.schemas.limits import LABEL_CHARS, MIB, excess
+from pairsift.schemas.limits import LABEL_CHARS, MIB, limit_fault
 from pairsift.schemas.records import Fault, ImageFacts, Pair, Reason
 
 MAX_DECODERS = 16  # Each may hold a decoded image of several hundred megabytes.
@@ -106,7 +106,7 @@ def _groups(files: dict[Key, bytes], decoders: int) -> Iterator[dict[Key, bytes]
 def _fault(pair: Pair) -> Fault | None:
     if pair.fault:
         return Fault(pair.fault.reason, pair.fault.detail[:LABEL_CHARS])  # Its bytes stay in the pair.
-    if fault := excess(pair):
+    if fault := limit_fault(pair):
         return fault
     if not pair.image:
         return Fault(Reason.NO_IMAGE, "the pair has no image" if pair.image is None else "the image is empty")

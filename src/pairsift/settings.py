@@ -132,10 +132,6 @@ class ModelSettings(Settings):
     device: Device = None
     batch_size: Annotated[int | None, Field(ge=1), Help("Pairs in a batch. Default: 32 to 128; 256 on CUDA.")] = None
 
-    @property
-    def named_model(self) -> str | None:
-        return self.model if self.is_given("model") else None
-
 
 class ReadSettings(Settings):
     image_column: Annotated[str | None, Help("The column that has the image's path or bytes.")] = None

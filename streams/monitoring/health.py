@@ -86,7 +86,7 @@ class CpuWatch:
             self._checked_at, self._cpu_s = now, cpu_s
 
 
-class Grace(threading.Event):
+class DelayedStop(threading.Event):
     """A stop event that is set some seconds after the worker's own, so that the current batch can finish.
 
     Slow work calls `is_set` at every token and every request, which serves as its loop's heartbeat. It calls `wait`

@@ -22,7 +22,7 @@ EVERY_S, TIMEOUT_S = 5, 10
 
 
 @contextmanager
-def watching_lag(cluster: Cluster, health: Health) -> Iterator[None]:
+def watch_lag(cluster: Cluster, health: Health) -> Iterator[None]:
     admin, done = Admin(cluster, TIMEOUT_S), threading.Event()
     groups = {role: Group(cluster, role, TIMEOUT_S) for role in SOURCES}
 

@@ -58,17 +58,17 @@ _TRIMMED = "(part, route) IN trimmed"
 
 class Anomaly(StrEnum):
     LOST = "that workers have passed, but that have no verdict"
-    NO_PLACE = "in no place, though they have a verdict"
-    TWO_PLACES = "in more than one place"
-    WRONG_PLACE = "in a place that their verdict does not name"
+    NO_OUTPUT = "in no place, though they have a verdict"
+    TWO_OUTPUTS = "in more than one place"
+    WRONG_OUTPUT = "in a place that their verdict does not name"
 
 
 # Each query gives the suspect ids, and what was seen of each.
 _QUERIES = {
     Anomaly.LOST: "SELECT id, '' FROM arrived WHERE NOT waiting AND id NOT IN (SELECT id FROM state)",
-    Anomaly.NO_PLACE: f"SELECT id, revision {_WITHOUT_OUTPUT} AND NOT {_TRIMMED}",
-    Anomaly.TWO_PLACES: "SELECT id, group_concat(route || revision) FROM outputs GROUP BY id HAVING count(*) > 1",
-    Anomaly.WRONG_PLACE: """
+    Anomaly.NO_OUTPUT: f"SELECT id, revision {_WITHOUT_OUTPUT} AND NOT {_TRIMMED}",
+    Anomaly.TWO_OUTPUTS: "SELECT id, group_concat(route || revision) FROM outputs GROUP BY id HAVING count(*) > 1",
+    Anomaly.WRONG_OUTPUT: """
         SELECT id, outputs.revision || '/' || ifnull(state.revision, '') FROM outputs LEFT JOIN state USING (id, part)
         WHERE (state.route, state.revision) IS NOT (outputs.route, outputs.revision)
         AND (SELECT count(*) FROM outputs AS other WHERE other.id = outputs.id) = 1

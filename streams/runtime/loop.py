@@ -39,7 +39,7 @@ class Output:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class BatchResult:
     """What a stage has made of one batch."""
 
     outputs: Sequence[Output]
@@ -68,7 +68,7 @@ class Stage:
     pause_after_s: float | None = None
     heartbeat = Heartbeat()  # The loop sets its own here, so that a long batch can show that it is not stuck.
 
-    def start(self, records: list[Message]) -> Callable[[], Outcome]:
+    def start(self, records: list[Message]) -> Callable[[], BatchResult]:
         """Begins a batch, and returns the function that finishes it.
 
         The loop calls that function outside any transaction and in the order of the batches, or never. It may raise
@@ -102,7 +102,7 @@ class TransactionLoop:
     def __init__(self, topic_set: TopicSet, stage: Stage, settings: LoopSettings) -> None:
         self._topic_set, self._stage, self._settings = topic_set, stage, settings
         self._transactional_id = f"{stage.role}-{settings.name or uuid.uuid4().hex}"
-        self._in_flight: deque[tuple[Batch, Callable[[], Outcome]]] = deque()
+        self._in_flight: deque[tuple[Batch, Callable[[], BatchResult]]] = deque()
         self._producer: Producer | None = None
         self._failures, self._failed_at, self._idled_at = 0, 0.0, time.monotonic()
         self._heartbeat = stage.heartbeat = settings.heartbeats.get(stage.role, Heartbeat())
@@ -158,7 +158,7 @@ class TransactionLoop:
         batch = consumer.take(self._stage.batch_size, timeout_s, self._settings.batch_wait_s)
         self._heartbeat.has_joined, self._heartbeat.partitions = consumer.has_joined, consumer.partitions
         if batch:
-            finish = self._stage.start(batch.records) if batch.records else lambda: Outcome([])
+            finish = self._stage.start(batch.records) if batch.records else lambda: BatchResult([])
             self._in_flight.append((batch, finish))
             if batch.is_full and len(self._in_flight) <= self._stage.ahead:
                 return
@@ -191,8 +191,8 @@ class TransactionLoop:
             metrics.STAGE_TIME.labels(role, "commit").observe(time.monotonic() - worked)
 
     def _finish_in_thread(
-        self, finish: Callable[[], Outcome], consumer: BatchConsumer, pause_after_s: float
-    ) -> Outcome:
+        self, finish: Callable[[], BatchResult], consumer: BatchConsumer, pause_after_s: float
+    ) -> BatchResult:
         with ThreadPoolExecutor(1, self._stage.role) as executor:
             job, cpu, pause_at = executor.submit(finish), CpuWatch(self._heartbeat), time.monotonic() + pause_after_s
             while wait([job], IDLE_CHECK_S).not_done:
@@ -210,7 +210,7 @@ class TransactionLoop:
                     raise
             return job.result()
 
-    def _commit(self, batch: Batch, outcome: Outcome) -> None:
+    def _commit(self, batch: Batch, outcome: BatchResult) -> None:
         if self._producer is None:
             self._producer = self._topic_set.cluster.producer(self._transactional_id)
         producer, offsets = self._producer, [UNKNOWN_OFFSET] * len(outcome.outputs)

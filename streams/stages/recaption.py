@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from confluent_kafka import Message
 
-from pairsift.models.captioning.captioner import Captioner, Subject
+from pairsift.models.captioning.captioner import Captioner, CaptionRequest
 from pairsift.models.captioning.check import check
 from pairsift.models.measure import Measurer
 from pairsift.models.storage.store import ImageStore
@@ -17,7 +17,7 @@ from pairsift.streams.kafka.cluster import Role, Topic
 from pairsift.streams.kafka.reader import Reader, partition_of, time_of
 from pairsift.streams.kafka.topics import TopicSet
 from pairsift.streams.ops.references import with_images
-from pairsift.streams.runtime.loop import Outcome, Output, Stage
+from pairsift.streams.runtime.loop import BatchResult, Output, Stage
 from pairsift.streams.stages.departures import Departures
 from pairsift.streams.state.live_policy import LivePolicy
 from pairsift.streams.state.outputs import decode_routed
@@ -44,7 +44,7 @@ class RecaptionStage(Stage):
         self._departures = Departures(self._reader)
         self._check_policy()
 
-    def start(self, records: list[Message]) -> Callable[[], Outcome]:
+    def start(self, records: list[Message]) -> Callable[[], BatchResult]:
         return lambda: self._caption(records)
 
     def close(self) -> None:
@@ -56,7 +56,7 @@ class RecaptionStage(Stage):
         if self._live.file:
             self._live.file.require_readable(self._captioner.prompts.lang)
 
-    def _caption(self, records: list[Message]) -> Outcome:
+    def _caption(self, records: list[Message]) -> BatchResult:
         self._check_policy()
         waiting = list(self._still_waiting([record for record in records if record.value() is not None]))
         pairs = list(with_images(self._store, [routed for _, routed in waiting]))
@@ -72,7 +72,7 @@ class RecaptionStage(Stage):
             caption = captions.get(id_) or _no_caption(routed.verdict, flag)
             proposal = Proposal(routed.verdict.id, routed.pair, revision=routed.verdict.revision, caption=caption)
             outputs.append(Output(Topic.SCORED, partition, proposal.id, PROPOSAL.encode(proposal)))
-        return Outcome(outputs, lambda _: self._on_captioned(len(outputs)))
+        return BatchResult(outputs, lambda _: self._on_captioned(len(outputs)))
 
     def _still_waiting(self, records: list[Message]) -> Iterator[tuple[int, Routed]]:
         for partition in {partition_of(record) for record in records}:
@@ -89,9 +89,9 @@ def _no_caption(verdict: Verdict, flag: TextFlag) -> Caption:
     return Caption("", replace(verdict.measurements, text_flag=flag, decoys=None), model="", prompt="")
 
 
-def _subject(id_: str, pair: Pair) -> Subject | None:
+def _subject(id_: str, pair: Pair) -> CaptionRequest | None:
     try:
-        return Subject(Picture.of(pair.image or b""), pair.source, pair.text)
+        return CaptionRequest(Picture.of(pair.image or b""), pair.source, pair.text)
     except Unreadable as error:
         if error.fault.reason in (Reason.DECODER_CRASHED, Reason.DECODER_HUNG):
             return None

@@ -5,7 +5,7 @@ from contextlib import suppress
 from confluent_kafka import Message
 
 from pairsift.schemas.errors import Unreadable
-from pairsift.schemas.limits import MIB, excess
+from pairsift.schemas.limits import MIB, limit_fault
 from pairsift.schemas.records import Pair, Resent
 from pairsift.schemas.wire.codec import PAIR, RESENT
 from pairsift.streams.kafka.cluster import Topic
@@ -27,7 +27,7 @@ def worth_scoring(pair: Pair) -> Pair | None:
             pair = PAIR.decode(pair.fault.data)
         except Unreadable:
             return None
-    return pair if (pair.image or pair.image_uri) and not pair.fault and not excess(pair) else None
+    return pair if (pair.image or pair.image_uri) and not pair.fault and not limit_fault(pair) else None
 
 
 def note_on(record: Message) -> Resent:

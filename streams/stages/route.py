@@ -19,7 +19,7 @@ from pairsift.streams.kafka.identity import require_same_topics
 from pairsift.streams.kafka.reader import Reader, partition_of
 from pairsift.streams.kafka.topics import TopicSet
 from pairsift.streams.monitoring import metrics
-from pairsift.streams.runtime.loop import NotReady, Outcome, Output, Stage
+from pairsift.streams.runtime.loop import BatchResult, NotReady, Output, Stage
 from pairsift.streams.stages.requested_policy import SCORED_BY, RequestedPolicy, adopt
 from pairsift.streams.stages.resend import resend
 from pairsift.streams.state.block_list import BlockList
@@ -54,7 +54,7 @@ class RouteStage(Stage):
         metrics.start_router()
         self.idle()
 
-    def start(self, records: list[Message]) -> Callable[[], Outcome]:
+    def start(self, records: list[Message]) -> Callable[[], BatchResult]:
         return lambda: self._route(records)
 
     def idle(self) -> None:
@@ -73,7 +73,7 @@ class RouteStage(Stage):
         self._reader.close()
         self._folder.release()
 
-    def _route(self, records: list[Message]) -> Outcome:
+    def _route(self, records: list[Message]) -> BatchResult:
         proposals = [(partition_of(record), _proposal(record)) for record in records]
         rules = self._rules([proposal for _, proposal in proposals])
         ids = defaultdict[int, list[str]](list)
@@ -94,7 +94,7 @@ class RouteStage(Stage):
                 case Superseded():
                     del latest[partition][proposal.id]
                     outputs += (Output(topic, partition, proposal.id, None) for topic in (Topic.STATE, Topic.DEAD))
-        return Outcome(outputs, lambda offsets: self._committed(outputs, offsets, moves, len(records)))
+        return BatchResult(outputs, lambda offsets: self._committed(outputs, offsets, moves, len(records)))
 
     def _rules(self, proposals: list[Proposal]) -> Rules:
         """Reads the policy and the blocks anew, after each batch's records. `Routers.wait` relies on that order."""

@@ -16,7 +16,7 @@ from pairsift.schemas.wire.codec import PROPOSAL, id_of, raw_pair
 from pairsift.streams.kafka.cluster import Role, Topic
 from pairsift.streams.kafka.reader import Reader, key_of
 from pairsift.streams.kafka.topics import TopicSet
-from pairsift.streams.runtime.loop import Outcome, Output, Stage
+from pairsift.streams.runtime.loop import BatchResult, Output, Stage
 from pairsift.streams.stages.resend import note_on
 from pairsift.streams.state.live_policy import LivePolicy
 
@@ -37,7 +37,7 @@ class ScoreStage(Stage):
         self._live = LivePolicy(topic_set.cluster, self._reader)
         self._check_model()
 
-    def start(self, records: list[Message]) -> Callable[[], Outcome]:
+    def start(self, records: list[Message]) -> Callable[[], BatchResult]:
         self._check_model()
         pairs = [raw_pair(record.value()) for record in records]
         if self._store:  # Streamed, so that the images of a whole batch are never held at once.
@@ -46,7 +46,7 @@ class ScoreStage(Stage):
         self._started.append(job := self._measurer.start(list(map(self._store.fill, pairs)), self.heartbeat.beat))
         return lambda: self._outcome(records, pairs, job.result())
 
-    def _outcome(self, records: list[Message], pairs: list[Pair], measured: Iterable[Proposal]) -> Outcome:
+    def _outcome(self, records: list[Message], pairs: list[Pair], measured: Iterable[Proposal]) -> BatchResult:
         outputs = []
         for record, pair, proposal in zip(records, pairs, measured, strict=True):
             note = note_on(record)
@@ -59,7 +59,7 @@ class ScoreStage(Stage):
                 outputs.append(self._propose(Proposal(dead_id, Pair(), fault=Fault(Reason.SUPERSEDED, whole.id))))
                 whole = replace(whole, counted=False)
             outputs.append(self._propose(whole))
-        return Outcome(outputs)
+        return BatchResult(outputs)
 
     def _propose(self, proposal: Proposal) -> Output:
         return Output(Topic.SCORED, self._topic_set.partition_for(proposal.id), proposal.id, PROPOSAL.encode(proposal))

@@ -4,11 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from pairsift.batch.demo import build_demo
 from pairsift.streams.stages.requested_policy import RequestedPolicy
 from pairsift.streams.stages.route import RouteStage
 from pairsift.streams.stages.score import ScoreStage
 from tests.support import B32, running
+
+pytestmark = pytest.mark.slow
 
 PAGE = Path(__file__).parents[2] / "docs/python.md"
 

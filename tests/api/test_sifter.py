@@ -15,6 +15,8 @@ from pairsift import Pair, PairsiftError, Policy, Route
 from tests.api.conftest import CAT
 from tests.support import encoded, photo, write_jsonl
 
+pytestmark = pytest.mark.slow
+
 
 def test_bytes_paths_and_pil_images_get_the_same_score(sifter, jpeg, tmp_path):
     (path := tmp_path / "cat.jpg").write_bytes(jpeg)

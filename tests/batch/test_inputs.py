@@ -235,6 +235,7 @@ def test_img2datasets_output_works_as_it_is(data, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "json", "tar"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_input(folder, kind):
     def peak(count):
         path = folder / f"{count}.{kind}"

@@ -12,6 +12,8 @@ from tests import support
 from tests.cli.test_run import FAST, results
 from tests.support import B32, on, pairsift, proposal, propose, route, write_jsonl
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from pairsift.cli.main import main; main()"
 
 

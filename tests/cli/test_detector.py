@@ -8,6 +8,8 @@ import pytest
 from tests.support import jsonl, pairsift, write_jsonl
 from tests.vlms import completion, serving
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_probe_is_trained_measured_and_used_in_a_run(scooby, data, tmp_path):
     def run(*arguments, **options):

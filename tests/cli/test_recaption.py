@@ -3,9 +3,13 @@ import signal
 import subprocess
 import threading
 
+import pytest
+
 from tests.cli.test_run import FAST, results
 from tests.support import PAIRSIFT, pairsift, photo, write_jsonl
 from tests.vlms import SCENE, is_probe, obedient, serving
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_run_that_is_interrupted_while_captioning_writes_what_is_done_and_goes_on(tmp_path):

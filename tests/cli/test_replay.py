@@ -3,6 +3,8 @@ import re
 import subprocess
 from dataclasses import replace
 
+import pytest
+
 from pairsift.batch.demo import build_demo
 from pairsift.schemas.policy.file import load_policy, parse_policy
 from pairsift.schemas.routing.decide import decide
@@ -23,6 +25,8 @@ from tests.support import (
     proposal,
     write_jsonl,
 )
+
+pytestmark = pytest.mark.slow
 
 IMPORTS = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
 

@@ -13,6 +13,8 @@ from pairsift.streams.kafka.connection import read_connection, servers_in
 from pairsift.streams.kafka.reader import Reader
 from tests.support import B32, PAIRSIFT, eventually, jsonl, on, pairsift, photo, read_all, write_jsonl
 
+pytestmark = pytest.mark.slow
+
 FAST = ["--model", "clip-b32"]
 FAST_RUN = [*FAST, "--no-recaption"]
 

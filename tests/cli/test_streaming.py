@@ -4,9 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from pairsift.batch.demo import build_demo
 from tests.cli.test_run import FAST, results
 from tests.support import on, pairsift
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 

@@ -39,6 +39,7 @@ def test_a_policy_for_another_model_is_refused_before_anything_is_written(pairs,
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_flags_beat_variables_which_beat_the_file(pairs, tmp_path):
     def policy_used(*flags, **variables):
         return pairsift("score", pairs, *flags, status=1, cwd=tmp_path, env=os.environ | variables).stderr

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from benchmarks.cheap import main
 from pairsift.streams.kafka.cluster import Role
-from pairsift.streams.runtime.loop import Outcome, TransactionLoop
+from pairsift.streams.runtime.loop import BatchResult, TransactionLoop
 
 FATAL_RECORD = (0, 20)  # Its partition and offset in `raw`.
 
@@ -17,7 +17,7 @@ commit = TransactionLoop._commit
 
 
 def commit_first(loop, batch, outcome):
-    commit(loop, batch, Outcome([]))
+    commit(loop, batch, BatchResult([]))
     if loop._stage.role is Role.SCORE and FATAL_RECORD in ((r.partition(), r.offset()) for r in batch.records):
         os.kill(os.getpid(), signal.SIGKILL)
     commit(loop, replace(batch, positions={}), outcome)

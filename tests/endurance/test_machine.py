@@ -29,6 +29,8 @@ from tests import pipelines, poison
 from tests.endurance.appetite import large_pairs, small_pairs
 from tests.support import B32, PAIRSIFT, compacted, drain, on, pairsift, program, records
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def narrow(cluster):

@@ -1,5 +1,9 @@
+import pytest
+
 from tests.endurance.faults import WEIGHTS
 from tests.endurance.storm import Storm, weather
+
+pytestmark = pytest.mark.slow
 
 
 def test_no_fault_loses_a_pair_or_gives_it_two_places(tmp_path):

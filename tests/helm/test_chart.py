@@ -10,6 +10,8 @@ import yaml
 from tests.helm.chart import CHART, helm, pods, render
 from tests.support import program
 
+pytestmark = pytest.mark.slow
+
 EVERYTHING = {
     "policy": "[default]",
     "allowImages": ["s3://a/b", "file:///c"],

@@ -15,6 +15,8 @@ from tests.helm.secured import PASSWORD, secured_broker
 from tests.monitors import get, total
 from tests.support import B32, eventually, free_ports, jsonl, pairsift, photo, program, started, write_jsonl
 
+pytestmark = pytest.mark.slow
+
 PAIRS, NOISE = 1000, 0.35
 POLICY = B32.toml.replace("min_side = 112", "min_side = 300")  # So that no photo of flickr8k is re-captioned.
 VARIABLES = {"$pipeline": "pairsift.", "$window": "1h", "$lang": ".*", "$source": ".*", "$__rate_interval": "1h"}

@@ -141,6 +141,7 @@ def test_a_dead_record_is_blocked_under_the_id_that_it_may_yet_get(broker, tmp_p
     assert [state[one.id].reason for one in again] == ["blocked", "blocked"]
 
 
+@pytest.mark.slow
 def test_a_run_never_forgets_its_blocks_and_hands_them_on(tmp_path):
     rows, out = jsonl(build_demo(tmp_path))[0:5:4], tmp_path / "out"
     run = ["run", write_jsonl(tmp_path / "two.jsonl", rows), *FAST_RUN, "--out"]

@@ -74,6 +74,7 @@ def test_closing_a_measurer_ends_its_decoder_processes():
         os.kill(decoder, 0)
 
 
+@pytest.mark.slow
 def test_a_closed_measurer_leaves_no_thread_and_another_with_the_same_model_keeps_working():
     import torch
 

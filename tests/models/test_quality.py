@@ -13,6 +13,8 @@ from pairsift.schemas.policy.file import load_policy
 from pairsift.schemas.records import Pair
 from pairsift.schemas.routing.decide import decide
 
+pytestmark = pytest.mark.slow
+
 POLICY = load_policy("siglip2-b16").policy
 
 

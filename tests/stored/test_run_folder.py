@@ -8,10 +8,13 @@ import json
 import tarfile
 
 import pyarrow.parquet as pq
+import pytest
 
 from tests.pipelines import shards
 from tests.stored.test_formats import each_version
 from tests.support import pairsift, policy
+
+pytestmark = pytest.mark.slow
 
 
 def verdicts(out):

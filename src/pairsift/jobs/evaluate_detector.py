@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pairsift.batch.detector.dataset import Labelled, look_at
+from pairsift.batch.detector.dataset import Labelled, extract_features
 from pairsift.batch.evaluation.detector import Detections, detect_all, render_page, results_of, unseen
 from pairsift.batch.gold.features import FeatureExtractor
 from pairsift.batch.gold.labels import read_labelled
@@ -51,7 +51,7 @@ def evaluate_detector(
     cast = load_cast(captions.characters) if captions.characters else load_adapter(captions.adapter or Path()).cast
     adapters = [load_adapter(folder).for_cast(cast) if folder else None for folder in (captions.adapter, *against)]
     rows, prompts = read_labelled(labels, cast.names, encoding), Prompts(captions.prompts)
-    every = look_at(rows, cast, FeatureExtractor(cache_dir(), device), on_progress)
+    every = extract_features(rows, cast, FeatureExtractor(cache_dir(), device), on_progress)
     frames = unseen(every, [adapter for adapter in adapters if adapter and not keep_seen])
     detections = detect_all(_open_detectors(adapters, cast, prompts, captions, device), frames, on_progress)
     figures = results_of(detections, frames, cast.names) | {"left_out": len(every.labels) - len(frames.labels)}

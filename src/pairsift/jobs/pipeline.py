@@ -102,7 +102,7 @@ def _migrate(folder: OutDir, owner: Owner, topic_set: TopicSet) -> None:
         snapshot = Snapshot(topic_set, reader)
         if (folder.path / VERDICTS).exists():
             with closing(EarlierExport(folder.path)) as earlier:
-                if sum(map(earlier.led_to, snapshot.verdicts())) != earlier.lasting:
+                if sum(map(earlier.has_predecessor_of, snapshot.verdicts())) != earlier.lasting:
                     raise _replaced_error(folder, topic_set)
         versions = snapshot.policy().versions
     list_version_1_files(folder)

@@ -101,7 +101,7 @@ def _sift(
 
     if done < source.count:
         log.info("Sampling decoys")
-        choice.measurer().scout(source.count, source.pairs_at, done)
+        choice.measurer().sample_decoys(source.count, source.pairs_at, done)
     with control.while_stoppable(stop := control.stop):
         router = RouteStage(topic_set, requested, pipeline.state_dir(), control.counter("Sifting", source.count, done))
         run_stages(

@@ -15,7 +15,7 @@ def measure_inputs(
 ) -> Iterator[Proposal]:
     """Yields a proposal for each pair, in order. The decoys are sampled from the whole input first."""
     measurer = choice.measurer()
-    measurer.scout(source.count, source.pairs_at)
+    measurer.sample_decoys(source.count, source.pairs_at)
     yield from control.track("Scoring", measurer.stream(source.pairs(), batch_size), source.count)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pairsift.batch.detector.dataset import build, look_at
+from pairsift.batch.detector.dataset import build, extract_features
 from pairsift.batch.detector.fit import LoraSettings
 from pairsift.batch.detector.train import Recipe, check_folder, train
 from pairsift.batch.gold.features import FeatureExtractor
@@ -40,7 +40,9 @@ def prepare_training(
     paths = [tuning.negatives] if tuning.negatives and negatives_setting == "negatives" else []
     negatives = open_frames(paths, ReadOptions()) if negatives_setting else None  # None means the stock photos.
     recipe = _recipe(cast, tuning)
-    data = build(look_at(rows, cast, extractor, on_progress), cast, negatives, extractor, tuning.seed, on_progress)
+    data = build(
+        extract_features(rows, cast, extractor, on_progress), cast, negatives, extractor, tuning.seed, on_progress
+    )
     return lambda stop: train(data, recipe, out, extractor, device, stop, on_progress)
 
 

@@ -40,7 +40,7 @@ class Vlms:
     def detector(self, choice: VlmChoice, cast: "Cast", prompts: "Prompts") -> "Detector":
         from pairsift.models.captioning.detector import Detector
 
-        return Detector.asking(self.open(choice), cast, prompts)
+        return Detector.from_vlm(self.open(choice), cast, prompts)
 
     def trained(self, choice: VlmChoice, adapter: "Adapter") -> "Detector":
         """Returns a trained detector. `choice` names its base model or, if it has a URL, the adapter on that server."""
@@ -56,7 +56,9 @@ class Vlms:
             return Detector(
                 adapter.name, adapter.cast, lambda p: probe.probabilities(embed(p)).tolist(), manifest.thresholds
             )
-        detector = Detector.asking(self._adapted(choice, adapter), adapter.cast, adapter.prompts(), manifest.thresholds)
+        detector = Detector.from_vlm(
+            self._adapted(choice, adapter), adapter.cast, adapter.prompts(), manifest.thresholds
+        )
         if gate := adapter.gate():
             embed = FrameEmbedder(self._device)
             return detector.behind(lambda pictures: gate.admits(embed(pictures)).tolist())

@@ -4,7 +4,7 @@ import logging
 import os
 from typing import TYPE_CHECKING
 
-from pairsift.jobs.model_choice import ModelChoice as ModelChoice
+from pairsift.jobs.model_choice import ModelChoice
 from pairsift.setting_sources import SettingError, Source
 from pairsift.settings import ClusterSettings, ModelSettings, ReadSettings, StoreSettings
 from pairsift.streams.kafka.cluster import Cluster

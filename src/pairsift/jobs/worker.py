@@ -8,15 +8,16 @@ from pathlib import Path
 
 from pairsift import settings as s
 from pairsift.jobs.captioning import CaptionChoice
+from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import open_pipeline
-from pairsift.jobs.wiring import ModelChoice, cluster_of, model_choice
+from pairsift.jobs.wiring import cluster_of, model_choice
 from pairsift.models.storage.store import ImageStore
 from pairsift.setting_sources import SettingError
 from pairsift.streams.kafka.cluster import Role
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
-from pairsift.streams.monitoring.health import STALLED_AFTER_S, Grace, Health, Heartbeat
-from pairsift.streams.monitoring.lag import watching_lag
+from pairsift.streams.monitoring.health import STALLED_AFTER_S, DelayedStop, Health, Heartbeat
+from pairsift.streams.monitoring.lag import watch_lag
 from pairsift.streams.monitoring.server import serving
 from pairsift.streams.runtime.loop import LoopSettings, Stage
 from pairsift.streams.runtime.runner import run_stages
@@ -52,7 +53,7 @@ def open_worker(
     choice = model_choice(scoring)
     captioning = CaptionChoice(captions, scoring.device) if Role.RECAPTION in roles else None
     health = Health({role: Heartbeat() for role in roles}, stop, work.stuck_after, STALLED_AFTER_S + work.batch_wait)
-    grace = {role: Grace(stop, work.grace, heartbeat) for role, heartbeat in health.loops.items()}
+    grace = {role: DelayedStop(stop, work.grace, heartbeat) for role, heartbeat in health.loops.items()}
     stores = {role: ImageStore(store.allow_images, grace[role]) for role in MODEL_ROLES & {*roles}}
     with ExitStack() as stack:
         pipeline = stack.enter_context(open_pipeline(run, cluster_of(kafka), create=True, partitions=kafka.partitions))
@@ -89,7 +90,7 @@ def open_worker(
             settings = LoopSettings(name, work.batch_wait, work.skip_expired, stop, heartbeats=health.loops)
             run_stages(topic_set, stages, settings, work.until_idle, *other_loops)
 
-        stack.enter_context(watching_lag(topic_set.cluster, health))
+        stack.enter_context(watch_lag(topic_set.cluster, health))
         yield work_until_stopped
 
 

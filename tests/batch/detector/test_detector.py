@@ -14,7 +14,7 @@ from hypothesis.extra.numpy import arrays
 from safetensors.torch import load_file
 from sklearn.metrics import f1_score, precision_score
 
-from pairsift.batch.detector.dataset import build, look_at, split
+from pairsift.batch.detector.dataset import build, extract_features, split
 from pairsift.batch.detector.fit import LoraSettings
 from pairsift.batch.detector.train import Recipe, check_folder, threshold_for, train
 from pairsift.batch.evaluation import metrics
@@ -42,7 +42,7 @@ def small(scooby, extractor, tmp_path_factory):
     labels = read_labelled(write_jsonl(tmp_path_factory.mktemp("labels") / "l.jsonl", scooby[1][:5]), whole.names)
     cast = replace(whole, characters=whole.characters[2:])
     return cast, build(
-        look_at(labels, cast, extractor, quiet), cast, open_frames([], ReadOptions()), extractor, 0, quiet
+        extract_features(labels, cast, extractor, quiet), cast, open_frames([], ReadOptions()), extractor, 0, quiet
     )
 
 

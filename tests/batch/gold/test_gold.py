@@ -30,6 +30,7 @@ def sampled(inputs, out, extractor, size=None):
     return summary, [(out.parent / row["image"]).resolve() for row in jsonl(out)]
 
 
+@pytest.mark.slow
 def test_every_kind_of_frame_is_chosen_however_rare_and_a_budget_is_met_repeatably():
     looks, kinds = blobs([200, 30, 30, 30, 30])
     free = choose(looks, None, 0)

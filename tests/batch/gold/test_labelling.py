@@ -10,6 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 from pairsift.batch.gold.label_server import NO_TOKEN
 from tests.support import PAIRSIFT, eventually, jsonl, pairsift, photo, program, write_jsonl
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 HOSTILE = "<img src=x onerror=document.title='run'>"
 FRAMES = ["a.png", "b.png", f"{HOSTILE}.png"]

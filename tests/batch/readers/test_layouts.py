@@ -364,6 +364,7 @@ def test_stdin_can_be_read_at_two_places_at_once(folder, monkeypatch):
     assert texts == ["0", "900", *map(str, range(1, 1000))]
 
 
+@pytest.mark.slow
 def test_score_reads_stdin(tmp_path):
     save(tmp_path / "cat.jpg", encoded(photo(), "JPEG")[:-2])
     line = json.dumps({"images": ["cat.jpg"], "captions": ["A close-up of a tabby cat", "A red tractor in a field"]})

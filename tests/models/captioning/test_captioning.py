@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from pairsift.models.captioning.captioner import Captioner, Draft, Subject
+from pairsift.models.captioning.captioner import Captioner, CaptionRequest, Draft
 from pairsift.models.captioning.cast import load_cast
 from pairsift.models.captioning.check import check, remeasure
 from pairsift.models.captioning.description import Description, is_looping, read_description, schema_for
@@ -151,14 +151,16 @@ def test_names_come_from_the_detector_for_its_sources_and_no_picture_is_looked_a
     cast, prompts = load_cast(cast_file(f'sources = ["tv"]\n{CAST}')), Prompts()
     with serving(lambda body: 400 if colour_in(body) == "red" else obedient(body)) as (url, bodies):
         vlm = ServedVlm(url, "base")
-        captioner = Captioner(vlm, prompts, Detector.asking(vlm, cast, prompts))
-        subjects = [Subject(picture("blue"), source, text) for source, text in (("tv", "a"), ("tv", "b"), ("web", ""))]
+        captioner = Captioner(vlm, prompts, Detector.from_vlm(vlm, cast, prompts))
+        subjects = [
+            CaptionRequest(picture("blue"), source, text) for source, text in (("tv", "a"), ("tv", "b"), ("web", ""))
+        ]
         drafts = captioner.draft(subjects)
         assert len([body for body in bodies if not is_probe(body)]) == 4  # Two questions, and two prompts.
         assert [part["type"][0] for part in bodies[0]["messages"][0]["content"]] == list("itittit")
         bodies.clear()
         assert captioner.draft(subjects[1:]) == drafts[1:] and not bodies
-        assert captioner.draft([Subject(picture("red"), "tv")])[0].result == "refused"
+        assert captioner.draft([CaptionRequest(picture("red"), "tv")])[0].result == "refused"
     assert [draft.result.characters for draft in drafts] == [("Tom",), ("Tom",), ()]
 
 
@@ -169,7 +171,9 @@ def test_a_loop_is_tried_again_with_sampling_and_then_given_up():
         return completion("{", "length") if body["temperature"] else obedient(body, "a cat and " * 9)
 
     with serving(answer) as (url, _):
-        drafts = Captioner(ServedVlm(url, "base"), Prompts()).draft([Subject(picture(c)) for c in ("blue", "red")])
+        drafts = Captioner(ServedVlm(url, "base"), Prompts()).draft(
+            [CaptionRequest(picture(c)) for c in ("blue", "red")]
+        )
     assert (drafts[0].result.scene, drafts[1].result) == (SCENE, "cut_off")
 
 

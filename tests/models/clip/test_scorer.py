@@ -24,6 +24,8 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.file import load_policy
 from tests.support import photo
 
+pytestmark = pytest.mark.slow
+
 PLAIN = {
     "clip-b32": ("ViT-B-32-quickgelu", "openai"),
     "clip-l14": ("ViT-L-14-quickgelu", "openai"),

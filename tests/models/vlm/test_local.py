@@ -12,6 +12,8 @@ from pairsift.models.vlm.local import CPU_MODEL, LocalVlm
 from tests.qwen import tiny_qwen
 from tests.support import photo
 
+pytestmark = pytest.mark.slow
+
 CAT, COFFEE = (Picture.fitted(name, photo(name)) for name in ("chelsea.png", "coffee.png"))
 QUESTIONS = ["Is there a cat? Answer Yes or No.", "Is there a cup of coffee? Answer Yes or No."]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]

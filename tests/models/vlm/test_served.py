@@ -27,6 +27,7 @@ def short_waits(monkeypatch):
     monkeypatch.setattr(endpoint, "LONGEST_PAUSE_S", 0.01)
 
 
+@pytest.mark.slow
 def test_a_real_server_detects_and_describes(tmp_path):
     if not (folder := os.environ.get("PAIRSIFT_TEST_LLAMA")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs llama.cpp's server: see .ci/llama-server")

@@ -135,7 +135,7 @@ def test_the_largest_records_fit_in_a_message_with_their_verdict():
     largest = Pair(
         bytes(limits.IMAGE_BYTES), wide * limits.TEXT_CHARS, label, None, label, label, label, "x" * limits.MIB
     )
-    assert limits.excess(largest) is None
+    assert limits.limit_fault(largest) is None
     fault = Fault(Reason.NOT_AVRO, label)
     over = Pair(largest.image, "x" * 30 * limits.MIB, url="x" * 30 * limits.MIB, metadata="x" * limits.MIB)
     assert max(len(PAIR.encode(largest)), len(PAIR.encode(limits.truncate_to_limits(over)))) <= limits.RAW_BYTES

@@ -18,6 +18,8 @@ from pairsift.streams.kafka.cluster import Cluster, Topic
 from pairsift.streams.kafka.topics import ensure_topics
 from tests.support import PAIRSIFT, eventually, produce, records
 
+pytestmark = pytest.mark.slow
+
 
 def listens(address):
     host, port = address.split(":")

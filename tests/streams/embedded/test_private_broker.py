@@ -23,6 +23,8 @@ from pairsift.streams.stats.app import StatsWorker
 from tests.pipelines import feed, replayed
 from tests.support import apply, compacted, eventually, policy, produce, propose, records, route
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def private(tmp_path_factory):

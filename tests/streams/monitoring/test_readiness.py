@@ -10,9 +10,9 @@ import pytest
 
 from pairsift.streams.kafka.cluster import Role, Topic
 from pairsift.streams.kafka.topics import ensure_topics
-from pairsift.streams.monitoring.health import Grace, Health, Heartbeat
-from pairsift.streams.monitoring.lag import watching_lag
-from pairsift.streams.runtime.loop import LoopSettings, Outcome, Stage
+from pairsift.streams.monitoring.health import DelayedStop, Health, Heartbeat
+from pairsift.streams.monitoring.lag import watch_lag
+from pairsift.streams.runtime.loop import BatchResult, LoopSettings, Stage
 from pairsift.streams.runtime.runner import run_stages
 from pairsift.streams.stats.app import StatsWorker, _ConsumerThread
 from tests.support import eventually, produce
@@ -32,14 +32,14 @@ class Working(Stage):
         self._work = work
 
     def start(self, records):
-        return lambda: (self._work(), Outcome([]))[1]
+        return lambda: (self._work(), BatchResult([]))[1]
 
 
 @contextmanager
 def watched(topic_set, role, run):
     """`run` takes the worker's health, and works until that says to stop."""
     health = Health({role: Heartbeat()}, threading.Event(), stalled_after_s=LIMIT_S)
-    with watching_lag(topic_set.cluster, health), ThreadPoolExecutor() as pool:
+    with watch_lag(topic_set.cluster, health), ThreadPoolExecutor() as pool:
         job = pool.submit(run, health)
         try:
             eventually(lambda: health.why_not_ready() is None)
@@ -91,7 +91,7 @@ def test_a_long_pass_of_a_model_is_progress(topic_set):
 
 def test_tokens_are_progress_and_retries_are_only_life():
     heartbeat = Heartbeat(beat_at=0, backlog_since=time.monotonic() - 100)
-    grace = Grace(threading.Event(), 20, heartbeat)
+    grace = DelayedStop(threading.Event(), 20, heartbeat)
     assert heartbeat.is_stalled_for(50)
     grace.is_set()
     assert not heartbeat.is_stalled_for(50)

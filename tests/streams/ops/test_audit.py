@@ -4,7 +4,7 @@ from pairsift.schemas.records import Fault, Pair, Proposal, Reason
 from pairsift.schemas.wire.codec import PAIR, ROUTED, id_of, salvage
 from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.ops.audit import Anomaly, audit
-from pairsift.streams.runtime.loop import Outcome, Stage
+from pairsift.streams.runtime.loop import BatchResult, Stage
 from pairsift.streams.stages.requested_policy import RequestedPolicy
 from pairsift.streams.stages.route import RouteStage
 from tests.pipelines import feed, replayed, sifted
@@ -17,7 +17,7 @@ class Forgetful(Stage):
     role, source, batch_size = "score", Topic.RAW, 100
 
     def start(self, records):
-        return lambda: Outcome([])
+        return lambda: BatchResult([])
 
 
 def test_each_kind_of_damage_is_found_and_a_waiting_pair_is_not_damage(broker, tmp_path):
@@ -40,9 +40,9 @@ def test_each_kind_of_damage_is_found_and_a_waiting_pair_is_not_damage(broker, t
     assert found.waiting == 3
     assert found.examples == {
         Anomaly.LOST: [lost.id],
-        Anomaly.NO_PLACE: [gone.id],
-        Anomaly.TWO_PLACES: [twice.id],
-        Anomaly.WRONG_PLACE: [astray.id],
+        Anomaly.NO_OUTPUT: [gone.id],
+        Anomaly.TWO_OUTPUTS: [twice.id],
+        Anomaly.WRONG_OUTPUT: [astray.id],
     }
 
     expire(cluster, Topic.RAW)

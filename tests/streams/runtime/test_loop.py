@@ -9,7 +9,7 @@ from pairsift.schemas.errors import PairsiftError
 from pairsift.streams.kafka.cluster import Cluster, Topic
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import ensure_topics
-from pairsift.streams.runtime.loop import LoopSettings, Outcome, Output, Stage
+from pairsift.streams.runtime.loop import BatchResult, LoopSettings, Output, Stage
 from pairsift.streams.runtime.runner import run_stages
 from tests.support import drain, eventually, produce, records
 
@@ -28,7 +28,7 @@ class Copy(Stage):
         def finish():
             self.events.append(("finish", len(batch)))
             self._during(sum(event == "finish" for event, _ in self.events))
-            return Outcome([Output(Topic.VERDICTS, 0, None, record.value()) for record in batch], self._count)
+            return BatchResult([Output(Topic.VERDICTS, 0, None, record.value()) for record in batch], self._count)
 
         return finish
 

@@ -16,10 +16,10 @@ from pairsift.schemas.wire.codec import VERDICT
 from pairsift.streams.embedded.broker import embedded_broker
 from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.groups import Group
-from pairsift.streams.monitoring.health import Grace, Health, Heartbeat
+from pairsift.streams.monitoring.health import DelayedStop, Health, Heartbeat
 from pairsift.streams.monitoring.metrics import REGISTRY
 from pairsift.streams.monitoring.server import serving
-from pairsift.streams.runtime.loop import LoopSettings, Outcome, Stage, TransactionLoop
+from pairsift.streams.runtime.loop import BatchResult, LoopSettings, Stage, TransactionLoop
 from pairsift.streams.runtime.runner import run_stages
 from pairsift.streams.stats.app import StatsWorker
 from pairsift.streams.stats.collector import WindowCollector
@@ -181,7 +181,7 @@ class Held(Stage):
         self.go = threading.Event()
 
     def start(self, records):
-        return lambda: self.go.wait(60) and Outcome([])
+        return lambda: self.go.wait(60) and BatchResult([])
 
 
 def test_the_probes_notice_a_stuck_loop_and_a_failed_commit_counts_no_record(topic_set, monkeypatch):
@@ -223,12 +223,13 @@ def test_the_probes_notice_a_stuck_loop_and_a_failed_commit_counts_no_record(top
 @pytest.mark.parametrize(("seconds", "is_told"), [(0, True), (60, False)])
 def test_slow_work_is_told_to_stop_only_after_its_grace(seconds, is_told):
     stop, heartbeat = threading.Event(), Heartbeat(beat_at=0)
-    grace = Grace(stop, seconds, heartbeat)
+    grace = DelayedStop(stop, seconds, heartbeat)
     assert not grace.wait(0.01) and heartbeat.beat_at > 0
     stop.set()
     assert grace.wait(0.01) is is_told
 
 
+@pytest.mark.slow
 def test_the_figures_and_the_lag_go_on_after_the_broker_restarts(tmp_path):
     broker_port, port = free_ports(2)
     with ExitStack() as stack:

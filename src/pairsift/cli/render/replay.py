@@ -9,7 +9,7 @@ from pairsift.cli.render.terminal import moment, percent, print_table
 from pairsift.jobs.takedown import Takedown
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Route
-from pairsift.schemas.words import unlike
+from pairsift.schemas.words import quote_if_reserved
 from pairsift.streams.kafka.cluster import OUTPUT_TOPICS
 from pairsift.streams.kafka.topics import DAY_MS
 from pairsift.streams.ops.history import ID
@@ -64,7 +64,7 @@ def print_replay(result: Result, policy_name: str, run: Path | None) -> None:
 def _retention_rows(findings: Findings) -> list[list[str]]:
     pairs, moving, before, after = (Counter[str]() for _ in range(4))
     for (lang, old, new), count in findings.steps().items():
-        for name in (unlike(lang, ALL), ALL):
+        for name in (quote_if_reserved(lang, ALL), ALL):
             pairs[name] += count
             moving[name] += findings.moved[lang, old, new]
             before[name] += count * (old is Route.ACCEPT)

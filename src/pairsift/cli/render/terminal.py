@@ -14,7 +14,7 @@ from rich.text import Text
 
 from pairsift.cli.options import run_flag
 from pairsift.schemas.records import Route
-from pairsift.schemas.words import escape_controls, unlike
+from pairsift.schemas.words import escape_controls, quote_if_reserved
 
 if TYPE_CHECKING:
     from pairsift.batch.calibration.calibrate import Finding
@@ -145,7 +145,7 @@ def print_tally(tally: "Tally", out: Path) -> None:
 
 
 def print_calibration(fitted: "FittedPolicy", where: object) -> None:
-    from pairsift.batch.calibration.policy_text import pointer
+    from pairsift.batch.calibration.policy_text import model_advice
 
     def cells(name: str, finding: "Finding") -> list[str]:
         if not finding.band:
@@ -156,7 +156,7 @@ def print_calibration(fitted: "FittedPolicy", where: object) -> None:
 
     calibration = fitted.calibration
     findings = [
-        *((unlike(lang, DEFAULT), finding) for lang, finding in calibration.languages.items()),
+        *((quote_if_reserved(lang, DEFAULT), finding) for lang, finding in calibration.languages.items()),
         *((f"{lang} {domain:.30}", finding) for (lang, domain), finding in calibration.domains.items()),
         *((f"{ANY_LANGUAGE} {domain:.30}", finding) for domain, finding in calibration.common_domains.items()),
         (DEFAULT, calibration.default),
@@ -172,7 +172,7 @@ def print_calibration(fitted: "FittedPolicy", where: object) -> None:
     for change in calibration.changes:
         print(change)
     if found := [lang for lang, finding in calibration.unreadable.items() if finding.pairs]:
-        print(f"Marked unreadable: {', '.join(found)}. {pointer(fitted.base)}")
+        print(f"Marked unreadable: {', '.join(found)}. {model_advice(fitted.base)}")
     print(f"Policy: {where}")
 
 
