@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pairsift.batch.gold.features import WIDTH, FeatureExtractor, Progress, embeddings, groups_of, near_any
+from pairsift.batch.gold.features import WIDTH, FeatureExtractor, embeddings, groups_of, near_any
 from pairsift.batch.gold.frames import Frame, Frames
 from pairsift.batch.gold.labels import Label, require_agreement
 from pairsift.models.captioning.cast import Cast
 from pairsift.models.captioning.probe import Matrix
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.progress import OnProgress
 from pairsift.schemas.records import Fault
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,9 @@ class Dataset:
     negatives: Negatives  # They are all trained on.
 
 
-def extract_features(labels: Sequence[Label], cast: Cast, extractor: FeatureExtractor, progress: Progress) -> Labelled:
+def extract_features(
+    labels: Sequence[Label], cast: Cast, extractor: FeatureExtractor, progress: OnProgress
+) -> Labelled:
     """Extracts the features of each distinct frame, sorted by digest so that the labels' order does not matter."""
     digests, features = extractor.of_all((label.frame() for label in labels), len(labels), progress)
     firsts: dict[str, int] = {}
@@ -100,7 +103,9 @@ def stock_negatives() -> Frames:
     return Frames(len(paths), lambda: map(Frame.at, paths))
 
 
-def _distinct(source: Frames, extractor: FeatureExtractor, progress: Progress) -> tuple[list[Frame], list[str], Matrix]:
+def _distinct(
+    source: Frames, extractor: FeatureExtractor, progress: OnProgress
+) -> tuple[list[Frame], list[str], Matrix]:
     frames: dict[bytes | Fault, Frame] = {}
     for frame in source.read():
         frames.setdefault(frame.data, frame)
@@ -121,7 +126,7 @@ def _distinct(source: Frames, extractor: FeatureExtractor, progress: Progress) -
 
 
 def build(
-    labelled: Labelled, cast: Cast, others: Frames | None, extractor: FeatureExtractor, seed: int, progress: Progress
+    labelled: Labelled, cast: Cast, others: Frames | None, extractor: FeatureExtractor, seed: int, progress: OnProgress
 ) -> Dataset:
     """Splits the labelled frames and adds the negatives, which are `others` or else stock photos."""
     held = split(groups_of(labelled.looks), labelled.truth, seed)

@@ -20,7 +20,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 
 from pairsift.batch.detector.dataset import Dataset
 from pairsift.batch.detector.fit import CHECKPOINT, Curves, Fit, LoraSettings
-from pairsift.batch.gold.features import Progress
 from pairsift.models.captioning.cast import Cast
 from pairsift.models.captioning.prompting import Prompts
 from pairsift.models.clip.engines.precision import has_bf16
@@ -30,6 +29,7 @@ from pairsift.models.vlm.lora import language_layers, sketch
 from pairsift.models.vlm.packing import Example, Packer
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.files import atomic_write
+from pairsift.schemas.progress import OnProgress
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class LoraTrainer:
         if not torch.allclose(packed, plain, atol=TOLERANCE[vlm.model.dtype]):
             raise PairsiftError(f"{vlm.name} cannot be trained: it does not attend to all earlier tokens alike.")
 
-    def fit(self, data: Dataset, out: Path, seed: int, progress: Progress) -> Fit:
+    def fit(self, data: Dataset, out: Path, seed: int, progress: OnProgress) -> Fit:
         training, validation = self._encode(data, progress)
         base_weights, size = sketch(self._vlm), self._settings.batch_size
         model, optimizer = self._adapt(seed)
@@ -119,7 +119,7 @@ class LoraTrainer:
             self._vlm.is_tiled,
         )
 
-    def _encode(self, data: Dataset, progress: Progress) -> tuple[_Rows, _Rows]:
+    def _encode(self, data: Dataset, progress: OnProgress) -> tuple[_Rows, _Rows]:
         """Runs the frozen vision tower once on each frame, and keeps its output on disk for a resumed run."""
         digests = [*data.training.digests, *data.negatives.digests, *data.validation.digests]
         frames = itertools.chain(data.training.frames(), data.negatives.frames, data.validation.frames())

@@ -17,7 +17,7 @@ from pairsift.batch.detector.dataset import Dataset, Truth
 from pairsift.batch.detector.fit import CHECKPOINT, Fit, LoraSettings
 from pairsift.batch.detector.probe import fit_probe
 from pairsift.batch.evaluation import metrics
-from pairsift.batch.gold.features import FeatureExtractor, Progress, embeddings, groups_of
+from pairsift.batch.gold.features import FeatureExtractor, embeddings, groups_of
 from pairsift.batch.reports.report import TEMPLATES
 from pairsift.batch.writers.out_dir import WORK_DIR
 from pairsift.models.captioning.adapter import (
@@ -37,6 +37,7 @@ from pairsift.models.captioning.probe import FRAME_MODEL, Matrix
 from pairsift.models.captioning.prompting import Prompts
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.files import exclusive_lock
+from pairsift.schemas.progress import OnProgress
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ def train(
     extractor: FeatureExtractor,
     device: str | None,
     stop: threading.Event,
-    progress: Progress,
+    progress: OnProgress,
 ) -> dict[str, Any]:
     """Trains, and returns what metrics.json holds. A repeated call resumes from a checkpoint, or finds it finished."""
     if recipe.method is Method.LORA and not recipe.vlm:

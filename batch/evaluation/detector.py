@@ -10,13 +10,14 @@ import numpy as np
 
 from pairsift.batch.detector.dataset import Labelled, Truth
 from pairsift.batch.evaluation import metrics
-from pairsift.batch.gold.features import Progress, groups_of, near_any
+from pairsift.batch.gold.features import groups_of, near_any
 from pairsift.batch.readers.tables.rows import printable
 from pairsift.batch.reports.gallery import thumbnail
 from pairsift.batch.reports.report import TEMPLATES
 from pairsift.models.captioning.adapter import SEEN, Adapter
 from pairsift.models.captioning.detector import Detection, Detector
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.progress import OnProgress
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def unseen(labelled: Labelled, adapters: Sequence[Adapter]) -> Labelled:
     return labelled.part(np.flatnonzero(~seen))
 
 
-def detect_all(detectors: Sequence[Detector], labelled: Labelled, progress: Progress) -> list[Detections]:
+def detect_all(detectors: Sequence[Detector], labelled: Labelled, progress: OnProgress) -> list[Detections]:
     outcomes, frames = [Detections(detector, []) for detector in detectors], labelled.frames()
     progress("Detecting", 0, len(labelled.labels))
     while batch := list(itertools.islice(frames, BATCH)):

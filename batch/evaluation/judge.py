@@ -15,7 +15,6 @@ from pydantic import BaseModel, Field, ValidationError
 
 from pairsift.batch.evaluation import metrics
 from pairsift.batch.evaluation.resampling import Bootstrap, Paired, ratio
-from pairsift.batch.gold.features import Progress
 from pairsift.batch.gold.frames import Frame
 from pairsift.batch.gold.labels import Label, read_entries
 from pairsift.models.captioning.cast import Cast
@@ -24,6 +23,7 @@ from pairsift.models.captioning.probe import Matrix
 from pairsift.models.captioning.prompting import quoted
 from pairsift.models.vlm.base import Picture, Task, Vlm
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.progress import OnProgress
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ def compare_names(cases: Sequence[Case], names: Sequence[str]) -> dict[str, Any]
     }
 
 
-def judge(vlm: Vlm, cases: Sequence[Case], cast: Cast | None, progress: Progress) -> dict[str, Any]:
+def judge(vlm: Vlm, cases: Sequence[Case], cast: Cast | None, progress: OnProgress) -> dict[str, Any]:
     """Has the VLM grade each caption alone, so that it cannot tell the sets apart or favour the first or the second."""
     for case in cases:  # An image that cannot be read is better found before any grade is paid for.
         Frame.at(case.image, case.where).picture()

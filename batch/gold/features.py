@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from pairsift.models.captioning.probe import FRAME_MODEL, FrameEmbedder, Matrix
 from pairsift.models.vlm.base import Picture
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.file import load_policy
+from pairsift.schemas.progress import OnProgress
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,6 @@ WIDTH = EMBEDDING + 3 * LAYOUT_SIDE**2
 # of one crowded shot, so the pixels count too.
 SAME_CONTENT, SAME_LAYOUT, ALIKE_CONTENT = 0.97, 0.9, 0.88
 CHUNK = 256
-
-Progress = Callable[[str, int, int], None]  # It takes a step's name, the amount done, and the total.
 
 
 def embeddings(features: Matrix) -> Matrix:
@@ -68,7 +67,7 @@ class FeatureExtractor:
     def embedder(self) -> FrameEmbedder:
         return FrameEmbedder(self._device)
 
-    def of_all(self, frames: Iterable[Frame], count: int, progress: Progress) -> tuple[list[str], Matrix]:
+    def of_all(self, frames: Iterable[Frame], count: int, progress: OnProgress) -> tuple[list[str], Matrix]:
         """Returns the frames' digests and features, in order. Raises PairsiftError for a frame that cannot be read."""
         digests, features = list[str](), np.empty((count, WIDTH), np.float32)
         for _, result in self.of_each(frames):

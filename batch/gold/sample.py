@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pairsift.batch.gold.choose import OUTLIER, Coverage, choose, coverage
-from pairsift.batch.gold.features import WIDTH, FeatureExtractor, Progress
+from pairsift.batch.gold.features import WIDTH, FeatureExtractor
 from pairsift.batch.gold.frames import Frames
 from pairsift.batch.gold.labels import CHARACTERS, JSON_LINES, read_entries, relative, write_rows
 from pairsift.batch.readers.tables.rows import printable
@@ -18,6 +18,7 @@ from pairsift.batch.reports.report import TEMPLATES
 from pairsift.models.captioning.probe import Matrix
 from pairsift.models.image.decode import decode
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.progress import OnProgress
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Summary:
 
 
 def sample(
-    frames: Frames, out: Path, size: int | None, seed: int, extractor: FeatureExtractor, progress: Progress
+    frames: Frames, out: Path, size: int | None, seed: int, extractor: FeatureExtractor, progress: OnProgress
 ) -> Summary:
     _check(frames, out)
     files, features, unreadable = _embed(frames, extractor, progress)
@@ -103,7 +104,7 @@ def _check(frames: Frames, out: Path) -> None:
 
 
 def _embed(
-    frames: Frames, extractor: FeatureExtractor, progress: Progress
+    frames: Frames, extractor: FeatureExtractor, progress: OnProgress
 ) -> tuple[dict[str, Path | None], Matrix, int]:
     """Returns each distinct frame's file, their features, and how many frames were unreadable.
 

@@ -112,7 +112,9 @@ class TopicSettings(ClusterSettings):
     """Adds what a command needs to create missing topics."""
 
     partitions: Annotated[
-        int | None, Field(ge=1), Help("Of topics that do not exist yet. It bounds the workers of a role.", default="12")
+        int | None,
+        Field(ge=1),
+        Help("Partitions for new topics. A role can use at most that many workers.", default="12"),
     ] = None
 
 
@@ -136,7 +138,9 @@ class ModelSettings(Settings):
 class ReadSettings(Settings):
     image_column: Annotated[str | None, Help("The column that has the image's path or bytes.")] = None
     text_column: Annotated[str | None, Help("The column that has the text.")] = None
-    encoding: Annotated[str, AfterValidator(_valid_encoding), Help("Of text files.", default="UTF-8")] = UTF8
+    encoding: Annotated[str, AfterValidator(_valid_encoding), Help("The encoding of text files.", default="UTF-8")] = (
+        UTF8
+    )
 
 
 class StoreSettings(Settings):
@@ -154,9 +158,11 @@ class CaptionSettings(Settings):
         str | None, Help("A model on Hugging Face or in a folder, or a name on --vlm-url. Default: by the device.")
     ] = None
     vlm_url: Annotated[str | None, Help("A vLLM server to use, as http://HOST:8000/v1.", "URL")] = None
-    vlm_api_key: Annotated[SecretStr | None, Help("Its key. Better set as PAIRSIFT_VLM_API_KEY.", "KEY")] = None
+    vlm_api_key: Annotated[
+        SecretStr | None, Help("The key for --vlm-url. Better set as PAIRSIFT_VLM_API_KEY.", "KEY")
+    ] = None
     detector: Annotated[str | None, Help("The detector's model, or its name on a server. Default: --vlm.")] = None
-    detector_url: Annotated[str | None, Help("Its server. Default: --vlm-url.", "URL")] = None
+    detector_url: Annotated[str | None, Help("The detector's server. Default: --vlm-url.", "URL")] = None
     detector_api_key: Annotated[SecretStr | None, Help("The key for --detector-url.", "KEY")] = None
     concurrency: Concurrency = 32
     prompts: PromptDir = None
@@ -187,13 +193,15 @@ class SiftSettings(Settings):
 
 
 class StateSettings(Settings):
-    state_dir: Annotated[Path | None, Help("For a router's cache of state.", "DIR", default="your cache folder")] = None
+    state_dir: Annotated[
+        Path | None, Help("The folder for a router's cache of state.", "DIR", default="your cache folder")
+    ] = None
 
 
 class ReplaySettings(StateSettings):
-    processes: Annotated[int | None, Field(ge=1), Help("To split the partitions over. Default: up to one a core.")] = (
-        None
-    )
+    processes: Annotated[
+        int | None, Field(ge=1), Help("How many processes share the partitions. Default: up to one for each core.")
+    ] = None
 
 
 class WorkerSettings(StateSettings):
@@ -204,9 +212,11 @@ class WorkerSettings(StateSettings):
         str | None, Help("A name of its own, under which a restarted worker takes over at once.")
     ] = None
     skip_expired: Annotated[bool, Help("Go on past records that retention has removed.")] = False
-    metrics_host: Annotated[str, Help("For /metrics, /healthz and /readyz.")] = "127.0.0.1"
+    metrics_host: Annotated[str, Help("The address that serves /metrics, /healthz and /readyz.")] = "127.0.0.1"
     metrics_port: Annotated[
-        int | None, Field(ge=0, le=65535), Help("Their port.", default="the first free from 9464")
+        int | None,
+        Field(ge=0, le=65535),
+        Help("The port for metrics and health checks.", default="the first free from 9464"),
     ] = None
     stuck_after: Annotated[float, Field(ge=1), Help("Seconds without progress after which /healthz fails.")] = (
         STUCK_AFTER_S
@@ -217,11 +227,11 @@ class WorkerSettings(StateSettings):
 
 
 class LogSettings(Settings):
-    log_format: Annotated[Literal["text", "json"], Help("Of stderr.")] = "text"
+    log_format: Annotated[Literal["text", "json"], Help("The format of the log on stderr.")] = "text"
 
 
 class BrokerSettings(Settings):
-    port: Annotated[int, Field(ge=0, le=65535), Help("On 127.0.0.1. 0 picks a free one.")] = 9092
+    port: Annotated[int, Field(ge=0, le=65535), Help("The broker's port on 127.0.0.1. 0 picks a free one.")] = 9092
     data: Annotated[Path | None, Help("Where the topics are kept.", "DIR", default="your data folder")] = None
 
 
@@ -229,9 +239,9 @@ class CalibrationSettings(Settings):
     mismatch_rate: Annotated[Share, Help("Let this share of decoys pass.", "R")] = None
     max_noise: Annotated[Share, Help("Allow this much noise among accepted pairs.", "R")] = None
     keep: Annotated[Share, Help("Keep this top share of each language.", "F")] = None
-    precision: Annotated[Share, Help("Aim at this, by --labels or a match or grades column.", "P", default="0.9")] = (
-        None
-    )
+    precision: Annotated[
+        Share, Help("The precision to aim at, by --labels or a match or grades column.", "P", default="0.9")
+    ] = None
     unreadable: Annotated[
         str, AfterValidator(_valid_languages), Help("Languages to mark unreadable whatever the data says.", "LANG,...")
     ] = ""
@@ -243,7 +253,7 @@ class SweepSettings(Settings):
         AfterValidator(_valid_thresholds),
         Help("A list (0.08,0.1) or FROM:TO:STEP. Default: where each language's scores lie."),
     ] = None
-    format: Annotated[Literal["table", "csv", "json"], Help("Of what is printed.")] = "table"
+    format: Annotated[Literal["table", "csv", "json"], Help("The format of what is printed.")] = "table"
     html: Annotated[Path | None, Help("Also write plots and sample pairs here.", "FILE")] = None
 
 
@@ -262,13 +272,14 @@ class TrainingSettings(Settings):
     )
     no_negatives: Annotated[bool, Help("Train on the labelled frames alone.")] = False
     epochs: Annotated[int, Field(ge=1, le=1000), Help("Passes over the frames.")] = 5
-    frames_per_step: Annotated[int, Field(ge=1, le=256), Help("Fewer need less memory.")] = 2
+    frames_per_step: Annotated[int, Field(ge=1, le=256), Help("Frames in a training step. Fewer need less memory.")] = 2
     learning_rate: Annotated[
-        float | None, Field(ge=1e-7, le=0.1), Help("At its peak.", default="by the model's size")
+        float | None, Field(ge=1e-7, le=0.1), Help("The learning rate at its peak.", default="by the model's size")
     ] = None
-    rank: Annotated[int, Field(ge=1, le=16), Help("Of LoRA. 16 is the most that vLLM takes by default.")] = 16
+    rank: Annotated[int, Field(ge=1, le=16), Help("The rank of LoRA. vLLM takes at most 16 by default.")] = 16
     references: Annotated[
-        Literal["yes", "no"] | None, Help("Show them in the prompt.", default="from a billion parameters on")
+        Literal["yes", "no"] | None,
+        Help("Show the cast's reference pictures in the prompt.", default="from a billion parameters on"),
     ] = None
     seed: Seed = 0
     prompts: PromptDir = None
@@ -277,8 +288,10 @@ class TrainingSettings(Settings):
 class JudgeSettings(Settings):
     characters: Characters = None
     judge_url: Annotated[str | None, Help("Any OpenAI-compatible server, as https://HOST/v1.", "URL")] = None
-    judge_model: Annotated[str | None, Help("Its model, or without a URL one to load.")] = None
-    judge_api_key: Annotated[SecretStr | None, Help("Its key. Better set as PAIRSIFT_JUDGE_API_KEY.", "KEY")] = None
+    judge_model: Annotated[str | None, Help("The judge's model: a name on --judge-url, or else one to load.")] = None
+    judge_api_key: Annotated[
+        SecretStr | None, Help("The key for --judge-url. Better set as PAIRSIFT_JUDGE_API_KEY.", "KEY")
+    ] = None
     concurrency: Concurrency = 8
 
 

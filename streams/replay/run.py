@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from pairsift.schemas.policy.file import PolicyFile
+from pairsift.schemas.progress import OnProgress
 from pairsift.schemas.routing.transitions import Rules
 from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.reader import Reader
@@ -19,8 +20,6 @@ from pairsift.streams.state.block_list import BlockList
 from pairsift.streams.state.live_policy import LivePolicy
 
 RECORDS_PER_PROCESS = 20_000  # With fewer, a process takes longer to start than it saves.
-
-OnProgress = Callable[[str, int, int], None]  # A step's name, how much of it is done, and of how much.
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,9 @@ from typing import Any, TypedDict, TypeVar
 from pairsift.api.records import Pair, StrPath
 from pairsift.batch.readers.discover import Inputs
 from pairsift.batch.readers.source import Source
-from pairsift.jobs.control import Control, OnProgress
+from pairsift.jobs.control import Control
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.progress import OnProgress
 from pairsift.setting_sources import ConfigFile, Settings
 
 STOP_POLL_S = 0.1

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pairsift.schemas.errors import Interrupted
-
-OnProgress = Callable[[str, int, int], None]  # Takes a step's name, the number of items done, and their total.
+from pairsift.schemas.progress import OnProgress
 
 T = TypeVar("T")
 

@@ -11,12 +11,12 @@ from pairsift.batch.evaluation.detector import Detections, detect_all, render_pa
 from pairsift.batch.gold.features import FeatureExtractor
 from pairsift.batch.gold.labels import read_labelled
 from pairsift.jobs.captioning import VLM_TIMEOUT_S
-from pairsift.jobs.control import OnProgress
 from pairsift.jobs.vlms import VlmChoice, Vlms
 from pairsift.models.captioning.adapter import Adapter, Method, load_adapter
 from pairsift.models.captioning.cast import Cast, load_cast
 from pairsift.models.captioning.detector import Detector
 from pairsift.models.captioning.prompting import Prompts
+from pairsift.schemas.progress import OnProgress
 from pairsift.settings import CaptionSettings
 from pairsift.streams.embedded.jars import cache_dir
 

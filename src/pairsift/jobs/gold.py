@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from pairsift.batch.gold.answers import Answers, open_answers
 from pairsift.batch.gold.label_server import serving
-from pairsift.jobs.control import OnProgress
 from pairsift.jobs.wiring import read_options
 from pairsift.models.captioning.cast import load_cast
+from pairsift.schemas.progress import OnProgress
 from pairsift.settings import ReadSettings, SampleSettings
 from pairsift.streams.embedded.jars import cache_dir
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from pairsift.jobs.control import OnProgress
 from pairsift.jobs.pipeline import open_pipeline
 from pairsift.jobs.wiring import cluster_of
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.progress import OnProgress
 from pairsift.settings import ClusterSettings
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.ops.audit import Audit, audit

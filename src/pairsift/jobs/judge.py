@@ -7,9 +7,9 @@ from typing import Any
 from pairsift.batch.evaluation.judge import compare_names, judge, read_cases
 from pairsift.batch.gold.labels import read_labelled
 from pairsift.jobs.captioning import VLM_TIMEOUT_S
-from pairsift.jobs.control import OnProgress
 from pairsift.jobs.vlms import VlmChoice, Vlms
 from pairsift.models.captioning.cast import load_cast
+from pairsift.schemas.progress import OnProgress
 from pairsift.settings import JudgeSettings
 
 

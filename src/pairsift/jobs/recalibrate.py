@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pairsift.batch.calibration.calibrate import Aim
 from pairsift.batch.calibration.observations import from_verdicts
 from pairsift.jobs.calibrate import Calibrator, FittedPolicy
-from pairsift.jobs.control import OnProgress
 from pairsift.jobs.pipeline import Pipeline
 from pairsift.schemas.policy.file import parse_policy
+from pairsift.schemas.progress import OnProgress
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.replay.run import Request, replay
 from pairsift.streams.state.snapshot import Snapshot

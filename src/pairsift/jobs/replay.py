@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from pairsift.jobs.control import OnProgress
 from pairsift.jobs.pipeline import open_pipeline
 from pairsift.jobs.wiring import cluster_of
 from pairsift.schemas.policy.file import load_policy
+from pairsift.schemas.progress import OnProgress
 from pairsift.settings import ClusterSettings, StateSettings
 from pairsift.streams.replay.run import Request, Result, dry_run, replay
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pairsift.batch.writers.block_file import format_blocks, stored_blocks
 from pairsift.batch.writers.out_dir import BLOCKS, OutDir
-from pairsift.jobs.control import OnProgress
 from pairsift.jobs.pipeline import Pipeline, open_pipeline
 from pairsift.jobs.wiring import cluster_of
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.progress import OnProgress
 from pairsift.schemas.records import DIGEST
 from pairsift.settings import ClusterSettings, StateSettings
 from pairsift.streams.kafka.cluster import Cluster, Topic

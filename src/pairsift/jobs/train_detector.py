@@ -12,10 +12,10 @@ from pairsift.batch.gold.features import FeatureExtractor
 from pairsift.batch.gold.frames import open_frames
 from pairsift.batch.gold.labels import read_labelled
 from pairsift.batch.readers.tables.rows import ReadOptions
-from pairsift.jobs.control import OnProgress
 from pairsift.models.captioning.adapter import Method
 from pairsift.models.captioning.cast import Cast, load_cast
 from pairsift.models.captioning.prompting import Prompts
+from pairsift.schemas.progress import OnProgress
 from pairsift.settings import TrainingSettings
 from pairsift.streams.embedded.jars import cache_dir
 

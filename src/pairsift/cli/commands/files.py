@@ -32,7 +32,7 @@ RunCluster = Annotated[
     Flags(
         help={
             "bootstrap_servers": "A Kafka cluster to use, and not the embedded broker.",
-            "topic_prefix": "Of unused topics. Default on a cluster: one made for this run.",
+            "topic_prefix": "A prefix that no topics use yet. Default on a cluster: one made for this run.",
         }
     ),
 ]

@@ -52,9 +52,12 @@ def label(
     gold: Annotated[Path, typer.Argument(metavar="GOLD", help="A gold set.", exists=True, dir_okay=False)],
     cast_file: s.CastSettings,
     out: Annotated[
-        Path | None, typer.Option(help="For the labels.", metavar="FILE", show_default="GOLD, as .labels.jsonl")
+        Path | None,
+        typer.Option(help="The file to write the labels to.", metavar="FILE", show_default="GOLD, as .labels.jsonl"),
     ] = None,
-    port: Annotated[int, typer.Option(help="On 127.0.0.1.", min=0, max=65535, show_default="a free one")] = 0,
+    port: Annotated[
+        int, typer.Option(help="The page's port on 127.0.0.1.", min=0, max=65535, show_default="a free one")
+    ] = 0,
     browse: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
     reading: o.Encoding,
 ) -> None:
