@@ -48,7 +48,7 @@ def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     try:
         image = _load_or_repair(data, load)
         suffix = SUFFIXES.get(image.format or "", "jpg")  # The JPEG reader also yields MPO.
-        shown = _on_white(_eight_bit(_upright(image)))
+        shown = _on_white(to_eight_bit(turn_upright(image)))
     except UnidentifiedImageError as error:
         raise _not_decodable(data) from error
     except Image.DecompressionBombError as error:
@@ -101,7 +101,7 @@ def _not_decodable(data: bytes) -> Unreadable:
     return Unreadable(Reason.NOT_AN_IMAGE, f"the bytes are none of {', '.join(SUFFIXES)}")
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def turn_upright(image: Image.Image) -> Image.Image:
     try:
         ImageOps.exif_transpose(image, in_place=True)
     except MemoryError:
@@ -111,7 +111,7 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def to_eight_bit(image: Image.Image) -> Image.Image:
     """Scales deep greys down. Pillow's own conversion clips them at 255, which leaves a white sheet."""
     if not image.mode.startswith(("I", "F")):
         return image

@@ -197,7 +197,7 @@ class _Auditor:
             self._next[topic, partition] = offset_of(record) + 1
             self._done += 1
             if self._done % REPORT_EVERY == 0:
-                self._on_progress(self._done, max(self._done, self._total))
+                self._on_progress(self._done, max(self._done + 1, self._total))  # Equal would mean finished.
             yield record
 
     def _count(self, rows: str) -> int:

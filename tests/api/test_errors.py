@@ -7,7 +7,7 @@ import typer.main
 
 import pairsift
 from pairsift import Pair, PairsiftError
-from pairsift.api.errors import without_flags
+from pairsift.api.errors import api_errors, without_flags
 from pairsift.api.options import CalibrateOptions, RunOptions
 from pairsift.cli.main import app
 from tests.support import write_jsonl
@@ -61,6 +61,18 @@ def test_no_message_beneath_the_api_keeps_a_flag():
     with_flags = [text for text in texts if FLAG.search(text)]
     assert len(with_flags) > 20
     assert [text for text in map(without_flags, with_flags) if FLAG.search(text)] == []
+
+
+def test_rewording_changes_neither_a_users_text_nor_what_a_command_does():
+    assert without_flags(key := "The pair 'a cat --ar 16:9' in /data/set --v 5/a.csv") == key
+    assert without_flags("Try `pairsift replay --dry-run --lang en`.") == (
+        "Try `pairsift replay` (with the options: dry-run, lang en)."
+    )
+
+
+def test_ctrl_c_stays_a_keyboard_interrupt():
+    with pytest.raises(KeyboardInterrupt), api_errors():
+        raise pairsift.Interrupted("Interrupted.") from KeyboardInterrupt()
 
 
 def test_every_flag_that_a_message_may_name_is_a_keyword():

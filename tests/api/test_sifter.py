@@ -6,6 +6,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import psutil
 import pytest
 from PIL import ExifTags, Image
@@ -35,7 +36,10 @@ def test_a_pil_image_is_turned_upright_whatever_its_mode(sifter):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     turned = Image.open(io.BytesIO(encoded(photo().rotate(90, expand=True), "JPEG", exif=exif)))
-    images = [turned, *map(photo().convert, ("CMYK", "YCbCr", "RGBA", "P", "F"))]
+    images = [turned, *map(photo().convert, ("CMYK", "YCbCr", "RGBA", "P", "I", "F"))]
+    grey = np.asarray(photo().convert("L"))
+    images += map(Image.fromarray, (grey.astype(np.int32) << 8, grey.astype(np.float32) / 255))
+    images.append(Image.open(io.BytesIO(encoded(photo(), "WEBP", exif=b"Exif\0\0no TIFF header"))))
     rows = [verdict.to_dict() for verdict in sifter.score(Pair(image, CAT) for image in images)]
     assert {(row["route"], row["width"], row["height"]) for row in rows} == {("accept", *photo().size)}
 

@@ -10,12 +10,16 @@ from contextlib import contextmanager
 
 from pairsift.jobs.failures import as_pairsift_errors
 from pairsift.schemas.errors import PairsiftError
+from pairsift.setting_sources import key_of
+from pairsift.settings import GROUPS
 
-# A path such as `a--b/` or `--old.csv` is no flag.
-_FLAG = r"(?<![^\s'(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?![\w/-]|\.\w)"
+# Only our own flags count, so that a user's key or path, such as `a cat --ar 16:9` or `--old.csv`, stays as it is.
+_PLAIN_FLAGS = ("after", "blocks", "change-model", "image", "keep-seen", "labels", "run", "yes")
+_NAMES = "|".join({*_PLAIN_FLAGS, *(key_of(name) for group in GROUPS for name in group.model_fields)})
+_FLAG = rf"(?<![^\s'(])--(?P<flag>{_NAMES})(?![\w/-]|\.\w)"
 _FLAG_WITH_VALUE = re.compile(rf"(?<=pass ){_FLAG} (?P<value>(?!or\b|to\b)\S+?)(?=[,.]?(?:\s|$))")
 _BARE_FLAG = re.compile(rf"(?P<quote>'?){_FLAG}(?P=quote)")
-_COMMAND_WITH_FLAGS = re.compile(r"`(pairsift(?: [a-z]+)+) [^`]*--[^`]*`")
+_COMMAND_WITH_FLAGS = re.compile(r"`(?P<command>pairsift(?: [^`\s-][^`\s]*)+) --(?P<options>[^`]*)`")
 _PHRASES = {
     "The same command": "The same call",
     "Run the same command again": "Make the same call again",
@@ -32,6 +36,8 @@ def api_errors() -> Iterator[None]:
     except PairsiftError as error:
         link: BaseException | None = error
         while link:  # A traceback shows the causes too.
+            if isinstance(link, KeyboardInterrupt):
+                raise link from None
             if isinstance(link, PairsiftError):
                 link.args = (without_flags(str(link)),)
             link = link.__cause__
@@ -41,9 +47,14 @@ def api_errors() -> Iterator[None]:
 def without_flags(message: str) -> str:
     for phrase, replacement in _PHRASES.items():
         message = message.replace(phrase, replacement)
-    message = _COMMAND_WITH_FLAGS.sub(r"`\1`", message)
+    message = _COMMAND_WITH_FLAGS.sub(_command_in_words, message)
     message = _FLAG_WITH_VALUE.sub(lambda found: f'`{_argument(found)}="{found["value"]}"`', message)
     return _BARE_FLAG.sub(lambda found: f"`{_argument(found)}`", message)
+
+
+def _command_in_words(found: re.Match[str]) -> str:
+    """Some remedies exist only as a command. Without its options it would do something else, so they are kept."""
+    return f"`{found['command']}` (with the options: {found['options'].replace(' --', ', ')})"
 
 
 def _argument(found: re.Match[str]) -> str:

@@ -1,6 +1,7 @@
 """Closing, for the API's objects that return iterators."""
 
 from collections.abc import Generator, Iterator
+from concurrent.futures import CancelledError
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
@@ -42,6 +43,9 @@ class Closable:
             with api_errors():
                 try:
                     yield from items
+                except (RuntimeError, CancelledError):  # Another thread may have closed the pools beneath it.
+                    self._require_open()
+                    raise
                 finally:
                     items.close()
                 self._require_open()  # An iterator that `close` has cut short must not seem complete.

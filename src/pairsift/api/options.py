@@ -100,6 +100,8 @@ def control_from(options: FileOptions) -> Iterator[Control]:
     if (callers := options.get("stop")) is None:
         yield control
         return
+    if callers.is_set():
+        control.stop.set()
     done = threading.Event()
 
     def follow() -> None:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import Image
 
 from pairsift.batch.readers.tables.lines import SURROGATE
 from pairsift.batch.readers.tables.rows import ReadOptions, make_pair, printable, read_image
 from pairsift.batch.reports.tally import Tally
 from pairsift.batch.writers.verdict_rows import verdict_row
+from pairsift.models.image.decode import to_eight_bit, turn_upright
 from pairsift.schemas import records
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.limits import IMAGE_BYTES
@@ -87,13 +89,17 @@ def _bytes_or_path(image: object) -> bytes | Path | Fault:
 def _encode(image: Image.Image) -> bytes | Fault:
     """Saves the image upright as a PNG, which loses nothing, or as a JPEG if the PNG would be over the size limit."""
     try:
-        upright = ImageOps.exif_transpose(image)
+        upright = turn_upright(image.copy())
+        if upright.mode == "F" or (upright.mode == "I" and np.asarray(upright).max() > 255):
+            upright = to_eight_bit(upright)
         if upright.mode not in PNG_MODES:
             upright = upright.convert("RGBA" if upright.has_transparency_data else "RGB")
         upright.save(file := io.BytesIO(), "PNG", compress_level=1)
         if file.tell() > IMAGE_BYTES and upright.mode in ("L", "RGB"):
             upright.save(file := io.BytesIO(), "JPEG", quality=95)
-    except (OSError, ValueError, SyntaxError) as error:  # Pillow reads a file only when its pixels are needed.
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow reads a file only when its pixels are needed, and raises nearly every type.
         return Fault(Reason.BROKEN_IMAGE, f"the PIL image cannot be read: {error}")
     return file.getvalue()
 
