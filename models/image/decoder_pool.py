@@ -31,8 +31,6 @@ T = TypeVar("T")
 class _ChildDied(Exception):
     """A decoder process ended before it answered. The message names the signal or the exit status."""
 
-    pass
-
 
 class _Pipe:
     """Sends pickles over a socket. multiprocessing's pipe would copy each image four times, and take the interpreter's

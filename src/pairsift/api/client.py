@@ -16,14 +16,14 @@ from pairsift.api.lifetime import Closable
 from pairsift.api.options import settings_from
 from pairsift.api.policy import Policy
 from pairsift.api.records import LABELS, Pair, StrPath, Verdict, pair_records
+from pairsift.jobs.submit import submit_pairs
 from pairsift.jobs.wiring import cluster_of, image_store
 from pairsift.schemas.errors import PairsiftError, Stopped
 from pairsift.schemas.records import Routed
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet, ensure_topics
-from pairsift.streams.ops.backlog import backlog
+from pairsift.streams.ops.backlog import backlog, has_backlog
 from pairsift.streams.ops.references import ReferenceFiller
-from pairsift.streams.ops.submit import submit
 from pairsift.streams.state.snapshot import Snapshot
 
 POLL_S = 0.2
@@ -57,14 +57,14 @@ class Client(Closable):
         """Sends the pairs, and returns their number once Kafka has them all. It creates a new pipeline's topics."""
         self._require_open()
         with api_errors():
-            return submit(ensure_topics(self._cluster).cluster, pair_records(pairs))[0]
+            return submit_pairs(self._cluster, pair_records(pairs)).pairs
 
     def wait(self, timeout: float | None = None) -> None:
         """Waits until every submitted pair has a verdict, for at most `timeout` seconds. Captions may come later."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with api_errors(), Reader(self._topic_set().cluster) as reader:
-            while waiting := backlog(self._cluster, reader):
-                if time.monotonic() >= deadline:
+            while has_backlog(self._cluster, reader):
+                if time.monotonic() >= deadline and (waiting := backlog(self._cluster, reader)):
                     raise PairsiftError(
                         f"{waiting:,} pairs still have no verdict after {timeout:g} s. Check that workers are running "
                         f"on {self._cluster.prefix}*, or wait longer."
