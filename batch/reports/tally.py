@@ -63,8 +63,11 @@ class Tally:
         self.total = Counts()
         self._languages = defaultdict[str, Counts](Counts)
         self._sources = defaultdict[str, Counts](Counts)
+        self._accepted_languages = Counter[str]()
 
     def add(self, verdict: Verdict) -> None:
+        if verdict.route is Route.ACCEPT and verdict.judged:
+            self._accepted_languages[verdict.judged.lang] += 1
         groups = [self.total, self._languages[verdict.lang]]
         if source := quote_if_reserved(verdict.source or "", OTHER):
             groups.append(
@@ -76,6 +79,11 @@ class Tally:
     @property
     def languages(self) -> dict[str, Counts]:
         return _commonest_first(self._languages)
+
+    @property
+    def exported_languages(self) -> dict[str, int]:
+        """Counts the accepted pairs by the language of the text that a trainer gets, which may be a generated one."""
+        return dict(sorted(self._accepted_languages.items(), key=lambda item: (-item[1], item[0])))
 
     def language_rows(self) -> list[tuple[str, Counts]]:
         """Returns the rows of a table: each language, and then the total."""
@@ -90,7 +98,8 @@ class Tally:
         return estimate(counts.evidence, blind_spots(self.total.evidence, self._policy) if self._policy else {})
 
     def summary(self) -> dict[str, Any]:
-        return self.total.summary(self.noise(self.total)) | {
+        totals = self.total.summary(self.noise(self.total)) | {"exported_languages": self.exported_languages}
+        return totals | {
             title: {name: counts.summary(self.noise(counts)) for name, counts in groups.items()}
             for title, groups in (("languages", self.languages), ("sources", self.sources))
         }

@@ -6,7 +6,7 @@ from pairsift.batch.reports.report import render_report
 from pairsift.batch.reports.tally import Tally
 from pairsift.schemas.routing.decide import verdict_on
 from pairsift.streams.stats.windows import Windows
-from tests.support import B32, proposal
+from tests.support import B32, BELOW_BAND, caption, proposal
 
 
 def verdict(lang="en", source=None):
@@ -39,3 +39,13 @@ def test_no_source_takes_the_metrics_own_labels():
         windows.add(0, offset, 0, verdict(source=source), B32.policy)
     sizes = {name: sums.outcomes.total() for name, sums in windows.tables(0)[1]["5m"].items()}
     assert sizes == {"_other_": 1, "_none_": 1, "(none)": 1}
+
+
+def test_a_recaptioned_pair_is_exported_in_the_language_of_its_new_text():
+    tally = Tally(B32.policy)
+    rescued = replace(proposal("ein Bild", BELOW_BAND, lang="de"), caption=caption("a cat"))
+    for proposed in (rescued, proposal("a dog"), proposal("un chat", BELOW_BAND, lang="fr")):
+        tally.add(verdict_on(proposed, B32.policy, 1))
+    summary = tally.summary()
+    assert (summary["exported_languages"], summary["languages"]["de"]["retention"]) == ({"en": 2}, 1)
+    assert "en (2)." in render_report(tally, Gallery(B32.policy), {}, B32.policy)

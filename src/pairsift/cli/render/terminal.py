@@ -114,7 +114,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(width=200).print(table)  # In a narrower console, rich would cut the figures.
 
 
-def print_tally(tally: "Tally", out: Path) -> None:
+def print_tally(tally: "Tally", out: Path | str) -> None:
     def cells(name: str, counts: "Counts") -> list[str]:
         noise = tally.noise(counts)
         rates = (estimate.rate if estimate else None for estimate in (noise.feed, noise.accepted))
@@ -131,6 +131,9 @@ def print_tally(tally: "Tally", out: Path) -> None:
     print(f"\nSubmitted: {total.pairs + total.duplicates:,}. Duplicates: {total.duplicates:,}.")
     if total.recaptioned:
         print(f"Re-captioned: {total.recaptioned.total():,}, of which accepted: {total.recaptioned[Route.ACCEPT]:,}.")
+    if exported := [f"{n:,} {escape_controls(lang)}" for lang, n in tally.exported_languages.items()]:
+        rest = f", and {more} more languages" if (more := len(exported) - TABLE_LANGUAGES) > 0 else ""
+        print(f"Exported texts: {', '.join(exported[:TABLE_LANGUAGES])}{rest}. The table goes by the crawled texts.")
     if dead := [f"{n:,} {reason}" for (route, reason), n in total.outcomes.most_common() if route is Route.DEAD]:
         print(f"Dead: {', '.join(dead)}.")
     if feed := (noise := tally.noise(total)).feed:
@@ -141,7 +144,7 @@ def print_tally(tally: "Tally", out: Path) -> None:
         print(
             f"The band lets many mismatches in for {', '.join(loose)}. Try: pairsift calibrate {out} --out policy.toml"
         )
-    print(f"Shards: {out / 'accepted'}\nReport: {out / 'report.html'}")
+    print(f"Shards: {out}/accepted\nReport: {out}/report.html")
 
 
 def print_calibration(fitted: "FittedPolicy", where: object) -> None:
