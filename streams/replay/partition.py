@@ -13,7 +13,7 @@ from pairsift.streams.kafka.groups import Group
 from pairsift.streams.kafka.producer import send
 from pairsift.streams.kafka.reader import Reader, key_of
 from pairsift.streams.kafka.topics import PARTITIONS_HEADER, TopicSet
-from pairsift.streams.replay.plan import Case, Findings, Plan
+from pairsift.streams.replay.plan import Case, Findings, Move, Plan
 from pairsift.streams.runtime.loop import Output
 from pairsift.streams.stages.resend import note_on, resend, worth_scoring
 from pairsift.streams.state.cache import StateCache
@@ -79,6 +79,9 @@ class PartitionReplay:
                 self._add_pending(verdict, None)
             return
         findings.moved[verdict.lang, verdict.route, decision.route] += 1
+        if plan.list_moves:
+            before = verdict.id, verdict.key, verdict.text, verdict.route, verdict.reason
+            findings.moves.append(Move(*before, decision.route, decision.reason))
         if decision.reason is not Reason.BLOCKED:
             self._add_pending(verdict, decision.route)
         elif not plan.dry_run:  # It needs no image, so it reaches a pair that has expired too.

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
-from pairsift.schemas.records import Route, Verdict
+from pairsift.schemas.records import Reason, Route, Verdict
 from pairsift.schemas.routing.transitions import Rules
 
 Step = tuple[str, Route, Route]  # The language, the route before, and the route after.
@@ -44,6 +45,7 @@ class Plan:
     dry_run: bool = False
     rescore: bool = False
     retry_dead: bool = False
+    list_moves: bool = False
 
 
 class Case(Enum):
@@ -59,6 +61,18 @@ class Case(Enum):
     MISSING = auto()  # It is missing from a topic that no retention may touch.
 
 
+class Move(NamedTuple):
+    """One pair that a replay moves, with its route and reason before and after."""
+
+    id: str
+    key: str | None
+    text: str
+    route: Route
+    reason: Reason
+    new_route: Route
+    new_reason: Reason
+
+
 @dataclass(slots=True)
 class Findings:
     stayed: Counter[tuple[str, Route]] = field(default_factory=Counter)
@@ -66,6 +80,7 @@ class Findings:
     cases: Counter[Case] = field(default_factory=Counter)
     named: set[str] = field(default_factory=set)  # Those of the selection's digests that some pair has.
     oldest: int | None = None  # The first arrival of any stored pair, selected or not.
+    moves: list[Move] = field(default_factory=list)  # It is filled only if the plan has `list_moves`.
 
     @property
     def pairs(self) -> int:
@@ -80,6 +95,7 @@ class Findings:
         self.moved += other.moved
         self.cases += other.cases
         self.named |= other.named
+        self.moves += other.moves
         self.note_arrival(other.oldest)
 
     def steps(self) -> Counter[Step]:

@@ -28,6 +28,7 @@ class Request:
     rescore: bool = False
     retry_dead: bool = False
     processes: int | None = None
+    list_moves: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,9 @@ def replay(
 
 
 def _plan(request: Request, rules: Rules) -> Plan:
-    return Plan(rules, request.selection, rescore=request.rescore, retry_dead=request.retry_dead)
+    return Plan(
+        rules, request.selection, rescore=request.rescore, retry_dead=request.retry_dead, list_moves=request.list_moves
+    )
 
 
 def _scan(

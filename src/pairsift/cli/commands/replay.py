@@ -10,7 +10,7 @@ from pairsift import settings as s
 from pairsift.batch.writers.block_file import format_blocks, read_blocks
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
-from pairsift.cli.render.replay import print_replay, print_takedown
+from pairsift.cli.render.replay import print_moves, print_replay, print_takedown
 from pairsift.cli.render.terminal import step_bars
 from pairsift.jobs.replay import preview_replay, replay_pairs
 from pairsift.jobs.takedown import block_pairs, list_blocks
@@ -55,6 +55,9 @@ def _selection(since: str | None, until: str | None, langs: list[str], sources: 
 def replay(
     *,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would move.")] = False,
+    list_moves: Annotated[
+        bool, typer.Option("--list", help="With --dry-run: print each pair that would move, as a JSON line.")
+    ] = False,
     candidate: Annotated[
         str | None, typer.Option("--policy", help="With --dry-run: try this, and not the live policy.", metavar="FILE")
     ] = None,
@@ -79,13 +82,19 @@ def replay(
     """
     if candidate and not dry_run:
         raise typer.BadParameter("--policy goes with --dry-run. To make it live, run `pairsift policy apply` first.")
-    request = Request(_selection(since, until, lang or [], source or []), rescore, retry_dead, work.processes)
+    if list_moves and not dry_run:
+        raise typer.BadParameter("--list goes with --dry-run.")
+    selection = _selection(since, until, lang or [], source or [])
+    request = Request(selection, rescore, retry_dead, work.processes, list_moves)
     with step_bars() as on_progress:
         if dry_run:
             result = preview_replay(request, candidate, run, kafka, on_progress)
         else:
             result = replay_pairs(request, work, run, kafka, on_progress)
-    print_replay(result, candidate or f"version {result.plan.rules.version}", run)
+    if list_moves:
+        print_moves(result.findings)
+    else:
+        print_replay(result, candidate or f"version {result.plan.rules.version}", run)
 
 
 @app.command()

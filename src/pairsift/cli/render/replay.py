@@ -1,5 +1,6 @@
 """Prints the results of replay and block."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,6 +60,12 @@ def print_replay(result: Result, policy_name: str, run: Path | None) -> None:
         print(f"To write the folder's files anew, run `pairsift export{run_flag(run)}`.")
     if missing := findings.cases[Case.MISSING]:
         raise PairsiftError(f"{missing:,} pairs could not move, as they are not in their places. Run `pairsift audit`.")
+
+
+def print_moves(findings: Findings) -> None:
+    from pairsift.batch.writers.verdict_rows import json_line
+
+    sys.stdout.buffer.writelines(f"{json_line(move._asdict())}\n".encode() for move in sorted(findings.moves))
 
 
 def _retention_rows(findings: Findings) -> list[list[str]]:
