@@ -13,16 +13,18 @@ from pairsift.models.cache import ResultCache
 from pairsift.models.clip.embedder import Embedder
 from pairsift.models.image.encoder import REMEMBERED, EncodedImage, ImageEncoder
 from pairsift.models.noise.decoys import DecoyImage, Reservoir, Vector, Wording, words_of
+from pairsift.models.signals.vectors import pack
 from pairsift.models.text.junk import junk_flag
 from pairsift.models.text.language import language_of
 from pairsift.schemas.limits import BATCH_BYTES
 from pairsift.schemas.policy.model import subject_key
-from pairsift.schemas.records import Fault, Measurements, Pair, Proposal, TextFlag, id_from
+from pairsift.schemas.records import Decoys, Fault, Measurements, Pair, Proposal, Signals, TextFlag, id_from
 from pairsift.schemas.wire.codec import id_of
 from pairsift.schemas.words import phrase
 
 SCOUTS = 128  # The most images that are sampled ahead as decoys.
 
+_EMBEDDED = Signals(embedded=True)
 _NO_LANGUAGE = (TextFlag.FILE_NAME, TextFlag.URL)
 
 
@@ -92,14 +94,13 @@ class Measurer:
         Each text's language is detected, whatever the pair's tag says. The texts are no part of the feed, so they get
         no decoys. A row of the result is empty where the image cannot be read.
         """
-        encode, fingerprint = self._encoder.start(pairs), self.scorer.fingerprint
+        encode = self._encoder.start(pairs)
         flat = [text for row in texts for text in row]
         images, vectors = self._model_threads.submit(lambda: (encode(), self._embed_texts(flat))).result()
         of_text = dict(zip(flat, vectors, strict=True))
 
         def measured(pair: Pair, image: EncodedImage, text: str) -> Measurements:
-            score, flag = float(image.vector @ of_text[text]), junk_flag(text)
-            return Measurements(fingerprint, score, language_of(text), pair.domain, flag, phrase(text), image.facts)
+            return self._measurements(pair, image, text, of_text[text], language_of(text), junk_flag(text))
 
         return [
             [measured(pair, image, text) for text in row] if isinstance(image, EncodedImage) else []
@@ -127,18 +128,32 @@ class Measurer:
         with self._reservoir_lock:
             decoys = self._reservoir.compare(decoy_images, captions, arrived)
         return [
-            Measurements(
-                fingerprint=self.scorer.fingerprint,
-                score=float(image.vector @ captions[row].vector),
-                lang=image.lang,
-                domain=valid[row][0].domain,
-                text_flag=flags[row],
-                phrase=phrase(texts[row]),
-                image=image.facts,
-                decoys=decoys[row],
-            )
-            for row, image in enumerate(decoy_images)
+            self._measurements(pair, image, pair.text, captions[n].vector, decoy_images[n].lang, flags[n], decoys[n])
+            for n, (pair, image) in enumerate(valid)
         ]
+
+    def _measurements(
+        self,
+        pair: Pair,
+        image: EncodedImage,
+        text: str,
+        text_vector: Vector,
+        lang: str,
+        flag: TextFlag | None,
+        decoys: Decoys | None = None,
+    ) -> Measurements:
+        return Measurements(
+            fingerprint=self.scorer.fingerprint,
+            score=float(image.vector @ text_vector),
+            lang=lang,
+            domain=pair.domain,
+            text_flag=flag,
+            phrase=phrase(text),
+            image=image.facts,
+            decoys=decoys,
+            signals=_EMBEDDED,
+            vectors=pack(self.scorer.fingerprint, image.vector, text_vector),
+        )
 
     def _embed_texts(self, texts: Sequence[str]) -> list[Vector]:
         digests = [hashlib.sha256(text.encode()).digest() for text in texts]

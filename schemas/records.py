@@ -2,12 +2,15 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any, Self
 
 from pairsift.schemas.words import UNDETERMINED
 
 DIGEST = re.compile("(?:[0-9a-f]{32}){1,2}")  # What can be blocked: a pair's id, or an image's SHA-256.
+NAME = re.compile("[a-z][a-z0-9_]{0,63}")  # The form of a rule's or a signal's name.
+MARGIN = "margin"
 
 
 class Route(StrEnum):
@@ -20,7 +23,7 @@ class Route(StrEnum):
 
 
 class Reason(StrEnum):
-    """Why a pair took its route."""
+    """Why a pair took its route. The name of any rule in a policy is a reason too, though it is not listed here."""
 
     IN_BAND = "in_band"
     BELOW_BAND = "below_band"
@@ -49,6 +52,17 @@ class Reason(StrEnum):
     DECODER_HUNG = "decoder_hung"
     TEXT_TOO_LONG = "text_too_long"
     METADATA_TOO_LARGE = "metadata_too_large"
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        if not (isinstance(value, str) and NAME.fullmatch(value)):
+            return None
+        reason = str.__new__(cls, value)
+        reason._name_, reason._value_ = value.upper(), value
+        return reason
+
+    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
+        return Reason, (self.value,)  # Some versions of Python would pickle the name, which only listed reasons have.
 
 
 DEAD_CAUSES = tuple(Reason)[tuple(Reason).index(Reason.NOT_AVRO) :]
@@ -131,8 +145,41 @@ class Decoys:
 
 
 @dataclass(frozen=True, slots=True)
+class SignalValue:
+    """One signal of one pair. `setup` identifies the settings and assets that it was made with, `version` the code."""
+
+    value: float | str | None
+    setup: str = ""
+    version: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Signals:
+    """The measurements that depend on a policy, and that a replay keeps up to date."""
+
+    values: dict[str, SignalValue] = field(default_factory=dict, hash=False)
+    decoy_margins: tuple[float, ...] = ()  # The text's margins with a few pictures of the bank.
+    embedded: bool = False  # Whether the pair's embeddings have been kept.
+
+
+NO_SIGNALS = Signals()
+
+
+@dataclass(frozen=True, slots=True)
+class Vectors:
+    """The embeddings of an image and of a text, as little-endian float16, from the model with this fingerprint."""
+
+    fingerprint: str
+    image: bytes = field(repr=False)
+    text: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Measurements:
-    """All that a policy needs to route a pair. `fingerprint` identifies the model that gave the score."""
+    """All that a policy needs to route a pair. `fingerprint` identifies the model that gave the score.
+
+    A stored verdict has no `vectors`. They travel in a proposal, and the router keeps them on a topic of their own.
+    """
 
     fingerprint: str
     score: float
@@ -142,6 +189,13 @@ class Measurements:
     phrase: str | None
     image: ImageFacts
     decoys: Decoys | None = None
+    signals: Signals = NO_SIGNALS
+    vectors: Vectors | None = field(default=None, compare=False)
+
+    @property
+    def margin(self) -> float | None:
+        found = self.signals.values.get(MARGIN)
+        return found.value if found and isinstance(found.value, float) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,8 +220,35 @@ class Resent:
     caption: Caption | None = None
 
 
+class _Measured:
+    """Gives the codec the signals of a record's measurements.
+
+    On the wire they stand at the record's end, so that a program with an earlier schema can still read all before them.
+    """
+
+    __slots__ = ()
+    measurements: Measurements | None
+    caption: Caption | None
+
+    @property
+    def signals(self) -> Signals | None:
+        return self.measurements.signals if self.measurements else None
+
+    @property
+    def caption_signals(self) -> Signals | None:
+        return self.caption.measurements.signals if self.caption else None
+
+    @property
+    def vectors(self) -> Vectors | None:
+        return self.measurements.vectors if self.measurements else None
+
+    @property
+    def caption_vectors(self) -> Vectors | None:
+        return self.caption.measurements.vectors if self.caption else None
+
+
 @dataclass(frozen=True, slots=True)
-class Proposal:
+class Proposal(_Measured):
     """What a worker asks the router to decide on: a pair with its measurements, or with the fault that prevented them,
     or with the revision of the verdict to move it from."""
 
@@ -182,8 +263,21 @@ class Proposal:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    """The router's decision on one pair. `revision` goes up each time that the decision changes."""
+class SignalUpdate:
+    """A replay's request to give a stored verdict new signals. It carries no pair, so it never moves one."""
+
+    id: str
+    revision: int
+    signals: Signals
+    caption_signals: Signals | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict(_Measured):
+    """The router's decision on one pair. `revision` goes up each time that the decision changes.
+
+    `failed` has the reasons of all the rules that the pair failed, and `reason` is the first of them.
+    """
 
     id: str
     revision: int
@@ -199,6 +293,7 @@ class Verdict:
     duplicates: int = 0
     caption: Caption | None = None
     arrived_at: int = 0
+    failed: tuple[Reason, ...] = ()
 
     @property
     def recaptioned(self) -> bool:
@@ -241,6 +336,16 @@ class Routed:
 class AppliedPolicy:
     version: int
     toml: str
+
+
+@dataclass(frozen=True, slots=True)
+class AssetPart:
+    """One of the `count` parts of an asset, which is split so that each part fits any broker's limit."""
+
+    digest: str
+    index: int
+    count: int
+    data: bytes
 
 
 @dataclass(frozen=True, slots=True)

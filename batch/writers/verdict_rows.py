@@ -5,26 +5,27 @@ from typing import Any
 
 import pyarrow as pa
 
-from pairsift.schemas.records import Decoys, ImageFacts, Measurements, TextFlag, Verdict
+from pairsift.schemas.records import MARGIN, Decoys, ImageFacts, Measurements, TextFlag, Verdict
 from pairsift.schemas.words import escape_controls, phrase
 
 SCHEMA = pa.schema(
     {
         **dict.fromkeys(("id", "key", "text", "lang"), pa.string()),
-        "score": pa.float64(),
+        **dict.fromkeys(("score", "margin"), pa.float64()),
         **dict.fromkeys(("route", "reason", "detail"), pa.string()),
+        "failed": pa.list_(pa.string()),
         "policy_version": pa.int32(),
         **dict.fromkeys(("original_text", "original_lang"), pa.string()),
-        "original_score": pa.float64(),
+        **dict.fromkeys(("original_score", "original_margin"), pa.float64()),
         "generated_text": pa.string(),
-        "generated_score": pa.float64(),
+        **dict.fromkeys(("generated_score", "generated_margin"), pa.float64()),
         **dict.fromkeys(("generated_json", "generated_by", "generated_prompt", "detection"), pa.string()),
         "revision": pa.int32(),
         "duplicates": pa.int64(),
         **dict.fromkeys(("source", "domain", "fingerprint", "text_flag", "image_sha256", "image_format"), pa.string()),
         **dict.fromkeys(("width", "height"), pa.int32()),
         **dict.fromkeys(("sharpness", "blankness", "decoy_rank", "decoy_score", "decoy_echo"), pa.float64()),
-        "decoy_scores": pa.list_(pa.float32()),
+        **dict.fromkeys(("decoy_scores", "decoy_margins"), pa.list_(pa.float32())),
     }
 )
 _EMPTY_ROW = dict.fromkeys(SCHEMA.names)
@@ -38,6 +39,8 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
         "text": verdict.text,
         "lang": judged.lang if judged else verdict.lang,
         "score": judged and judged.score,
+        "margin": judged and judged.margin,
+        "failed": [reason.value for reason in verdict.failed],
         "route": verdict.route.value,
         "reason": verdict.reason.value,
         "detail": verdict.detail and str(verdict.detail),
@@ -51,6 +54,7 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
         row |= {
             "generated_text": caption.text,
             "generated_score": caption.measurements.score,
+            "generated_margin": caption.measurements.margin,
             "generated_json": caption.details,
             "generated_by": caption.model,
             "generated_prompt": caption.prompt,
@@ -60,6 +64,8 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
         row |= {
             "original_lang": m.lang if verdict.recaptioned else None,
             "original_score": m.score if verdict.recaptioned else None,
+            "original_margin": m.margin if verdict.recaptioned else None,
+            "decoy_margins": [round(margin, 5) for margin in m.signals.decoy_margins] or None,
             "domain": m.domain,
             "fingerprint": m.fingerprint,
             "text_flag": m.text_flag and m.text_flag.value,
@@ -79,6 +85,12 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
             "decoy_scores": scores,
         }
     return row
+
+
+def signal_values(verdict: Verdict) -> dict[str, float | str | None]:
+    """Returns the signals of the judged text and the fields that rules have read, by name. The margin is left out."""
+    both = [m.signals.values for m in (verdict.measurements, verdict.judged) if m]
+    return {name: found.value for values in both for name, found in values.items() if name != MARGIN}
 
 
 def as_crawled(row: dict[str, Any]) -> dict[str, Any]:
@@ -103,7 +115,7 @@ def row_measurements(row: dict[str, Any]) -> Measurements | None:
 
 
 def verdict_line(verdict: Verdict) -> str:
-    return json_line(verdict_row(verdict))
+    return json_line(verdict_row(verdict) | {"signals": signal_values(verdict)})
 
 
 def json_line(row: dict[str, Any]) -> str:

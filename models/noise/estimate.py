@@ -17,7 +17,7 @@ from pairsift.schemas.records import Measurements, Reason
 from pairsift.schemas.routing.decide import count_in_band, rejections
 from pairsift.schemas.words import UNDETERMINED
 
-JUNK_REASONS = frozenset({Reason.JUNK_IMAGE, Reason.JUNK_TEXT})
+JUNK_REASONS = frozenset({Reason.JUNK_IMAGE, Reason.JUNK_TEXT, Reason("repeated_image")})
 MIN_PAIRS = 100
 MIN_COVERED = 0.9  # A feed gets an estimate only if this share of it is in languages that the model reads.
 Z = 1.96
@@ -76,9 +76,8 @@ class Evidence:
             self.ranked += 1
             self.weight += weight
             self.weight_squared += weight**2
-            if not rejected:
-                band = policy.band_for(m.lang, m.domain)
-                self.passing += count_in_band(m.decoys.scores, band) / len(m.decoys.scores)
+            if not rejected and (decoys := policy.banded_decoys(m)):
+                self.passing += count_in_band(decoys, policy.band_for(m.lang, m.domain)) / len(decoys)
             if m.decoys.echo is not None:
                 self.echoes += 1
                 self.echo += m.decoys.echo

@@ -16,6 +16,9 @@ def differences(old: Policy | None, new: Policy) -> list[str]:
             lines.append(f"+ {name}{after[name]}")
         elif before[name] != after[name]:
             lines.append(f"~ {name}{before[name]} -> {after[name].removeprefix(': ')}")
+    was = [name for name in (old.rules if old else ()) if name in new.rules]
+    if was != (now := [name for name in new.rules if name in was]):
+        lines.append(f"~ the order of the rules: {', '.join(was)} -> {', '.join(now)}")
     return lines
 
 

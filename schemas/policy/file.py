@@ -4,8 +4,8 @@ import difflib
 import re
 import tomllib
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,15 @@ from pydantic_core import ErrorDetails
 
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.limits import MIB
-from pairsift.schemas.policy.model import Policy, Section
+from pairsift.schemas.policy.assets import join_assets, split_assets
+from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.policy.rules import Section
 from pairsift.schemas.words import language_code
 
 SHIPPED_DIR = Path(__file__).parents[1] / "policies"
 SHIPPED = sorted(path.stem for path in SHIPPED_DIR.glob("*.toml"))
 CLASSIC = "classic"  # Every other shipped policy is the default of the model that it is named for.
+MAX_SETTINGS_BYTES, MAX_FILE_BYTES = MIB // 2, 256 * MIB  # The first leaves the assets out.
 MAX_DEPTH = 5  # languages.zh.domains.medical.low
 SEARCHED_CHARS = 2 * MIB  # How much is parsed to find a key's line, before the message does without it.
 
@@ -30,11 +33,35 @@ _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+
 
 @dataclass(frozen=True, slots=True)
 class PolicyFile:
-    """A policy with the name and the TOML text that it was read from."""
+    """A policy with the name and the TOML text that it was read from.
+
+    `toml` is the text without the assets. `assets` has those that are at hand, by digest, which may not be all.
+    """
 
     name: str
     toml: str
     policy: Policy
+    assets: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+
+    @property
+    def text(self) -> str:
+        """The whole file, with its assets at the end."""
+        return join_assets(self.toml, self.assets)
+
+    @property
+    def missing_assets(self) -> set[str]:
+        return self.policy.asset_digests - self.assets.keys()
+
+    def with_assets(self, assets: Mapping[str, bytes]) -> "PolicyFile":
+        """Returns a copy that also has those of these assets that the policy names."""
+        return replace(self, assets={**self.assets, **{d: assets[d] for d in self.missing_assets if d in assets}})
+
+    def require_assets(self) -> None:
+        if missing := self.missing_assets:
+            raise PairsiftError(
+                f"The policy {self.name} names the asset {min(missing)}, such as a bank, but does not hold it. Get the "
+                "whole policy from a pipeline that has it, with `pairsift policy show > policy.toml`."
+            )
 
     def require(self, fingerprint: str, model: str) -> None:
         """Refuses a model other than the one that the policy's bands were made for."""
@@ -58,8 +85,8 @@ def load_policy(name: str) -> PolicyFile:
     path = SHIPPED_DIR / f"{name}.toml" if name in SHIPPED else Path(name)
     if not path.is_file():
         raise PairsiftError(f"The policy {name} is neither a file nor one of {', '.join(SHIPPED)}.")
-    if path.stat().st_size > MIB // 2:
-        raise PairsiftError(f"The policy {name} is over the limit of 512 KiB.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise PairsiftError(f"The policy {name} is over the limit of {MAX_FILE_BYTES // MIB} MiB.")
     try:
         return parse_policy(path.read_text(encoding="utf-8-sig"), name)
     except UnicodeDecodeError as error:
@@ -81,7 +108,10 @@ def default_policy(fingerprint: str, model: str) -> PolicyFile:
     )
 
 
-def parse_policy(toml: str, name: str) -> PolicyFile:
+def parse_policy(text: str, name: str) -> PolicyFile:
+    toml, assets = split_assets(text, name)
+    if len(toml.encode(errors="replace")) > MAX_SETTINGS_BYTES:
+        raise PairsiftError(f"The policy {name} is over the limit of 512 KiB, not counting its assets.")
     if key := _LONG_KEY.search(toml):
         line = toml.count("\n", 0, key.start()) + 1
         raise PairsiftError(f"{name}, line {line}: a key is nested too deeply.")
@@ -100,7 +130,7 @@ def parse_policy(toml: str, name: str) -> PolicyFile:
         # A mistyped key also makes its namesake missing; the typo is the cause, so it comes first.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
         raise PairsiftError("\n".join(_describe(problem, toml, name) for problem in problems[:5])) from error
-    return PolicyFile(name, toml, policy)
+    return PolicyFile(name, toml, policy).with_assets(assets)
 
 
 class _SearchTooLong(Exception):
@@ -117,7 +147,7 @@ def _fold_keys(table: dict[str, Any], path: tuple[str, ...] = ()) -> dict[str, A
     folded, seen = {}, set()
     for key, value in table.items():
         meaning = key.strip().casefold()
-        if [part.lower() for part in path] == ["languages"]:
+        if [part.lower() for part in path] in (["languages"], ["banks"]):
             meaning = language_code(key) or meaning
         if meaning in seen:
             raise _RepeatedKey((*path, key))
@@ -143,7 +173,7 @@ def _describe(problem: ErrorDetails, toml: str, name: str) -> str:
             message = "unknown key" + (f" (did you mean {guess[0]}?)" if guess else "")
     elif message.startswith("low ("):
         where = [*path, "low"]
-    return f"{_location(name, toml, where)}: {'.'.join(path)}: {message}"
+    return f"{_location(name, toml, where)}: {'.'.join(path)}: {message}" if path else f"{name}: {message}"
 
 
 def _keys(section: type[Section]) -> set[str]:

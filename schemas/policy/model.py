@@ -1,11 +1,16 @@
-"""The policy: which scores to accept, and which images are worth a new caption."""
+"""The policy: which pairs to accept, and which images are worth a new caption."""
+
+# ruff: noqa: RUF012 (pydantic copies a field's default.)
 
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from pairsift.schemas.records import Measurements
+from pairsift.schemas.policy.rules import AssetDigest, Rule, RuleName, Section, SignalName, SignalSetup
+from pairsift.schemas.records import MARGIN, Measurements
 from pairsift.schemas.words import PHRASE_CHARS, UNDETERMINED, language_code, phrase, subject
+
+DEFAULT_BANK = "default"
 
 
 def _language(tag: str) -> str:
@@ -14,6 +19,10 @@ def _language(tag: str) -> str:
     if tag.lower() == UNDETERMINED:
         raise ValueError("text of no known language always gets the default band")
     raise ValueError(f"{tag!r} is not a language code such as en or zh")
+
+
+def _bank_name(name: str) -> str:
+    return name if name == DEFAULT_BANK else _language(name)
 
 
 def _placeholder(text: str) -> str:
@@ -41,12 +50,8 @@ Language = Annotated[str, AfterValidator(_language)]
 Domain = Annotated[str, AfterValidator(_domain)]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
 class Band(Section):
-    """The scores to accept, both ends included."""
+    """The margins to accept, or the scores if the policy has no bank. Both ends are included."""
 
     low: Score
     high: Score
@@ -94,6 +99,43 @@ class Policy(Section):
     recaption_below: Score | None = None
     image: ImageRules = ImageRules()
     recaption: RecaptionRules = RecaptionRules()
+    banks: dict[Annotated[str, AfterValidator(_bank_name)], AssetDigest] = {}
+    signals: dict[SignalName, SignalSetup] = {}
+    rules: dict[RuleName, Rule] = {}
+
+    @model_validator(mode="after")
+    def _has_banks(self) -> Self:
+        if self.banks and DEFAULT_BANK not in self.banks:
+            raise ValueError("[banks] needs a `default`, for the languages that have no bank of their own")
+        if not self.banks and (names := [name for name, rule in self.rules.items() if rule.signal == MARGIN]):
+            raise ValueError(
+                f"the rule {names[0]} bounds the margin, which needs [banks]: `pairsift calibrate` fits them"
+            )
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        """The order of the rules counts, since a verdict's reason is the first that failed."""
+        return isinstance(other, Policy) and super().__eq__(other) and list(self.rules) == list(other.rules)
+
+    @property
+    def asset_digests(self) -> set[str]:
+        return {*self.banks.values(), *(digest for setup in self.signals.values() for digest in setup.assets.values())}
+
+    @property
+    def banded_name(self) -> str:
+        """The name of the signal that the bands apply to."""
+        return MARGIN if self.banks else "score"
+
+    def banded(self, m: Measurements) -> float | None:
+        """Returns the value that the bands apply to. It is None for a pair that has yet to get its margin."""
+        return m.margin if self.banks else m.score
+
+    def banded_decoys(self, m: Measurements) -> tuple[float, ...]:
+        """Returns what `banded` would be for the same text with a few unrelated pictures."""
+        return m.signals.decoy_margins if self.banks else m.decoys.scores if m.decoys else ()
+
+    def bank_for(self, lang: str) -> str | None:
+        return self.banks.get(lang) or self.banks.get(DEFAULT_BANK)
 
     def holds_for(self, measurements: Measurements) -> bool:
         return measurements.fingerprint == self.fingerprint

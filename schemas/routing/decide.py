@@ -1,7 +1,7 @@
 """Picks the route of a measured pair. Nothing else in pairsift does.
 
-A pair is accepted if `rejections` finds nothing against it and `count_in_band` counts its score. Sweep, calibrate and
-the noise estimate call the same two functions, so a new rule belongs in `rejections`, where it reaches them too.
+A pair is accepted if `rejections` finds nothing against it and `count_in_band` counts its margin, or its score under a
+policy with no bank. Sweep, calibrate and the noise estimate call the same two functions.
 """
 
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from pairsift.schemas.limits import TEXT_CHARS, clip
 from pairsift.schemas.policy.model import Band, ImageRules, Policy
+from pairsift.schemas.policy.rules import Action
 from pairsift.schemas.records import Caption, ImageFacts, Measurements, Proposal, Reason, Route, TextFlag, Verdict
 
 TRACKING_PIXEL_SIDE = 3
@@ -22,38 +23,51 @@ class Decision(NamedTuple):  # A dry run builds one for every pair, and a frozen
     reason: Reason
     detail: str | None = None
     recaptioned: bool = False
+    failed: tuple[Reason, ...] = ()  # The reasons of all the rules that failed.
 
     @classmethod
     def of(cls, verdict: Verdict) -> Self:
-        return cls(verdict.route, verdict.reason, verdict.detail, verdict.recaptioned)
+        return cls(verdict.route, verdict.reason, verdict.detail, verdict.recaptioned, verdict.failed)
+
+    def moves(self, verdict: Verdict) -> bool:
+        """Tells whether this decision is a new revision of the verdict. A change in `failed` alone is not."""
+        return self[:4] != (verdict.route, verdict.reason, verdict.detail, verdict.recaptioned)
 
 
 def decide(m: Measurements, policy: Policy) -> Decision:
-    """Routes one text with its image. Raises ValueError if the policy is for another model than the score."""
+    """Routes one text with its image. Raises ValueError for another model's score, or if the margin is missing."""
     if not policy.holds_for(m):
         raise ValueError(f"a policy for {policy.fingerprint} cannot judge a score from {m.fingerprint}")
-    if found := rejections(m, policy):
-        reason, detail = next(iter(found.items()))
-    else:
-        band = policy.band_for(m.lang, m.domain)
-        if count_in_band([m.score], band):
-            return Decision(Route.ACCEPT, Reason.IN_BAND)
-        reason, detail = Reason.BELOW_BAND if m.score < band.low else Reason.ABOVE_BAND, None
-        if policy.recaption_below is not None and m.score >= policy.recaption_below:
-            return Decision(Route.DROP, reason)
-    recaption = reason not in IMAGE_FAULTS and worth_recaptioning(m.image, policy)
-    return Decision(Route.RECAPTION if recaption else Route.DROP, reason, detail)
+    if (value := policy.banded(m)) is None:
+        raise ValueError("a policy with a bank cannot judge a pair that has no margin")
+    found, band = rejections(m, policy), policy.band_for(m.lang, m.domain)
+    too_close = not found and policy.recaption_below is not None and value >= policy.recaption_below
+    if not count_in_band([value], band):
+        found[Reason.BELOW_BAND if value < band.low else Reason.ABOVE_BAND] = None
+    if not found:
+        return Decision(Route.ACCEPT, Reason.IN_BAND)
+    reason, detail = next(iter(found.items()))
+    rule = policy.rules.get(reason)
+    is_final = too_close or reason in IMAGE_FAULTS or (rule and rule.action is Action.DROP)
+    route = Route.DROP if is_final or not worth_recaptioning(m.image, policy) else Route.RECAPTION
+    return Decision(route, reason, detail, failed=tuple(found))
 
 
 def rejections(m: Measurements, policy: Policy) -> dict[Reason, str | None]:
-    """Returns each reason to reject a pair whatever its score, with its detail. A verdict names the first of them."""
+    """Returns each reason to reject a pair whatever its band says, with its detail.
+
+    A verdict names the first of them. Those that drop a pair come before those that a new caption could mend.
+    """
     found: dict[Reason, str | None] = {}
     if fault := image_fault(m.image, policy.image):
         found[fault] = None
+    broken = [(Reason(name), rule.action) for name, rule in policy.rules.items() if rule.is_broken_by(m)]
+    found.update((reason, None) for reason, action in broken if action is Action.DROP)
     if flag := m.text_flag or (TextFlag.PLACEHOLDER if m.phrase in policy.placeholders else None):
         found[Reason.JUNK_TEXT] = flag
     if m.lang in policy.unreadable:
         found[Reason.UNREADABLE_LANGUAGE] = None
+    found.update((reason, None) for reason, action in broken if action is Action.RECAPTION)
     return found
 
 
@@ -67,10 +81,14 @@ def decide_with_caption(m: Measurements, caption: Caption | None, policy: Policy
     crawled = decide(m, policy)
     if caption is None or crawled.route is not Route.RECAPTION:
         return crawled
-    generated = decide(caption.measurements, policy)
-    if generated.route is Route.ACCEPT:
-        return Decision(Route.ACCEPT, Reason.IN_BAND, recaptioned=True)
-    return Decision(Route.DROP, Reason.CAPTION_REJECTED, generated.detail or generated.reason, recaptioned=True)
+    why: str | None = caption.measurements.text_flag  # An unusable caption needs no signals, and may have none.
+    if why is None:
+        generated = decide(caption.measurements, policy)
+        if generated.route is Route.ACCEPT:
+            return Decision(Route.ACCEPT, Reason.IN_BAND, recaptioned=True)
+        why = generated.detail or generated.reason
+    failed = (Reason.CAPTION_REJECTED, *crawled.failed)
+    return Decision(Route.DROP, Reason.CAPTION_REJECTED, why, recaptioned=True, failed=failed)
 
 
 def image_fault(image: ImageFacts, rules: ImageRules) -> Reason | None:
@@ -117,4 +135,5 @@ def verdict_from(proposal: Proposal, decision: Decision, policy_version: int) ->
         measurements=proposal.measurements,
         caption=proposal.caption,
         arrived_at=proposal.arrived_at,
+        failed=decision.failed,
     )

@@ -2,9 +2,11 @@
 
 from collections.abc import Set
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import (
+    NO_SIGNALS,
     Caption,
     Fault,
     Measurements,
@@ -12,10 +14,12 @@ from pairsift.schemas.records import (
     Reason,
     Resent,
     Route,
+    SignalUpdate,
     Verdict,
     cause_of_death,
 )
 from pairsift.schemas.routing.decide import Decision, decide, decide_with_caption, verdict_from
+from pairsift.schemas.routing.needs import Needs, remeasured
 from pairsift.schemas.wire.codec import id_of, reference_id
 from pairsift.schemas.words import subject
 
@@ -28,7 +32,7 @@ class Superseded:
     """The id is to be forgotten: its dead record has become a pair with another id."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rules:
     """All that the router decides by: one version of the policy, and the block list."""
 
@@ -36,11 +40,20 @@ class Rules:
     version: int
     blocks: Set[str] = frozenset()  # Ids and image hashes.
 
-    def can_judge(self, measurements: Measurements) -> bool:
+    @cached_property
+    def _needs(self) -> Needs | None:
+        return Needs(self.policy) if self.policy else None
+
+    def has_model_of(self, measurements: Measurements) -> bool:
         return self.policy is not None and self.policy.holds_for(measurements)
 
+    def can_judge(self, measurements: Measurements) -> bool:
+        """Tells whether the measurements come from the policy's model, and have the signals that the policy names."""
+        return self._needs is not None and self.has_model_of(measurements) and not self._needs.unmet(measurements)
+
     def review(self, verdict: Verdict) -> Decision | None:
-        """Returns the decision that a stored pair deserves now, or None if its scores are another model's."""
+        """Returns the decision that a stored pair deserves now. Returns None if its scores are another model's, or if
+        it lacks a signal or a field that the policy names."""
         if verdict.is_blocked:
             return Decision.of(verdict)
         takedown = self.takedown(verdict.id, verdict.image_sha256)
@@ -63,15 +76,42 @@ class Rules:
             return unmoved
 
         facts = self._merge(proposal, known) if known else proposal
-        decision = self._takedown_of(facts) or self._decide(facts.measurements, facts.caption, facts.fault)
+        if decision := self._takedown_of(facts):
+            facts = remeasured(facts, _without_signals)  # A field may lead to the image, and an embedding describes it.
+        else:
+            if self._needs and facts.measurements:
+                facts = replace(facts, measurements=self._needs.with_fields(facts.measurements, facts.pair))
+            decision = self._decide(facts.measurements, facts.caption, facts.fault)
         if decision is None:
             return Resent(not arrival, facts.arrived_at, facts.caption)
         verdict = verdict_from(facts, decision, self.version)
         if known is None:
             return verdict
         if _comparable(verdict) == _comparable(known):
-            return unmoved
+            if facts.measurements is known.measurements and facts.caption is known.caption:
+                return unmoved
+            refreshed = replace(unmoved or known, measurements=facts.measurements, caption=facts.caption)
+            return self._confirmed(refreshed, decision)
         return replace(verdict, revision=known.revision + 1, duplicates=known.duplicates + arrival)
+
+    def update(self, update: SignalUpdate, known: Verdict | None) -> Verdict | None:
+        """Returns the verdict with its new signals, or None if they are for another revision or another policy.
+
+        A pair that must now move keeps its route, until a proposal brings its image.
+        """
+        if not (known and known.measurements) or known.revision != update.revision or known.is_blocked:
+            return None
+        caption = known.caption
+        if caption and update.caption_signals:
+            caption = replace(caption, measurements=replace(caption.measurements, signals=update.caption_signals))
+        updated = replace(known, measurements=replace(known.measurements, signals=update.signals), caption=caption)
+        if (decision := self.review(updated)) is None:
+            return None
+        return updated if decision.moves(known) else self._confirmed(updated, decision)
+
+    def _confirmed(self, verdict: Verdict, decision: Decision) -> Verdict:
+        """Records that the live policy has judged a pair's new signals, and has left the pair where it was."""
+        return replace(verdict, failed=decision.failed, policy_version=self.version)
 
     def _takedown_of(self, proposal: Proposal) -> Decision | None:
         if not self.blocks:
@@ -94,7 +134,7 @@ class Rules:
     def _corrected(self, proposal: Proposal, known: Verdict) -> Measurements | None:
         """Returns the new measurements of a pair that was turned away and is back with another language or subject."""
         old, new = known.measurements, proposal.measurements
-        if not (self.policy and old and new and self.can_judge(old) and self.can_judge(new)):
+        if not (self.policy and old and new and self.has_model_of(old) and self.can_judge(new)):
             return None
         if old.text_flag and new.text_flag:  # One logo comes from pages in every language, and is junk in all.
             return None
@@ -113,9 +153,15 @@ class Rules:
         if fault:
             return Decision(Route.DEAD, *cause_of_death(fault.reason, fault.detail))
         assert measurements
-        if self.policy and self.can_judge(measurements) and (not caption or self.can_judge(caption.measurements)):
-            return decide_with_caption(measurements, caption, self.policy)
-        return None
+        if not (self._needs and self.can_judge(measurements)) or self._needs.lacks_fields(measurements):
+            return None
+        if caption and not self._can_judge_caption(caption):
+            return None
+        return decide_with_caption(measurements, caption, self._needs.policy)
+
+    def _can_judge_caption(self, caption: Caption) -> bool:
+        m = caption.measurements
+        return self.has_model_of(m) if m.text_flag else self.can_judge(m)
 
     def _merge(self, proposal: Proposal, known: Verdict) -> Proposal:
         """Combines a proposal with the stored verdict.
@@ -123,8 +169,11 @@ class Rules:
         Stored measurements stand for as long as their model does, since a score varies a little from batch to batch.
         """
         old, new = known.caption, proposal.caption
-        rescored = old and new and new.text == old.text and not self.can_judge(old.measurements)
-        merged = replace(proposal, caption=new if rescored else old or new, arrived_at=known.arrived_at)
+        caption = old or new
+        if old and new and new.text == old.text:
+            renewed = self._renewed(old.measurements, new.measurements, proposal)
+            caption = old if renewed is old.measurements else replace(old, measurements=renewed)
+        merged = replace(proposal, caption=caption, arrived_at=known.arrived_at)
         stored = known.measurements
         blocked = self.takedown(known.id, known.image_sha256)
         if not blocked and (corrected := self._corrected(proposal, known)):
@@ -132,9 +181,28 @@ class Rules:
                 merged.caption, measurements=replace(merged.caption.measurements, domain=corrected.domain)
             )
             return replace(merged, measurements=corrected, caption=caption)
-        if proposal.revision is not None or blocked or (stored and self.can_judge(stored) and not proposal.fault):
+        if proposal.revision is not None or blocked:
             return replace(merged, measurements=stored, fault=_fault_of(known))
+        if stored and proposal.measurements and not proposal.fault:
+            return replace(merged, measurements=self._renewed(stored, proposal.measurements, proposal))
         return merged
+
+    def _renewed(self, stored: Measurements, new: Measurements, proposal: Proposal) -> Measurements:
+        """Takes the signals and the embeddings from `new` if they were asked for, or if `stored` lacks any."""
+        if not self.has_model_of(stored):
+            return new
+        is_whole = stored.signals.embedded and self.can_judge(stored)
+        if not self.can_judge(new) or (is_whole and not proposal.counted):
+            return stored
+        signals = replace(new.signals, values=stored.signals.values | new.signals.values)
+        renewed = replace(stored, signals=signals, vectors=new.vectors)
+        if renewed == stored and not new.vectors:
+            return stored
+        return renewed if self.can_judge(renewed) else new  # A margin holds only for the bank of its own language.
+
+
+def _without_signals(measurements: Measurements) -> Measurements:
+    return replace(measurements, signals=NO_SIGNALS, vectors=None)
 
 
 def _fault_of(verdict: Verdict) -> Fault | None:
@@ -145,4 +213,5 @@ def _comparable(verdict: Verdict) -> tuple[object, ...]:
     """Returns the parts of a verdict whose change makes a new revision."""
     if verdict.route is Route.DEAD:  # The same cause may be worded otherwise each time.
         return verdict.route, verdict.reason
-    return Decision.of(verdict), verdict.measurements, verdict.caption
+    bare = remeasured(verdict, _without_signals)
+    return bare.route, bare.reason, bare.detail, bare.recaptioned, bare.measurements, bare.caption

@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -18,6 +18,7 @@ from pairsift.schemas.errors import Unreadable
 from pairsift.schemas.limits import RAW_BYTES, truncate_to_limits
 from pairsift.schemas.records import (
     AppliedPolicy,
+    AssetPart,
     Block,
     Fault,
     Pair,
@@ -25,6 +26,8 @@ from pairsift.schemas.records import (
     Reason,
     Resent,
     Routed,
+    SignalUpdate,
+    Vectors,
     Verdict,
     cause_of_death,
     pair_id,
@@ -44,12 +47,21 @@ def _header(schema: Schema) -> bytes:
     return MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
+def _cut_before(record: dict[str, Any], name: str) -> dict[str, Any]:
+    """Returns the schema without this field and those after it. The field may be in the record that ends this one."""
+    fields = record["fields"]
+    if name in (names := [field["name"] for field in fields]):
+        return record | {"fields": fields[: names.index(name)]}
+    return record | {"fields": [*fields[:-1], fields[-1] | {"type": _cut_before(fields[-1]["type"], name)}]}
+
+
 def _layouts(schema: Any) -> dict[str, list[tuple[str, str | None, bool]]]:
     """Lists each record's fields as (the field's name, the record that it holds if any, whether it may be null)."""
     records = schema["__named_schemas"]
 
     def layout(field: str, kind: Any) -> tuple[str, str | None, bool]:
         inner = kind[-1] if isinstance(kind, list) else kind
+        inner = inner.get("values", inner) if isinstance(inner, dict) else inner  # A map may hold records.
         name = inner.get("name") if isinstance(inner, dict) else inner
         return field, name if name in records else None, isinstance(kind, list)
 
@@ -60,16 +72,25 @@ class Codec(Generic[T]):
     """Encodes and decodes one kind of record."""
 
     def __init__(
-        self, record: type[T], translate: Callable[[Any], Any] = lambda fields: fields, min_fields: int | None = None
+        self,
+        record: type[T],
+        translate: Callable[[Any], Any] = lambda fields: fields,
+        ends_before: Collection[str] = (),
     ) -> None:
-        """`translate` gets the fields as they were sent, before they are validated. With `min_fields`, a writer's
-        schema may also end after that many of today's fields, or after any later one."""
+        """`translate` gets the fields as they were sent, before they are validated.
+
+        Records only ever gain fields at their end. An earlier writer's schema may end before any of `ends_before`.
+        """
         self._name, self._translate = f"pairsift.{record.__name__}", translate
         self._schema = cast(dict[str, Any], load_schema(str(AVRO_DIR / f"{self._name}.avsc")))
-        self._header, fields = _header(self._schema), self._schema["fields"]
-        shorter = [self._schema | {"fields": fields[:count]} for count in range(min_fields or len(fields), len(fields))]
+        self._header = _header(self._schema)
+        shorter = [_cut_before(self._schema, name) for name in ends_before]
         self._writers = {_header(schema): schema for schema in [*shorter, self._schema]}
         self._adapter, self._layouts = TypeAdapter(record), _layouts(self._schema)
+
+    def wrote(self, data: bytes | None) -> bool:
+        """Tells whether the bytes start with the header that this codec writes."""
+        return data is not None and data.startswith(self._header)
 
     def encode(self, record: T) -> bytes:
         out = io.BytesIO()
@@ -83,7 +104,9 @@ class Codec(Generic[T]):
         fields = {}
         for field, inner, is_optional in self._layouts[name]:
             value = getattr(record, field)
-            if inner and value is not None:
+            if inner and isinstance(value, dict):
+                value = {key: self._fields(item, inner) for key, item in value.items()}
+            elif inner and value is not None:
                 value = (inner, self._fields(value, inner)) if is_optional else self._fields(value, inner)
             fields[field] = value
         return fields
@@ -120,7 +143,7 @@ class Codec(Generic[T]):
             record = self._adapter.validate_python(self._translate(fastavro.schemaless_reader(stream, writer, None)))
         except ValidationError as error:
             problem = error.errors()[0]
-            # A newer release can add a reason or a flag without changing the schema.
+            # A newer release can add a route or a flag without changing the schema.
             reason = Reason.UNKNOWN_SCHEMA if problem["type"] == "enum" else Reason.BROKEN_RECORD
             raise Unreadable(reason, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
         except (EOFError, IndexError, OverflowError, TypeError, ValueError) as error:
@@ -143,11 +166,23 @@ def _normalise_fault(pair: dict[str, Any]) -> dict[str, Any]:
     return pair
 
 
-# A crawler need not upgrade when a pair gains a field. The first nine are all that come before `image_uri`.
-PAIR = Codec(Pair, _normalise_fault, min_fields=9)
-PROPOSAL = Codec(Proposal)
-VERDICT = Codec(Verdict)
-ROUTED = Codec(Routed)
+def _nest_signals(record: dict[str, Any]) -> dict[str, Any]:
+    """Moves the signals and the vectors from the end of a record into the measurements that they belong to."""
+    caption = record["caption"]
+    for measurements, prefix in ((record["measurements"], ""), (caption and caption["measurements"], "caption_")):
+        for name in ("signals", "vectors") if measurements else ():
+            if value := record.get(prefix + name):
+                measurements[name] = value
+    return record
+
+
+PAIR = Codec(Pair, _normalise_fault, ends_before=["image_uri"])
+PROPOSAL = Codec(Proposal, _nest_signals, ends_before=["signals"])
+VERDICT = Codec(Verdict, _nest_signals, ends_before=["failed"])
+ROUTED = Codec(Routed, lambda routed: routed | {"verdict": _nest_signals(routed["verdict"])}, ends_before=["failed"])
+SIGNAL_UPDATE = Codec(SignalUpdate)
+VECTORS = Codec(Vectors)
+ASSET_PART = Codec(AssetPart)
 RESENT = Codec(Resent)
 APPLIED_POLICY = Codec(AppliedPolicy)
 BLOCK = Codec(Block)

@@ -14,12 +14,15 @@ __all__ = [
     "Band",
     "Client",
     "Decision",
+    "DerivedSignal",
     "Interrupted",
+    "MeasuredSignal",
     "Pair",
     "PairsiftError",
     "Policy",
     "Reason",
     "Route",
+    "Sample",
     "Sifter",
     "Summary",
     "Verdict",
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from pairsift.api.policy import Policy, decide
     from pairsift.api.records import Pair, Summary, Verdict
     from pairsift.api.sifter import Sifter, calibrate, run
+    from pairsift.models.signals.base import DerivedSignal, MeasuredSignal, Sample
     from pairsift.schemas.errors import Interrupted, PairsiftError
     from pairsift.schemas.policy.model import Band
     from pairsift.schemas.records import Reason, Route
@@ -43,6 +47,7 @@ else:  # mypy must not see `__getattr__`, or it would accept any misspelt name.
         "api.policy": ("Policy", "decide"),
         "api.records": ("Pair", "Summary", "Verdict"),
         "api.sifter": ("Sifter", "calibrate", "run"),
+        "models.signals.base": ("DerivedSignal", "MeasuredSignal", "Sample"),
         "schemas.errors": ("Interrupted", "PairsiftError"),
         "schemas.policy.model": ("Band",),
         "schemas.records": ("Reason", "Route"),

@@ -35,6 +35,8 @@ class Topic(StrEnum):
     VERDICTS = "verdicts"
     POLICY = "policy"
     BLOCKS = "blocks"
+    EMBEDDINGS = "embeddings"
+    ASSETS = "assets"
 
 
 class Role(StrEnum):

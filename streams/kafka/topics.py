@@ -34,9 +34,9 @@ PARTITIONS_HEADER = "partitions"  # Holds the partition count that a keyed recor
 ORIGINAL_TOPICS = frozenset(
     map(Topic, ("raw", "scored", "accepted", "recaption", "dropped", "dead", "state", "verdicts", "policy", "blocks"))
 )
-COMPACTED = (*OUTPUT_TOPICS.values(), Topic.STATE)
+COMPACTED = (*OUTPUT_TOPICS.values(), Topic.STATE, Topic.EMBEDDINGS)
 KEYED = (Topic.SCORED, *COMPACTED, Topic.VERDICTS)
-CONTROL_TOPICS = (Topic.POLICY, Topic.BLOCKS)  # Each has one partition, which every router reads whole.
+CONTROL_TOPICS = (Topic.POLICY, Topic.BLOCKS, Topic.ASSETS)  # Each has one partition, which every router reads.
 MAY_EXPIRE = tuple(topic for route, topic in OUTPUT_TOPICS.items() if route not in NEVER_EXPIRING)
 DAY_MS = 86_400_000
 SEPARATORS = ".-_"

@@ -1,7 +1,9 @@
 """Detects a policy that would accept no pair at all, which is usually a mistake."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
+from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.policy.file import shipped_for
 from pairsift.schemas.policy.model import Band, Policy
 from pairsift.schemas.records import Route, Verdict
@@ -10,6 +12,7 @@ from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
 from pairsift.streams.state.cache import decode_state
+from pairsift.streams.state.embeddings import StoredEmbeddings
 
 SAMPLE_OFFSETS = 5_000
 ENOUGH_PAIRS = 20  # Fewer may all be junk.
@@ -17,19 +20,22 @@ ENOUGH_PAIRS = 20  # Fewer may all be junk.
 OUT_OF_REACH = 0.75
 
 
-def why_nothing_passes(policy: Policy, topic_set: TopicSet, reader: Reader) -> str | None:
+def why_nothing_passes(signals: SignalSet, topic_set: TopicSet, reader: Reader) -> str | None:
     """Judges by the latest stored pairs, or if they are too few, by the model's shipped policy."""
+    policy = signals.file.policy
     rules = Rules(policy, 0)
-    sample = [v for v in _latest(topic_set, reader) if v.measurements and policy.holds_for(v.measurements)]
+    latest = [verdict for verdict in _latest(signals, topic_set, reader) if rules.review(verdict)]
+    sample = [verdict for verdict in latest if verdict.measurements and not verdict.is_blocked]
     if any(decision.route is Route.ACCEPT for decision in filter(None, map(rules.review, sample))):
         return None
     if len(sample) >= ENOUGH_PAIRS or any(verdict.route is Route.ACCEPT for verdict in sample):
-        scores = [verdict.measurements.score for verdict in sample if verdict.measurements]
+        values = [policy.banded(verdict.measurements) or 0 for verdict in sample if verdict.measurements]
+        have = "have margins of" if policy.banks else "score"
         return (
-            f"it accepts none of the {len(sample):,} latest pairs, which score {min(scores):.3f} to {max(scores):.3f}"
+            f"it accepts none of the {len(sample):,} latest pairs, which {have} {min(values):.3f} to {max(values):.3f}"
         )
     shipped = shipped_for(policy.fingerprint)
-    usual = shipped.policy.default if shipped else None
+    usual = shipped.policy.default if shipped and not policy.banks else None
     top = usual.low + OUT_OF_REACH * (usual.high - usual.low) if usual else 1
     if all(band.low == band.high or band.low > top or band.high < 0 for band in _bands(policy)):
         hint = f", whose shipped band is {usual.low:g} to {usual.high:g}" if usual else ""
@@ -37,11 +43,16 @@ def why_nothing_passes(policy: Policy, topic_set: TopicSet, reader: Reader) -> s
     return None
 
 
-def _latest(topic_set: TopicSet, reader: Reader) -> Iterator[Verdict]:
-    for partition, end in enumerate(reader.ends(Topic.STATE)):
-        records = reader.read(Topic.STATE, partition, end - SAMPLE_OFFSETS // topic_set.partitions)
-        values = {record.key(): record.value() for record in records}.values()
-        yield from (decode_state(value, partition) for value in values if value is not None)
+def _latest(signals: SignalSet, topic_set: TopicSet, reader: Reader) -> Iterator[Verdict]:
+    """Yields the latest verdicts, with the signals that can be derived from the latest embeddings."""
+    count = SAMPLE_OFFSETS // topic_set.partitions
+    for partition, (end, vectors_end) in enumerate(
+        zip(*map(reader.ends, (Topic.STATE, Topic.EMBEDDINGS)), strict=True)
+    ):
+        values = {record.key(): record.value() for record in reader.read(Topic.STATE, partition, end - count)}.values()
+        verdicts = [decode_state(value, partition) for value in values if value is not None]
+        with closing(StoredEmbeddings(reader, partition, vectors_end - count)) as embeddings:
+            yield from signals.derive_in(embeddings.attach(verdicts) if signals.file.assets else verdicts)
 
 
 def _bands(policy: Policy) -> list[Band]:

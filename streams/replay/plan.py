@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from pairsift.schemas.policy.file import PolicyFile
 from pairsift.schemas.records import Reason, Route, Verdict
 from pairsift.schemas.routing.transitions import Rules
 
@@ -46,6 +47,7 @@ class Plan:
     rescore: bool = False
     retry_dead: bool = False
     list_moves: bool = False
+    file: PolicyFile | None = None  # The policy of `rules`, with its assets.
 
 
 class Case(Enum):
@@ -53,6 +55,8 @@ class Case(Enum):
 
     OTHER_MODEL = auto()  # Another model scored it, and without --rescore it is left as it is.
     RESCORED = auto()
+    FOR_SIGNALS = auto()  # It goes to the score workers for a signal or for its embeddings.
+    UPDATED = auto()  # It has new signals from what was stored, whether it moved or not.
     RETRIED = auto()
     UNDER_WAY = auto()  # An earlier replay has sent it to be scored, and it still waits.
     HOPELESS = auto()  # It is dead, and has nothing that a worker could read.

@@ -13,7 +13,7 @@ from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
 from pairsift.streams.replay.partition import Progress
-from pairsift.streams.replay.plan import Findings, Plan, Selection
+from pairsift.streams.replay.plan import Case, Findings, Plan, Selection
 from pairsift.streams.replay.pool import replay_partitions
 from pairsift.streams.replay.routers import Routers
 from pairsift.streams.state.block_list import BlockList
@@ -46,10 +46,8 @@ def dry_run(
     """Reports what a replay would do. It reads only `state`, and writes nothing."""
     with Reader(topic_set.cluster) as reader:
         live = LivePolicy(topic_set.cluster, reader)
-        policy, version = (candidate.policy, 0) if candidate else (live.get().file.policy, live.version)
-        plan = replace(
-            _plan(request, Rules(policy, version, BlockList(topic_set.cluster, reader).digests)), dry_run=True
-        )
+        file, blocks = live.with_assets(candidate or live.get().file), BlockList(topic_set.cluster, reader)
+        plan = replace(_plan(request, file, 0 if candidate else live.version, blocks), dry_run=True)
         return _scan(topic_set, reader, plan, request.processes, on_progress, lambda: None)
 
 
@@ -65,16 +63,21 @@ def replay(
         routers.wait(partial(on_progress, "Waiting for routers"))
         if live.file is None:  # The first router has only now brought one, if any pair has been scored at all.
             live.refresh()
-        plan = _plan(request, Rules(live.policy, live.version, blocks.digests))
+        plan = _plan(request, live.file and live.with_assets(live.file), live.version, blocks)
         result = _scan(topic_set, reader, plan, request.processes, on_progress, routers.ensure_running)
-        if result.findings.moved:
+        if result.findings.moved or result.findings.cases[Case.UPDATED]:
             routers.wait(partial(on_progress, "Routing"))
         return result
 
 
-def _plan(request: Request, rules: Rules) -> Plan:
+def _plan(request: Request, file: PolicyFile | None, version: int, blocks: BlockList) -> Plan:
     return Plan(
-        rules, request.selection, rescore=request.rescore, retry_dead=request.retry_dead, list_moves=request.list_moves
+        Rules(file.policy if file else None, version, blocks.digests),
+        request.selection,
+        rescore=request.rescore,
+        retry_dead=request.retry_dead,
+        list_moves=request.list_moves,
+        file=file,
     )
 
 

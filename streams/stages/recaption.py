@@ -8,10 +8,11 @@ from confluent_kafka import Message
 from pairsift.models.captioning.captioner import Captioner, CaptionRequest
 from pairsift.models.captioning.check import check
 from pairsift.models.measure import Measurer
+from pairsift.models.signals.catalog import Catalog
 from pairsift.models.storage.store import ImageStore
 from pairsift.models.vlm.base import Picture
 from pairsift.schemas.errors import PairsiftError, Unreadable
-from pairsift.schemas.records import Caption, Pair, Proposal, Reason, Routed, TextFlag, Verdict
+from pairsift.schemas.records import NO_SIGNALS, Caption, Pair, Proposal, Reason, Routed, TextFlag, Verdict
 from pairsift.schemas.wire.codec import PROPOSAL
 from pairsift.streams.kafka.cluster import Role, Topic
 from pairsift.streams.kafka.reader import Reader, partition_of, time_of
@@ -35,9 +36,10 @@ class RecaptionStage(Stage):
         measurer: Measurer,
         on_captioned: Callable[[int], None] = lambda count: None,
         store: ImageStore | None = None,
+        catalog: Catalog | None = None,
     ) -> None:
         self._captioner, self._measurer, self._on_captioned = captioner, measurer, on_captioned
-        self._store = store or ImageStore()
+        self._store, self._catalog = store or ImageStore(), catalog or Catalog()
         self.batch_size = captioner.vlm.batch_size
         self._reader = Reader(topic_set.cluster)
         self._live = LivePolicy(topic_set.cluster, self._reader)
@@ -55,6 +57,8 @@ class RecaptionStage(Stage):
         self._live.require(self._measurer.scorer.fingerprint, self._measurer.scorer.name)
         if self._live.file:
             self._live.file.require_readable(self._captioner.prompts.lang)
+        if signals := self._live.signals(self._catalog):
+            signals.require_code()
 
     def _caption(self, records: list[Message]) -> BatchResult:
         self._check_policy()
@@ -63,8 +67,9 @@ class RecaptionStage(Stage):
         ids = [routed.verdict.id for _, routed in waiting]
         available = {id_: pair for id_, pair in zip(ids, pairs, strict=True) if pair}
         subjects = {id_: subject for id_, pair in available.items() if (subject := _subject(id_, pair))}
-        drafts, policy = self._captioner.draft(list(subjects.values())), self._live.get().file.policy
-        checked = check(self._measurer, [available[id_] for id_ in subjects], drafts, policy)
+        drafts, signals = self._captioner.draft(list(subjects.values())), self._live.signals(self._catalog)
+        assert signals, "no pair is routed here without a policy"
+        checked = check(self._measurer, [available[id_] for id_ in subjects], drafts, signals)
         captions = dict(zip(subjects, checked, strict=True))
         outputs = []
         for id_, (partition, routed) in zip(ids, waiting, strict=True):
@@ -86,7 +91,8 @@ class RecaptionStage(Stage):
 
 def _no_caption(verdict: Verdict, flag: TextFlag) -> Caption:
     assert verdict.measurements
-    return Caption("", replace(verdict.measurements, text_flag=flag, decoys=None), model="", prompt="")
+    measurements = replace(verdict.measurements, text_flag=flag, decoys=None, signals=NO_SIGNALS)
+    return Caption("", measurements, model="", prompt="")
 
 
 def _subject(id_: str, pair: Pair) -> CaptionRequest | None:

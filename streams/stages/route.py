@@ -9,11 +9,12 @@ from pathlib import Path
 
 from confluent_kafka import Message
 
+from pairsift.models.signals.catalog import Catalog
 from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.policy.file import default_policy
-from pairsift.schemas.records import Pair, Proposal, Reason, Resent, Routed, Verdict, record_id
+from pairsift.schemas.records import Pair, Proposal, Reason, Resent, Routed, SignalUpdate, Verdict, record_id
 from pairsift.schemas.routing.transitions import Rules, Superseded
-from pairsift.schemas.wire.codec import PROPOSAL, ROUTED, VERDICT, is_from_newer_release, salvage
+from pairsift.schemas.wire.codec import PROPOSAL, ROUTED, SIGNAL_UPDATE, VERDICT, is_from_newer_release, salvage
 from pairsift.streams.kafka.cluster import OUTPUT_TOPICS, Role, Topic
 from pairsift.streams.kafka.identity import require_same_topics
 from pairsift.streams.kafka.reader import Reader, partition_of
@@ -24,12 +25,14 @@ from pairsift.streams.stages.requested_policy import SCORED_BY, RequestedPolicy,
 from pairsift.streams.stages.resend import resend
 from pairsift.streams.state.block_list import BlockList
 from pairsift.streams.state.cache import Entry, StateCache, is_damage
+from pairsift.streams.state.embeddings import embedding_outputs
 from pairsift.streams.state.folder import StateFolder
 
 log = logging.getLogger(__name__)
 
 RESTORE_SLICE_S = 10  # Between slices the loop polls, so a long restore does not cost the router its partitions.
 TOPICS_CHECK_S = 1
+OWN_SIGNALS = Catalog(installed=False)
 
 
 class RouteStage(Stage):
@@ -74,8 +77,9 @@ class RouteStage(Stage):
         self._folder.release()
 
     def _route(self, records: list[Message]) -> BatchResult:
-        proposals = [(partition_of(record), _proposal(record)) for record in records]
-        rules = self._rules([proposal for _, proposal in proposals])
+        requests = list(map(_request, records))
+        rules = self._rules([request for request in requests if isinstance(request, Proposal)])
+        proposals = list(zip(map(partition_of, records), self._derived(requests), strict=True))
         ids = defaultdict[int, list[str]](list)
         for partition, proposal in proposals:
             ids[partition].append(proposal.id)
@@ -84,6 +88,11 @@ class RouteStage(Stage):
         moves: list[tuple[Verdict | None, Verdict]] = []
         for partition, proposal in proposals:
             known = latest[partition].get(proposal.id)
+            if isinstance(proposal, SignalUpdate):
+                if updated := rules.update(proposal, known):
+                    latest[partition][proposal.id] = updated
+                    outputs.append(Output(Topic.STATE, partition, updated.id, VERDICT.encode(updated)))
+                continue
             match rules.respond(proposal, known):
                 case Verdict() as verdict:
                     latest[partition][proposal.id] = verdict
@@ -95,6 +104,13 @@ class RouteStage(Stage):
                     del latest[partition][proposal.id]
                     outputs += (Output(topic, partition, proposal.id, None) for topic in (Topic.STATE, Topic.DEAD))
         return BatchResult(outputs, lambda offsets: self._committed(outputs, offsets, moves, len(records)))
+
+    def _derived(self, requests: list[Proposal | SignalUpdate]) -> list[Proposal | SignalUpdate]:
+        """Gives the proposals that have vectors their margins, and the other signals that need only the policy."""
+        if not (signals := self._live.signals(OWN_SIGNALS)):
+            return requests
+        derived = iter(signals.derive_in([request for request in requests if isinstance(request, Proposal)]))
+        return [next(derived) if isinstance(request, Proposal) else request for request in requests]
 
     def _rules(self, proposals: list[Proposal]) -> Rules:
         """Reads the policy and the blocks anew, after each batch's records. `Routers.wait` relies on that order."""
@@ -134,7 +150,7 @@ class RouteStage(Stage):
                 last[output.partition] = offset
         self._store(written, last)
         if returned := Counter(output.topic for output in outputs)[Topic.RAW]:
-            log.warning("%d pairs had scores from another model than the policy's, and went back to raw", returned)
+            log.warning("%d pairs went back to raw, since the policy needs another model or more signals", returned)
         self._on_routed(count - returned)
 
     def _store(self, written: Mapping[int, list[Entry]], last_offsets: Mapping[int, int]) -> None:
@@ -154,9 +170,11 @@ class RouteStage(Stage):
         self._caches[partition].discard(str(error))
 
 
-def _proposal(record: Message) -> Proposal:
+def _request(record: Message) -> Proposal | SignalUpdate:
     value = record.value()
     try:
+        if SIGNAL_UPDATE.wrote(value):
+            return SIGNAL_UPDATE.decode(value)
         proposal = PROPOSAL.decode(value)
         if not (proposal.measurements or proposal.fault or proposal.revision):
             raise Unreadable(Reason.BROKEN_RECORD, "the proposal has no measurements, fault or revision")
@@ -174,9 +192,10 @@ def _publish(partition: int, pair: Pair, known: Verdict | None, verdict: Verdict
         pair = Pair(text=verdict.text, key=verdict.key, source=verdict.source)
     encoded = VERDICT.encode(verdict)
     values: dict[Topic, bytes | None] = {Topic.STATE: encoded}
-    if known is None or known.revision != verdict.revision:  # A duplicate moves only its counter.
+    if known is None or known.revision != verdict.revision:  # A duplicate or a new signal changes only `state`.
         if known:
             values[OUTPUT_TOPICS[known.route]] = None  # A tombstone, unless the next line puts the pair there again.
         values[OUTPUT_TOPICS[verdict.route]] = ROUTED.encode(Routed(pair, verdict))
         values[Topic.VERDICTS] = encoded
-    return [Output(topic, partition, verdict.id, value) for topic, value in values.items()]
+    outputs = [Output(topic, partition, verdict.id, value) for topic, value in values.items()]
+    return [*outputs, *embedding_outputs(partition, known, verdict)]

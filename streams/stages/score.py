@@ -9,6 +9,7 @@ from confluent_kafka import Message
 
 from pairsift.models.captioning.check import remeasure
 from pairsift.models.measure import Measurer
+from pairsift.models.signals.catalog import Catalog
 from pairsift.models.storage.store import READERS, ImageStore
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Fault, Pair, Proposal, Reason
@@ -26,8 +27,14 @@ class ScoreStage(Stage):
     source = Topic.RAW
 
     def __init__(
-        self, topic_set: TopicSet, measurer: Measurer, batch_size: int | None = None, store: ImageStore | None = None
+        self,
+        topic_set: TopicSet,
+        measurer: Measurer,
+        batch_size: int | None = None,
+        store: ImageStore | None = None,
+        catalog: Catalog | None = None,
     ) -> None:
+        self._catalog = catalog or Catalog()
         self._topic_set, self._measurer, self._store = topic_set, measurer, store or ImageStore()
         self.batch_size = batch_size or measurer.scorer.batch_size
         # A store may be down for any time, and a batch may be full of images that hang their decoders.
@@ -47,12 +54,14 @@ class ScoreStage(Stage):
         return lambda: self._outcome(records, pairs, job.result())
 
     def _outcome(self, records: list[Message], pairs: list[Pair], measured: Iterable[Proposal]) -> BatchResult:
-        outputs = []
+        outputs, signals = [], self._signals
+        if signals:
+            measured = signals.measure_stream(measured)
         for record, pair, proposal in zip(records, pairs, measured, strict=True):
             note = note_on(record)
             if pair.image_uri and not pair.image:
                 proposal = _identified(proposal, pair, key_of(record) if note.counted else "")
-            (caption,) = remeasure(self._measurer, [proposal.pair], [note.caption]) if note.caption else [None]
+            caption = note.caption and remeasure(self._measurer, [proposal.pair], [note.caption], signals)[0]
             whole = replace(proposal, pair=pair, caption=caption, counted=note.counted, arrived_at=note.arrived_at)
             if note.counted and (dead_id := key_of(record)) != whole.id:
                 # A retry has read a dead record. It arrives under its true id, and its old id goes.
@@ -71,6 +80,9 @@ class ScoreStage(Stage):
 
     def _check_model(self) -> None:
         self._live.require(self._measurer.scorer.fingerprint, self._measurer.scorer.name)
+        self._signals = self._live.signals(self._catalog)
+        if self._signals:
+            self._signals.require_code()
 
 
 def _identified(proposal: Proposal, sent: Pair, stored_id: str) -> Proposal:

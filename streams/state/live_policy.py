@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from confluent_kafka import Message
 
+from pairsift.models.signals.catalog import Catalog
+from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.policy.file import PolicyFile, parse_policy
 from pairsift.schemas.policy.model import Policy
@@ -16,6 +18,7 @@ from pairsift.schemas.wire.codec import APPLIED_POLICY
 from pairsift.streams.kafka.cluster import Cluster, Topic
 from pairsift.streams.kafka.identity import present_ids, recorded_ids, seal
 from pairsift.streams.kafka.reader import Reader, time_of
+from pairsift.streams.state.assets import publish_assets, read_assets
 from pairsift.streams.state.control_topic import ControlTopic
 
 
@@ -30,7 +33,7 @@ class Version:
 
     @property
     def file(self) -> PolicyFile:
-        """Raises `PairsiftError` if this release cannot read the version."""
+        """The version without its assets. Raises `PairsiftError` if this release cannot read it."""
         if self.policy is None:
             raise PairsiftError(
                 f"{self.name} cannot be read, and may be from a newer pairsift. Upgrade this one, or publish a "
@@ -44,6 +47,8 @@ class LivePolicy:
 
     def __init__(self, cluster: Cluster, reader: Reader) -> None:
         self._reader, self._topic = reader, ControlTopic(cluster, reader, Topic.POLICY, APPLIED_POLICY)
+        self._cluster = cluster
+        self._signals: SignalSet | None = None
         self.versions: list[Version] = []
         self._skipped: dict[int, Version] = {}
         self.refresh()
@@ -72,6 +77,17 @@ class LivePolicy:
         if number is not None and not 1 <= number <= self.version:
             raise PairsiftError(f"There is no version {number}: the latest is {self.version}.")
         return self.versions[(number or self.version) - 1]
+
+    def with_assets(self, file: PolicyFile) -> PolicyFile:
+        """Adds the assets that a policy names but does not hold, as far as this pipeline has them."""
+        file = file.with_assets(self._signals.file.assets if self._signals else {})
+        return file.with_assets(read_assets(self._reader, file.missing_assets))
+
+    def signals(self, catalog: Catalog) -> SignalSet | None:
+        """Returns the signals of the live version, which are set up once for each version."""
+        if (file := self.file) and not (self._signals and self._signals.file.name == file.name):
+            self._signals = SignalSet(self.with_assets(file), catalog)
+        return self._signals
 
     def refresh(self) -> None:
         self._topic.follow(self._take)
@@ -103,6 +119,8 @@ class LivePolicy:
 
     def _claim(self, candidate: PolicyFile) -> bool:
         number = self.version + 1
+        self.with_assets(candidate).require_assets()
+        publish_assets(self._cluster, self._reader, candidate.assets)  # They must be there before the version.
         self._append(number, candidate.toml)
         self.refresh()
         return self.get(number).toml == candidate.toml

@@ -13,7 +13,7 @@ from PIL import Image
 from pairsift.batch.readers.tables.lines import SURROGATE
 from pairsift.batch.readers.tables.rows import ReadOptions, make_pair, printable, read_image
 from pairsift.batch.reports.tally import Tally
-from pairsift.batch.writers.verdict_rows import verdict_row
+from pairsift.batch.writers.verdict_rows import signal_values, verdict_row
 from pairsift.models.image.decode import to_eight_bit, turn_upright
 from pairsift.schemas import records
 from pairsift.schemas.errors import PairsiftError
@@ -113,7 +113,8 @@ def _encodable(text: str) -> str:
 class Verdict:
     """Where a pair went, and why. A dead pair has no `score`, and its `detail` says what was wrong with it.
 
-    If the pair was re-captioned, `text`, `lang` and `score` describe the new caption, and `original_text` is set.
+    `failed` has the reasons of all the rules that it failed. It has a `margin` only under a policy with a bank.
+    If it was re-captioned, `original_text` is set, and `text`, `lang`, `score` and `margin` are the new caption's.
     """
 
     id: str
@@ -121,15 +122,19 @@ class Verdict:
     text: str
     lang: str
     score: float | None
+    margin: float | None
     route: Route
     reason: Reason
+    failed: tuple[Reason, ...]
     detail: str | None
     original_text: str | None
+    signals: Mapping[str, float | str | None] = field(hash=False)
     _record: records.Verdict = field(repr=False)
 
     @classmethod
     def _of(cls, record: records.Verdict) -> Self:
-        row: dict[str, Any] = verdict_row(record) | {"route": record.route, "reason": record.reason, "_record": record}
+        row: dict[str, Any] = verdict_row(record) | {"route": record.route, "reason": record.reason}
+        row |= {"failed": record.failed, "signals": signal_values(record), "_record": record}
         return cls(**{name: row[name] for name in cls.__dataclass_fields__})
 
     def to_dict(self) -> dict[str, Any]:

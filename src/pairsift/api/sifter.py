@@ -33,6 +33,7 @@ from pairsift.jobs.feed import open_feed
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.score import measure_inputs, verdicts_on
 from pairsift.jobs.wiring import cluster_of_run, read_options
+from pairsift.models.signals.catalog import Catalog, SignalCode
 from pairsift.schemas.policy.file import parse_policy
 
 
@@ -40,6 +41,7 @@ class Sifter(Closable):
     """A model and a policy. The model is loaded when it is first needed, and is then kept until `close`.
 
     `policy` is a `Policy`, a file or a shipped policy's name. Without it, the model's own policy is used.
+    `signals` are your own signals' classes or objects, which a policy can then name.
     """
 
     def __init__(
@@ -49,12 +51,13 @@ class Sifter(Closable):
         *,
         device: str | None = None,
         batch_size: int | None = None,
+        signals: Iterable[SignalCode] = (),
     ) -> None:
         super().__init__()
         options = {"model": model, "device": device, "batch_size": batch_size}
         with api_errors():
             self._settings = settings_from(s.ModelSettings, options)
-            self._choice = ModelChoice(self._settings.model, policy_file(policy), device)
+            self._choice = ModelChoice(self._settings.model, policy_file(policy), device, Catalog(tuple(signals)))
         self._loading = threading.Lock()
 
     @property
@@ -66,21 +69,23 @@ class Sifter(Closable):
 
     def score(self, pairs: Iterable[Pair]) -> Iterator[Verdict]:
         """Yields a verdict for each pair, in order. It reads only a few batches ahead, so `pairs` may be endless."""
-        rules = self.policy._file.policy
+        self._require_open()
         with api_errors(), self._loading:
+            signals = self._choice.signals()
             proposals = self._choice.measurer().stream(pair_records(pairs), self._settings.batch_size)
-        return self._iterate(Verdict._of(verdict) for verdict in verdicts_on(proposals, rules))
+        return self._iterate(Verdict._of(verdict) for verdict in verdicts_on(proposals, signals))
 
     def score_files(self, inputs: StrPath | Iterable[StrPath], **options: Unpack[FileOptions]) -> Iterator[Verdict]:
         """Yields a verdict for each pair in the files, in order."""
         check_names(options, FileOptions)
-        with api_errors():
-            source, rules = _open(inputs, options), self.policy._file.policy
+        self._require_open()
+        with api_errors(), self._loading:
+            source, signals = _open(inputs, options), self._choice.signals()
 
         def verdicts() -> Generator[Verdict, None, None]:
             with self._job(options) as (choice, control):
                 proposals = measure_inputs(source, choice, control, self._settings.batch_size)
-                yield from map(Verdict._of, verdicts_on(proposals, rules))
+                yield from map(Verdict._of, verdicts_on(proposals, signals))
 
         return self._iterate(verdicts())
 
@@ -135,10 +140,11 @@ def run(
     policy: Policy | StrPath | None = None,
     device: str | None = None,
     batch_size: int | None = None,
+    signals: Iterable[SignalCode] = (),
     **options: Unpack[RunOptions],
 ) -> Summary:
     """Sifts files or pairs into a dataset in the folder `out`. It is `Sifter.run` with a sifter of its own."""
-    with Sifter(model, policy, device=device, batch_size=batch_size) as sifter:
+    with Sifter(model, policy, device=device, batch_size=batch_size, signals=signals) as sifter:
         return sifter.run(inputs, out, **options)
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import tomlkit
 
 from pairsift.models.clip.presets import PRESETS
+from pairsift.models.signals.catalog import Catalog
+from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.policy.file import PolicyFile, default_policy, load_policy, parse_policy, shipped_for
 
 if TYPE_CHECKING:
@@ -40,15 +42,17 @@ class LazyScorer:
 class ModelChoice:
     """A model and a policy for one feed of pairs. Its measurer samples that feed's images as decoys."""
 
-    def __init__(self, model: str, policy: str | PolicyFile | None, device: str | None = None) -> None:
-        self.name = model
+    def __init__(
+        self, model: str, policy: str | PolicyFile | None, device: str | None = None, catalog: Catalog | None = None
+    ) -> None:
+        self.name, self.catalog = model, catalog or Catalog()
         self.named_policy = load_policy(policy) if policy and isinstance(policy, str) else policy or None
         self._scorer = LazyScorer(model, device)
         self._measurer: Measurer | None = None
 
     def for_another_feed(self) -> "ModelChoice":
         """Returns a choice that shares the loaded weights, but none of the decoys that were sampled so far."""
-        other = ModelChoice(self.name, self.named_policy)
+        other = ModelChoice(self.name, self.named_policy, catalog=self.catalog)
         other._scorer = self._scorer
         return other
 
@@ -63,6 +67,12 @@ class ModelChoice:
         policy = self.named_policy or default_policy(self.fingerprint, self.name)
         policy.require(self.fingerprint, self.name)
         return policy
+
+    def signals(self) -> SignalSet:
+        """Returns the signals of `policy`. Refuses a policy that lacks an asset, or names a signal that is not here."""
+        signals = SignalSet(self.policy(), self.catalog)
+        signals.check()
+        return signals
 
     def provisional_policy(self) -> PolicyFile:
         """Returns the policy to use until a feed is calibrated. If none is shipped or named, it accepts every score."""

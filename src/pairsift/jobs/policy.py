@@ -1,11 +1,12 @@
 """Reads a pipeline's policy versions, and publishes the next one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from pairsift.jobs.pipeline import open_pipeline
 from pairsift.jobs.wiring import cluster_of
+from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.file import PolicyFile, load_policy
 from pairsift.settings import ClusterSettings, TopicSettings
@@ -13,7 +14,15 @@ from pairsift.streams.kafka.identity import require_same_topics
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
 from pairsift.streams.ops.policy_check import why_nothing_passes
-from pairsift.streams.state.live_policy import LivePolicy
+from pairsift.streams.state.live_policy import LivePolicy, Version
+
+
+def read_policy(version: int | None, run: Path | None, kafka: ClusterSettings) -> tuple[Version, Mapping[str, bytes]]:
+    """Returns one version, by default the live one, and its assets."""
+    with open_pipeline(run, cluster_of(kafka)) as pipeline, Reader(pipeline.topic_set.cluster) as reader:
+        live = LivePolicy(pipeline.topic_set.cluster, reader)
+        found = live.get(version)
+        return found, live.with_assets(found.file).assets if found.policy else {}
 
 
 def read_policies(run: Path | None, kafka: ClusterSettings) -> LivePolicy:
@@ -27,15 +36,18 @@ class PolicyChange:
 
     def __init__(self, topic_set: TopicSet, reader: Reader, source: PolicyFile | int) -> None:
         self._topic_set, self._reader, self._live = topic_set, reader, LivePolicy(topic_set.cluster, reader)
-        self.candidate = self._live.get(source).file if isinstance(source, int) else source
+        self.candidate = self._live.with_assets(self._live.get(source).file if isinstance(source, int) else source)
+        signals = SignalSet(self.candidate)
+        signals.check()  # A mistyped name or option would stop every score worker.
         self.old_version = self._live.version  # A new pipeline has 0.
         self.old = self._live.readable_policy(self.old_version)
-        self.is_empty = self.candidate.policy == self.old
+        self.is_empty = self.candidate.policy == self.old and not self._has_lost_assets()
         known = next((version.policy for version in reversed(self._live.versions) if version.policy), None)
         self.changes_model = known is not None and known.fingerprint != self.candidate.policy.fingerprint
-        self.why_nothing_passes = (
-            None if self.is_empty else why_nothing_passes(self.candidate.policy, topic_set, reader)
-        )
+        self.why_nothing_passes = None if self.is_empty else why_nothing_passes(signals, topic_set, reader)
+
+    def _has_lost_assets(self) -> bool:
+        return bool(self._live.with_assets(self._live.get().file).missing_assets)
 
     def apply(self, *, change_model: bool = False, confirm: Callable[[], bool] = lambda: False) -> int:
         """Publishes the candidate, and returns its version. `confirm` is asked only if it would pass no pair."""

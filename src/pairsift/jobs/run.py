@@ -55,6 +55,8 @@ def run(
     cluster = str(shared.describe().cluster_id) if shared else EMBEDDED
     owner = Owner(RUN, cluster, prefix, choice.fingerprint, policy_digest(policy.policy), source.count)
     out.check(owner)
+    if choice.named_policy:
+        choice.signals()
     if settings.captioning:
         settings.captioning.check(policy)
     choice.measurer()
@@ -106,7 +108,7 @@ def _sift(
         router = RouteStage(topic_set, requested, pipeline.state_dir(), control.counter("Sifting", source.count, done))
         run_stages(
             topic_set,
-            [ScoreStage(topic_set, choice.measurer(), settings.batch_size), router],
+            [ScoreStage(topic_set, choice.measurer(), settings.batch_size, catalog=choice.catalog), router],
             LoopSettings(RUN, stop=stop),
             until_idle=True,
             feed=lambda: submit.send_rest(stop),

@@ -34,7 +34,7 @@ def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice
         with control.while_stoppable(stop):
             advance = control.counter("Re-captioning", done + waiting, done)
             stages = [
-                RecaptionStage(topic_set, captioner, choice.measurer(), advance),
+                RecaptionStage(topic_set, captioner, choice.measurer(), advance, catalog=choice.catalog),
                 RouteStage(topic_set, RequestedPolicy(), pipeline.state_dir()),
             ]
             run_stages(topic_set, stages, LoopSettings(name, stop=stop), until_idle=True, watch=pipeline.watch)

@@ -1,13 +1,17 @@
 """Scores pairs in this process, without Kafka."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from pairsift.batch.readers.discover import Inputs
 from pairsift.jobs.control import Control
 from pairsift.jobs.model_choice import ModelChoice
-from pairsift.schemas.policy.model import Policy
+from pairsift.models.signals.signal_set import SignalSet
+from pairsift.schemas.chunks import chunked
 from pairsift.schemas.records import Proposal, Verdict
 from pairsift.schemas.routing.decide import verdict_on
+
+DERIVED_AT_ONCE = 8  # More would hold back verdicts until the next batch has been scored.
 
 
 def measure_inputs(
@@ -19,6 +23,9 @@ def measure_inputs(
     yield from control.track("Scoring", measurer.stream(source.pairs(), batch_size), source.count)
 
 
-def verdicts_on(proposals: Iterable[Proposal], policy: Policy) -> Iterator[Verdict]:
+def verdicts_on(proposals: Iterable[Proposal], signals: SignalSet) -> Iterator[Verdict]:
     """Their policy version is 0, because only a pipeline numbers its policies."""
-    return (verdict_on(proposal, policy, policy_version=0) for proposal in proposals)
+    for batch in chunked(signals.measure_stream(proposals), DERIVED_AT_ONCE):
+        for proposal in signals.derive_in(batch):
+            m = proposal.measurements and signals.needs.with_fields(proposal.measurements, proposal.pair)
+            yield verdict_on(replace(proposal, measurements=m), signals.file.policy, policy_version=0)

@@ -13,6 +13,7 @@ from pairsift.models.captioning.check import check, remeasure
 from pairsift.models.captioning.description import Description, is_looping, read_description, schema_for
 from pairsift.models.captioning.detector import Detector
 from pairsift.models.captioning.prompting import Prompts
+from pairsift.models.signals.signal_set import SignalSet
 from pairsift.models.vlm.base import Picture
 from pairsift.models.vlm.served import ServedVlm
 from pairsift.schemas.errors import PairsiftError
@@ -189,7 +190,9 @@ def test_neither_strange_names_nor_a_long_tail_sink_a_true_caption_or_save_a_fal
         TextFlag.LOOPING,
     ]
     pairs = [Pair(encoded(photo()), "junk", lang="fr")] * len(results)
-    captions = check(measurer, pairs, [Draft("vlm", "prompt", None, result, SCENE) for result in results], B32.policy)
+    captions = check(
+        measurer, pairs, [Draft("vlm", "prompt", None, result, SCENE) for result in results], SignalSet(B32)
+    )
     plain, named, long, false, german, looping = (caption.measurements for caption in captions)
     assert min(named.score, long.score) >= plain.score - 1e-3 and captions[1].text.startswith(names[0])
     assert [decide(m, B32.policy).reason for m in (plain, false, looping)] == ["in_band", "below_band", "junk_text"]

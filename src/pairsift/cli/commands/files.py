@@ -119,9 +119,9 @@ def score(inputs: o.Inputs, scoring: s.ModelSettings, reading: s.ReadSettings, s
 
     choice = model_choice(scoring)
     source = open_inputs(inputs, read_options(reading, store))
-    policy = choice.policy().policy
+    signals = choice.signals()
     with step_bars(hidden=sys.stdout.isatty()) as on_progress:  # A bar would tear the lines of results.
-        for verdict in verdicts_on(measure_inputs(source, choice, Control(on_progress), scoring.batch_size), policy):
+        for verdict in verdicts_on(measure_inputs(source, choice, Control(on_progress), scoring.batch_size), signals):
             sys.stdout.buffer.write(f"{verdict_line(verdict)}\n".encode())
             sys.stdout.buffer.flush()
 

@@ -10,7 +10,8 @@ from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
 from pairsift.cli.render.terminal import moment
-from pairsift.jobs.policy import open_policy_change, read_policies
+from pairsift.jobs.policy import open_policy_change, read_policies, read_policy
+from pairsift.schemas.policy.assets import join_assets
 from pairsift.schemas.policy.diff import differences
 
 app = typer.Typer(
@@ -34,9 +35,11 @@ def show(
 
     Example: pairsift policy show > policy.toml
     """
-    shown = read_policies(run, kafka).get(version)
+    shown, assets = read_policy(version, run, kafka)
     print(f"# Version {shown.number}, applied {moment(shown.applied_at)}.")
-    print(HEADING.sub("", shown.toml).rstrip("\n"))
+    print(join_assets(HEADING.sub("", shown.toml), {} if sys.stdout.isatty() else assets).rstrip("\n"))
+    if assets and sys.stdout.isatty():
+        print("# The banks and other assets follow here only when this is written to a file.")
 
 
 @app.command("list")

@@ -69,7 +69,7 @@ def replay(
     lang: Annotated[list[str] | None, typer.Option(help="Only these languages, as crawled: en,zh.")] = None,
     source: Annotated[list[str] | None, typer.Option(help="Only this source. It can be repeated.")] = None,
     rescore: Annotated[
-        bool, typer.Option("--rescore", help="Send pairs with another model's scores to the score workers.")
+        bool, typer.Option("--rescore", help="Score again the pairs with another model's scores, or no embeddings.")
     ] = False,
     retry_dead: Annotated[bool, typer.Option("--retry-dead", help="Send dead pairs to the score workers.")] = False,
     work: s.ReplaySettings,

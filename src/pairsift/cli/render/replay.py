@@ -22,6 +22,8 @@ LISTED_DIGESTS = 10
 NOTES = {
     Case.OTHER_MODEL: "Left alone, as their scores are another model's: {count:,}. Pass --rescore.",
     Case.RESCORED: "{sent} to the score workers, for the new model: {count:,}.",
+    Case.UPDATED: "With signals brought up to date, whether they move or not: {count:,}.",
+    Case.FOR_SIGNALS: "{sent} to the score workers, for signals or embeddings that they lack: {count:,}.",
     Case.RETRIED: "{sent} to the score workers, from dead: {count:,}.",
     Case.UNDER_WAY: "Sent earlier, and still waiting for a score worker: {count:,}.",
     Case.HOPELESS: "Dead with no image to try again, or over a limit: {count:,}. Submit those anew.",
@@ -49,7 +51,9 @@ def print_replay(result: Result, policy_name: str, run: Path | None) -> None:
     for case, note in NOTES.items():
         if count := findings.cases[case]:
             print(note.format(count=count, sent="Would be sent" if dry else "Sent"))
-    if not dry and any(findings.cases[case] for case in (Case.RESCORED, Case.RETRIED, Case.UNDER_WAY)):
+    if not dry and any(
+        findings.cases[case] for case in (Case.RESCORED, Case.FOR_SIGNALS, Case.RETRIED, Case.UNDER_WAY)
+    ):
         if run:
             print(f"Next: `pairsift worker score route --until-idle{run_flag(run)}` with the --model, then export.")
         else:
