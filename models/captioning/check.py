@@ -72,6 +72,6 @@ def _measure(
             replace(bare, score=named.score, vectors=named.vectors) if named.score > bare.score else bare
             for named, bare in zip(row[::2], row[1::2], strict=True)
         ]
-        samples = [Sample(pair.image or b"", text, m.lang) for (text, _), m in zip(wordings, measured, strict=False)]
+        samples = [Sample(pair.image or b"", text, m.lang, m) for (text, _), m in zip(wordings, measured, strict=False)]
         rows.append(signals.measure(measured, samples) if signals else measured)
     return rows

@@ -9,6 +9,7 @@ from PIL import Image
 
 from pairsift.models.clip.embedder import Embeddings
 from pairsift.models.image.decode import decode
+from pairsift.schemas.records import Measurements
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Sample:
     file: bytes
     text: str
     lang: str
+    measured: Measurements | None = None  # The score, the embeddings and the facts of the image. pairsift sets it.
 
     @cached_property
     def image(self) -> Image.Image:
@@ -33,6 +35,7 @@ class Signal:
 
     name: ClassVar[str]
     version: ClassVar[int | str] = 1
+    uses_scorer: ClassVar[bool] = False  # If set, `__init__` also gets `scorer`, a function that returns the model.
 
 
 class MeasuredSignal(Signal):

@@ -1,9 +1,10 @@
 """Finds the code of a signal by its name: among those passed in, pairsift's own, or an installed package's."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 
+from pairsift.models.clip.embedder import Embedder
 from pairsift.models.signals.base import DerivedSignal, MeasuredSignal, Signal
 from pairsift.models.signals.repeated_image import RepeatedImage
 from pairsift.schemas.errors import PairsiftError
@@ -17,12 +18,17 @@ RESERVED = frozenset({MARGIN, *BASIC_SIGNALS, *BUILT_IN})
 SignalCode = type[Signal] | Signal  # A class, or an object that its user has already set up.
 
 
+def _no_scorer() -> Embedder:
+    raise PairsiftError("This process has no model to score with.")
+
+
 @dataclass(frozen=True, slots=True)
 class Catalog:
     """The signals that this process can take. A policy holds only their names, and never a path to import."""
 
     passed: tuple[SignalCode, ...] = ()
     installed: bool = True  # A router leaves installed packages alone, since it needs none of their code.
+    scorer: Callable[[], Embedder] = _no_scorer  # A signal calls it only when it measures, as it may load weights.
 
     def __post_init__(self) -> None:
         for code in self.passed:

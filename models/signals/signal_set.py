@@ -80,7 +80,7 @@ class SignalSet:
             return
         for batch in chunked(proposals, SAMPLES_AT_ONCE):
             valid = [(p.measurements, p.pair) for p in batch if p.measurements]
-            samples = [Sample(pair.image or b"", pair.text, m.lang) for m, pair in valid]
+            samples = [Sample(pair.image or b"", pair.text, m.lang, m) for m, pair in valid]
             measured = iter(self.measure([m for m, _ in valid], samples))
             yield from (replace(p, measurements=next(measured)) if p.measurements else p for p in batch)
 
@@ -137,9 +137,12 @@ class SignalSet:
     def _signal(self, name: str) -> Signal:
         if name not in self._signals:
             code, setup = self._code[name], self.needs.setups[name]
-            keywords = {**setup.options, **{role: self._arrays(digest) for role, digest in setup.assets.items()}}
+            keywords: dict[str, object] = {role: self._arrays(digest) for role, digest in setup.assets.items()}
+            keywords = {**setup.options, **keywords}
             if not isinstance(code, type) and keywords:
                 raise PairsiftError(f"The policy has settings for the signal {name}, so pass its class, not an object.")
+            if isinstance(code, type) and code.uses_scorer:
+                keywords["scorer"] = self._catalog.scorer
             try:
                 self._signals[name] = code(**keywords) if isinstance(code, type) else code
             except Exception as error:

@@ -39,7 +39,8 @@ class RecaptionStage(Stage):
         catalog: Catalog | None = None,
     ) -> None:
         self._captioner, self._measurer, self._on_captioned = captioner, measurer, on_captioned
-        self._store, self._catalog = store or ImageStore(), catalog or Catalog()
+        self._store = store or ImageStore()
+        self._catalog = replace(catalog or Catalog(), scorer=lambda: measurer.scorer)
         self.batch_size = captioner.vlm.batch_size
         self._reader = Reader(topic_set.cluster)
         self._live = LivePolicy(topic_set.cluster, self._reader)

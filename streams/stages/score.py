@@ -34,7 +34,7 @@ class ScoreStage(Stage):
         store: ImageStore | None = None,
         catalog: Catalog | None = None,
     ) -> None:
-        self._catalog = catalog or Catalog()
+        self._catalog = replace(catalog or Catalog(), scorer=lambda: measurer.scorer)
         self._topic_set, self._measurer, self._store = topic_set, measurer, store or ImageStore()
         self.batch_size = batch_size or measurer.scorer.batch_size
         # A store may be down for any time, and a batch may be full of images that hang their decoders.

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import tomlkit
@@ -45,15 +46,16 @@ class ModelChoice:
     def __init__(
         self, model: str, policy: str | PolicyFile | None, device: str | None = None, catalog: Catalog | None = None
     ) -> None:
-        self.name, self.catalog = model, catalog or Catalog()
+        self.name = model
         self.named_policy = load_policy(policy) if policy and isinstance(policy, str) else policy or None
         self._scorer = LazyScorer(model, device)
+        self.catalog = replace(catalog or Catalog(), scorer=self._scorer.get)
         self._measurer: Measurer | None = None
 
     def for_another_feed(self) -> "ModelChoice":
         """Returns a choice that shares the loaded weights, but none of the decoys that were sampled so far."""
         other = ModelChoice(self.name, self.named_policy, catalog=self.catalog)
-        other._scorer = self._scorer
+        other._scorer, other.catalog = self._scorer, self.catalog
         return other
 
     @property
