@@ -1,15 +1,18 @@
 """Feeds with a known amount of noise, put through the real decoys, `decide` and estimator from stored embeddings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pairsift.batch.calibration.observations import Observation
 from pairsift.models.clip.embedder import Embeddings
 from pairsift.models.measure import scout_positions
 from pairsift.models.noise.decoys import DecoyImage, Reservoir, Wording, words_of
+from pairsift.models.signals.vectors import pack
 from pairsift.schemas.policy.model import Policy
-from pairsift.schemas.records import ImageFacts, Measurements, TextFlag
+from pairsift.schemas.records import ImageFacts, Measurements, TextFlag, id_from
 
 BATCH = 32
 
@@ -23,6 +26,19 @@ class Corpus:
     texts: list[str]
     image_vectors: Embeddings
     text_vectors: Embeddings
+
+
+def observed(corpus: Corpus, policy: Policy, pictures: Sequence[int], texts: Sequence[int]) -> list[Observation]:
+    """Joins each of these pictures with the text at the same place in `texts`. The pairs have their embeddings."""
+    found = []
+    for picture, text in zip(pictures, texts, strict=True):
+        image, wording, photo = corpus.image_vectors[picture], corpus.text_vectors[text], corpus.photos[picture]
+        facts, vectors = ImageFacts(photo, "jpg", 224, 224, 500.0, 0.1), pack(policy.fingerprint, image, wording)
+        m = Measurements(
+            policy.fingerprint, float(image @ wording), corpus.lang, None, None, None, facts, vectors=vectors
+        )
+        found.append(Observation(id_from(photo, corpus.texts[text]), corpus.texts[text], m))
+    return found
 
 
 def noisy_feed(

@@ -15,6 +15,8 @@ from pairsift.schemas.words import UNDETERMINED
 
 STRICT, LOOSE = 0.01, 0.05  # By default, `low` lets a share of the decoys between these two pass.
 MIN_GOOD_KEPT = 0.9
+# On the margin, `low` is loosened up to this share while each point of decoys gains this many points of good pairs.
+LOOSE_ON_MARGIN, MIN_GAIN = 0.045, 1.5
 HIGH_COST = 0.01
 HIGH_DEVIATIONS = 4.5
 DEFAULT_PRECISION = 0.9
@@ -61,36 +63,39 @@ class Calibration:
 
 def calibrate(feed: FeedProfile, aim: Aim, unreadable: Collection[str] = ()) -> Calibration:
     """Fits the bands. The languages in `unreadable` are marked as unreadable whatever the data says."""
-    languages, domains, pooled = {}, {}, Profile()
-    marked = {
-        lang: Finding(0, ["not in this feed; carried over"]) for lang in feed.rules.unreadable - feed.languages.keys()
-    }
-    marked |= {lang: Finding(0, ["named with --unreadable"]) for lang in unreadable}
-    readable = known_readable(feed.rules)
-    for lang, profile in feed.languages.items():
-        if lang in unreadable:
-            continue
-        pairs, enough = profile.evidence.pairs, profile.evidence.ranked >= MIN_PAIRS
-        legibility = Legibility.READABLE if lang in readable else profile.evidence.legibility()
-        if legibility is Legibility.UNREADABLE:
-            marked[lang] = Finding(
-                pairs, ["own images fit little better than decoys, and all texts pick the same decoys"]
-            )
-        elif lang in feed.rules.unreadable and (not enough or legibility is Legibility.UNCLEAR):
-            marked[lang] = Finding(pairs, ["this feed cannot tell; carried over"])
-        else:
-            pooled.merge(profile)
-            if not enough and lang != UNDETERMINED:
-                languages[lang] = Finding(pairs, [])
-            elif lang != UNDETERMINED:
-                languages[lang] = _fit(profile, aim, legibility)
+    marked, languages, domains = unreadable_languages(feed, unreadable), {}, {}
+    readable = {lang: profile for lang, profile in feed.languages.items() if lang not in marked}
+    for lang, profile in readable.items():
+        if lang != UNDETERMINED and profile.is_enough:
+            languages[lang] = _fit(profile, aim, _legibility(feed, lang, profile))
+        elif lang != UNDETERMINED:
+            languages[lang] = Finding(profile.evidence.pairs, [])
+    pooled = feed.pooled(readable)
     for (lang, domain), profile in feed.domains.items():
-        if profile.evidence.ranked >= MIN_PAIRS and lang in languages and languages[lang].band:
+        if profile.is_enough and lang in languages and languages[lang].band:
             domains[lang, domain] = _fit(profile, aim)
     if aim.precision and not _has_labels(pooled):
         raise PairsiftError(f"There are too few labels. It takes some {2 * MIN_LABELS} matches and as many mismatches.")
     default = _fit_default(feed, pooled, aim, found_unreadable=bool(marked.keys() & feed.languages.keys()))
     return _with_base(Calibration(default, languages, domains, marked), feed)
+
+
+def unreadable_languages(feed: FeedProfile, named: Collection[str]) -> dict[str, Finding]:
+    """Returns the languages to mark as unreadable: those that are named, those that the feed shows, and the base's."""
+    profiles, base = feed.languages, feed.rules.unreadable
+    marked = {lang: Finding(0, ["not in this feed; carried over"]) for lang in base - profiles.keys()}
+    for lang, profile in profiles.items():
+        pairs, legibility = profile.evidence.pairs, _legibility(feed, lang, profile)
+        if legibility is Legibility.UNREADABLE:
+            note = "own images fit little better than decoys, and all texts pick the same decoys"
+            marked[lang] = Finding(pairs, [note])
+        elif lang in base and (not profile.is_enough or legibility is Legibility.UNCLEAR):
+            marked[lang] = Finding(pairs, ["this feed cannot tell; carried over"])
+    return marked | {lang: Finding(0, ["named with --unreadable"]) for lang in named}
+
+
+def _legibility(feed: FeedProfile, lang: str, profile: Profile) -> Legibility:
+    return Legibility.READABLE if lang in known_readable(feed.rules) else profile.legibility()
 
 
 def _with_base(fitted: Calibration, feed: FeedProfile) -> Calibration:
@@ -127,26 +132,25 @@ def _with_base(fitted: Calibration, feed: FeedProfile) -> Calibration:
 
 
 def _carried_over(band: Band, profile: Profile | None = None) -> Finding:
-    return Finding(profile.evidence.pairs if profile else 0, [], Band(low=band.low, high=band.high), carried_over=True)
+    own = Band(low=band.low, high=band.high, target=band.target)
+    return Finding(profile.evidence.pairs if profile else 0, [], own, carried_over=True)
 
 
 def _fit_default(feed: FeedProfile, pooled: Profile, aim: Aim, *, found_unreadable: bool) -> Finding:
-    if pooled.evidence.ranked >= MIN_PAIRS:
+    if pooled.is_enough:
         return _fit(pooled, aim)
     if feed.rules.default != OPEN:
-        note = f"too few to calibrate (it takes {MIN_PAIRS} readable pairs with decoys), so the base policy's stays"
+        note = f"too few to calibrate (it takes {feed.needed}), so the base policy's stays"
         return replace(_carried_over(feed.rules.default, pooled), warning=note)
     if found_unreadable:
         raise PairsiftError("This model cannot read the feed's languages. siglip2-b16 reads many.")
-    raise PairsiftError(
-        f"It takes {MIN_PAIRS} pairs with sound text and different images; this has {pooled.evidence.ranked}."
-    )
+    raise PairsiftError(f"This feed is too small to calibrate on. It takes {feed.needed}.")
 
 
 def _fit(profile: Profile, aim: Aim, legibility: Legibility = Legibility.READABLE) -> Finding:
     curves, evidence = profile.curves(), profile.evidence
     low, why = _fit_low(profile, curves, aim, trusted=legibility is Legibility.READABLE and evidence.mismatched <= 0.85)
-    high, why_high = (2 * STEPS, "high: open") if aim.keep else _fit_high(profile, low)
+    high, why_high = (2 * STEPS, "high: open") if aim.keep or profile.on_margin else _fit_high(profile, low)
     warning = None
     if legibility is Legibility.UNCLEAR:
         warning = "nearly all noise, or a language that the model cannot read: this data cannot tell which"
@@ -160,7 +164,8 @@ def _fit(profile: Profile, aim: Aim, legibility: Legibility = Legibility.READABL
     good_kept = None if evidence.mismatched > 0.85 else curves.good_kept[low] - curves.good_kept[high]
     if held_out:  # Labels may be stricter than decoys about what is good.
         good_kept = held_out[1]
-    band = Band(low=float(THRESHOLDS[low]), high=float(THRESHOLDS[high]))
+    target = round(float(curves.decoys_passing[low]), 4) if profile.on_margin else None
+    band = Band(low=float(THRESHOLDS[low]), high=float(THRESHOLDS[high]), target=target)
     return Finding(evidence.pairs, [why, why_high], band, curves.decoys_passing[low], good_kept, held_out, warning)
 
 
@@ -185,12 +190,34 @@ def _fit_low(profile: Profile, curves: Curves, aim: Aim, trusted: bool) -> tuple
             ), f"low: a precision of {_percent(target)} on half of the labelled pairs"
         return int((precision * supported).argmax()), f"low: the best precision, as {_percent(target)} is out of reach"
 
+    if profile.on_margin:
+        return _default_low_margin(profile, curves, trusted)
     strict, loose = (_first(curves.decoys_passing <= share) for share in (STRICT, LOOSE))
     if not trusted or curves.good_kept[strict] >= MIN_GOOD_KEPT:
         return strict, f"low: {_percent(STRICT)} of decoys pass"
     low = max(loose, _first(curves.good_kept < MIN_GOOD_KEPT) - 1)
     lost = 1 - curves.good_kept[strict]
     return low, f"low: loosened, since at {_percent(STRICT)} of decoys it would lose {lost:.0%} of good pairs"
+
+
+def _default_low_margin(profile: Profile, curves: Curves, trusted: bool) -> tuple[int, str]:
+    """Weighs the good pairs that a looser edge gains against the decoys that it lets in.
+
+    The gain is counted between two edges, since the share of all good pairs that an edge keeps is far less certain.
+    """
+    strict, loose = (_first(curves.decoys_passing <= share) for share in (STRICT, LOOSE_ON_MARGIN))
+    low, kept, noise = strict, at_least(profile.scores), profile.evidence.mismatched
+    if trusted:
+        good = (kept / max(kept[0], 1) - noise * curves.decoys_passing) / (1 - noise)
+        low = loose + int((good - MIN_GAIN * curves.decoys_passing)[loose : strict + 1].argmax())
+    if profile.lowest > low:
+        return profile.lowest, "low: held up, since more decoys pass among some pictures that look alike"
+    if low == strict:
+        return low, f"low: {_percent(STRICT)} of decoys pass"
+    return (
+        low,
+        f"low: loosened, which keeps {good[low] - good[strict]:.0%} more good pairs than {_percent(STRICT)} of decoys",
+    )
 
 
 def _fit_high(profile: Profile, low: int) -> tuple[int, str]:

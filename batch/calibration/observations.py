@@ -3,17 +3,23 @@
 import logging
 import sqlite3
 import tarfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from pairsift.batch.writers.out_dir import ACCEPTED, VERDICTS, OutDir
 from pairsift.batch.writers.verdict_rows import as_crawled, row_measurements
+from pairsift.models.clip.embedder import Embeddings
+from pairsift.models.signals import margin
+from pairsift.models.signals.vectors import unpack
 from pairsift.schemas.policy.model import Policy
-from pairsift.schemas.records import Measurements, Proposal, Reason, Verdict
+from pairsift.schemas.records import MARGIN, Measurements, Proposal, Reason, SignalValue, Verdict
+from pairsift.schemas.routing.needs import Needs
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +33,13 @@ class Observation:
     image: bytes | None = None
     key: str | None = None
     metadata: str | None = None  # These are the input's other columns, as JSON. A verdict does not keep them.
+
+
+def embeddings_of(observations: Sequence[Observation]) -> tuple[Embeddings, Embeddings]:
+    """Returns the images' embeddings and the texts', of pairs that all have them."""
+    vectors = [seen.measurements.vectors for seen in observations if seen.measurements.vectors]
+    assert len(vectors) == len(observations)
+    return unpack(vectors) if vectors else (np.zeros((0, 0), np.float32), np.zeros((0, 0), np.float32))
 
 
 def from_proposals(proposals: Iterable[Proposal]) -> Iterator[Observation]:
@@ -54,10 +67,19 @@ def from_folder(folder: Path) -> Iterator[Observation]:
             for batch in file.iter_batches(5000):
                 for row in map(as_crawled, batch.to_pylist()):
                     if row["reason"] != Reason.BLOCKED and (measurements := row_measurements(row)):
-                        yield Observation(row["id"], row["text"], measurements)
+                        yield Observation(row["id"], row["text"], _with_margin(measurements, row, needs))
 
     used = OutDir(folder).policy()
+    needs = Needs(used.policy) if used and used.policy.banks else None
     return _of_one_model(observations(), used.policy if used else None)
+
+
+def _with_margin(m: Measurements, row: dict[str, Any], needs: Needs | None) -> Measurements:
+    """Adds the crawled text's margin, which is taken to be from the bank of the folder's policy."""
+    if needs is None or (value := row["margin" if row["original_text"] is None else "original_margin"]) is None:
+        return m
+    values = m.signals.values | {MARGIN: SignalValue(value, needs.setup_digest(MARGIN, m.lang), margin.VERSION)}
+    return replace(m, signals=replace(m.signals, values=values, decoy_margins=tuple(row["decoy_margins"] or ())))
 
 
 def _of_one_model(observations: Iterable[Observation], policy: Policy | None) -> Iterator[Observation]:

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
+from enum import Enum
 from typing import Any
 
 import tomlkit
@@ -11,6 +12,8 @@ from pairsift.batch.calibration.calibrate import Calibration, Finding
 from pairsift.models.clip.presets import DEFAULT_MODEL
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.words import escape_controls
+
+WRITTEN_APART = {"model", "fingerprint", "unreadable", "banks", "default", "languages", "domains", "image", "recaption"}
 
 
 def policy_text(calibration: Calibration, rules: Policy, command: str) -> str:
@@ -38,10 +41,12 @@ def _paragraphs(calibration: Calibration, rules: Policy, command: str) -> Iterat
         causes = _comments(*(f"{', '.join(langs)}: {cause}" for cause, langs in by_cause.items()))
         setting = tomlkit.dumps({"unreadable": sorted(calibration.unreadable)})
         yield f"# The model cannot read these. {model_advice(rules)}\n{causes}{setting}"
-    if rules.placeholders:
-        yield tomlkit.dumps({"placeholders": sorted(rules.placeholders)})
-    if rules.recaption_below is not None:
-        yield tomlkit.dumps({"recaption_below": rules.recaption_below})
+    others = _plain(rules.model_dump(exclude=WRITTEN_APART, exclude_defaults=True))
+    tables = {name: value for name, value in others.items() if isinstance(value, dict)}
+    yield from (tomlkit.dumps({name: value}) for name, value in others.items() if name not in tables)
+    if rules.banks:
+        meaning = "Samples of the feed. Each band below is on the margin against its language's bank, or the default."
+        yield _comments(meaning) + tomlkit.dumps({"banks": rules.banks})
 
     yield _band(["default"], calibration.default, "For text of no known language, and any language not named below. ")
     for lang, finding in calibration.languages.items():
@@ -58,6 +63,16 @@ def _paragraphs(calibration: Calibration, rules: Policy, command: str) -> Iterat
         ("recaption", rules.recaption, "What makes the image of a rejected pair worth a new caption."),
     ):
         yield _comments(meaning) + tomlkit.dumps({name: dict(section)})
+    yield from (tomlkit.dumps({name: table}) for name, table in tables.items())
+
+
+def _plain(value: Any) -> Any:
+    """Turns settings into what TOML can hold. A set is sorted, so that the same policy always has the same text."""
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return value.value if isinstance(value, Enum) else value
 
 
 def _band(path: list[str | SingleKey], finding: Finding, lead: str = "") -> str:
@@ -73,7 +88,9 @@ def _band(path: list[str | SingleKey], finding: Finding, lead: str = "") -> str:
         facts.append("On held-out labelled pairs: precision {:.1%}, recall {:.1%}.".format(*finding.held_out))
     # Fitted scores line up at three decimals, and a band that is carried over keeps all that it had.
     table: dict[Any, Any] = {
-        end: tomlkit.value(f"{score:.3f}") if round(score, 3) == score else score for end, score in finding.band
+        end: tomlkit.value(f"{score:.3f}") if round(score, 3) == score else score
+        for end, score in finding.band
+        if score is not None
     }
     for key in reversed(path):
         table = {key: table}

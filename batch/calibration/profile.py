@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pairsift.batch.calibration.observations import Observation
-from pairsift.models.noise.estimate import Evidence
+from pairsift.models.noise.estimate import MIN_PAIRS, Evidence, Legibility
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.model import Policy, subject_key
 from pairsift.schemas.records import Reason
@@ -34,16 +35,24 @@ def step(score: float) -> int:
     return min(max(math.floor(score * STEPS + 1e-9) + STEPS, 0), 2 * STEPS)
 
 
-def at_least(histogram: Counter[int]) -> Curve:
+def histogram(scores: NDArray[np.float32]) -> Counter[int]:
+    steps, counts = np.unique(np.floor(scores * np.float64(STEPS)).clip(-STEPS, STEPS).astype(int), return_counts=True)
+    return Counter(dict(zip((steps + STEPS).tolist(), counts.tolist(), strict=True)))
+
+
+def at_least(counted: Counter[int]) -> Curve:
     """Returns how many of the histogram's scores pass each threshold."""
     counts = np.zeros(len(THRESHOLDS))
-    counts[list(histogram)] = list(histogram.values())
+    counts[list(counted)] = list(counted.values())
     return counts[::-1].cumsum()[::-1]
 
 
 @dataclass(slots=True)
 class Profile:
-    """The histograms of one language, or of one subject in it. They leave out the pairs that no band can accept."""
+    """The histograms of one language, or of one subject in it. They leave out the pairs that no band can accept.
+
+    They count what the bands apply to, which is the margin if `on_margin`, and else the score.
+    """
 
     evidence: Evidence = field(default_factory=Evidence)
     scores: Counter[int] = field(default_factory=Counter)
@@ -51,28 +60,45 @@ class Profile:
     by_length: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     # The key says whether the pair is held out, and whether its label is a match.
     labelled: defaultdict[tuple[bool, bool], Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    on_margin: bool = False
+    lowest: int = 0  # Under this step, too many decoys pass among the feed's look-alike pictures.
 
     def add(self, observation: Observation, rules: Policy) -> None:
         m = observation.measurements
-        self.evidence.add(m, rules)
-        if not is_candidate(observation, rules):
+        if (value := rules.banded(m)) is None:
             return
-        index, count = step(m.score), len(words(observation.text))
+        self.on_margin = bool(rules.banks)
+        self.evidence.add(m, rules)
+        if is_candidate(observation, rules):
+            self.count(observation, value)
+            self.count_label(observation, value)
+            self.decoys.update(map(step, rules.banded_decoys(m)))
+
+    def count(self, observation: Observation, value: float) -> None:
+        index, length = step(value), len(words(observation.text))
         self.scores[index] += 1
-        self.by_length[next(name for name, most in LENGTHS.items() if count <= most)][index] += 1
-        if m.decoys:
-            self.decoys.update(map(step, m.decoys.scores))
+        self.by_length[next(name for name, most in LENGTHS.items() if length <= most)][index] += 1
+
+    def count_label(self, observation: Observation, value: float) -> None:
         if observation.match is not None:  # The split is by image, so that no picture is on both sides.
-            self.labelled[int(m.image.sha256, 16) % 2 == 1, observation.match][index] += 1
+            self.labelled[int(observation.measurements.image.sha256, 16) % 2 == 1, observation.match][step(value)] += 1
+
+    @property
+    def is_enough(self) -> bool:
+        return self.evidence.ranked >= MIN_PAIRS
+
+    def legibility(self) -> Legibility:
+        return self.evidence.legibility()
 
     def merge(self, other: "Profile") -> None:
+        self.on_margin |= other.on_margin
         self.evidence = Evidence.total([self.evidence, other.evidence])
         self.scores += other.scores
         self.decoys += other.decoys
-        for length, histogram in other.by_length.items():
-            self.by_length[length] += histogram
-        for part, histogram in other.labelled.items():
-            self.labelled[part] += histogram
+        for length, counted in other.by_length.items():
+            self.by_length[length] += counted
+        for part, counted in other.labelled.items():
+            self.labelled[part] += counted
 
     def curves(self) -> "Curves":
         kept = at_least(self.scores)
@@ -115,6 +141,8 @@ def is_candidate(observation: Observation, rules: Policy) -> bool:
 class FeedProfile:
     """A profile for each language and subject of a feed. The policy `rules` says what is junk; its bands are unused."""
 
+    needed = f"{MIN_PAIRS} readable pairs with decoys"
+
     def __init__(self, rules: Policy) -> None:
         self.rules = rules
         self._languages = defaultdict[str, Profile](Profile)
@@ -131,6 +159,13 @@ class FeedProfile:
         key = (m.lang, subject_key(m.domain) or "")
         if key[1] and (key in self.domains or len(self.domains) < MAX_DOMAINS):
             self.domains.setdefault(key, Profile()).add(observation, self.rules)
+
+    def pooled(self, langs: Collection[str]) -> Profile:
+        """Returns the profile to fit the default band to, given the languages that the model reads."""
+        whole = Profile()
+        for lang in langs:
+            whole.merge(self._languages[lang])
+        return whole
 
     @property
     def languages(self) -> dict[str, Profile]:

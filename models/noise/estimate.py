@@ -115,13 +115,13 @@ class Evidence:
         spread = self.weight_squared - self.weight**2 / self.ranked
         return math.sqrt(max(spread, 0) + RANK_WEIGHTS[-1] ** 2) / self.ranked  # One extra pair keeps it over 0.
 
-    def legibility(self) -> Legibility:
+    def legibility(self, min_pairs: int = MIN_PAIRS) -> Legibility:
         """Says whether the model can read the language of these pairs.
 
         Ranks alone cannot tell noise from an unreadable language. But to a model that cannot read them, all texts
         mean the same and pick the same decoys, which mismatched texts do not. The echo measures that.
         """
-        if self.ranked < MIN_PAIRS or self.mismatched < 0.5:
+        if self.ranked < min_pairs or self.mismatched < 0.5:
             return Legibility.READABLE
         if self.echoes < MIN_ECHOES:
             return Legibility.UNCLEAR

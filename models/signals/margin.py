@@ -4,7 +4,7 @@ Some texts suit every picture and some pictures every text, which the score alon
 docs/calibration.md has the formula.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +62,18 @@ class Bank:
         own = (scores - (text_level + image_level) / 2).astype(np.float32)
         return Margins(own, [row[keep] for row, keep in zip(margins, usable, strict=True)])
 
+    def crossed(self, images: Embeddings, texts: Embeddings) -> NDArray[np.float32]:
+        """Returns the margin of each pair's text, by row, with each pair's image, by column.
+
+        A real mismatch's text is about a picture that the bank lacks. So the text's own pair is left out of the bank.
+        """
+        pictures = (images @ self.images.T < SAME_PICTURE).astype(np.float32)
+        wordings = pictures * (texts @ self.texts.T < SAME_TEXT)
+        scores = texts @ images.T
+        text_level = _level((_weights(texts @ self.images.T) * pictures) @ pictures.T, pictures @ pictures.T, scores)
+        image_level = _level(wordings @ (_weights(images @ self.texts.T) * pictures).T, wordings @ pictures.T, scores)
+        return (scores - (text_level + image_level) / 2).astype(np.float32)
+
 
 def _weights(scores: Embeddings) -> Embeddings:
     """float32 holds these for every cosine from -1 to 1."""
@@ -73,9 +85,7 @@ def _sums(weights: Embeddings, counted: NDArray[np.bool_]) -> tuple[NDArray[np.f
     return (weights * counted).sum(1, dtype=np.float64), counted.sum(1)
 
 
-def _level(
-    total: NDArray[np.float64], count: NDArray[np.int64], otherwise: Embeddings | float = 0
-) -> NDArray[np.float64]:
+def _level(total: NDArray[Any], count: NDArray[Any], otherwise: Embeddings | float = 0) -> NDArray[np.float64]:
     """Returns the soft maximum of some scores from the sum of their weights, or `otherwise` where there are none."""
     mean = np.maximum(total, np.finfo(np.float32).tiny) / np.maximum(count, 1)
     return np.where(count > 0, TEMPERATURE * np.log(mean), otherwise)

@@ -55,6 +55,7 @@ class Band(Section):
 
     low: Score
     high: Score
+    target: Share | None = None  # The share of decoys that passed when the band was fitted. Routing does not use it.
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -8,6 +8,7 @@ from functools import partial
 from confluent_kafka import Message
 
 from pairsift.models.storage.store import ImageStore
+from pairsift.schemas.chunks import chunked
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Route, Routed, Verdict
 from pairsift.schemas.routing.transitions import Rules
@@ -16,8 +17,11 @@ from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
 from pairsift.streams.state.block_list import BlockList
 from pairsift.streams.state.cache import StateCache
+from pairsift.streams.state.embeddings import StoredEmbeddings
 from pairsift.streams.state.live_policy import LivePolicy
 from pairsift.streams.state.outputs import decode_routed
+
+ATTACHED_AT_ONCE = 256
 
 Offsets = Mapping[Route, Sequence[int]]  # An offset for each partition of each output topic.
 
@@ -63,10 +67,12 @@ class Snapshot:
                     f"{abs(wanted):,} pairs. Try again, and if it stays so, run `pairsift audit`."
                 )
 
-    def verdicts(self) -> Iterator[Verdict]:
+    def verdicts(self, *, with_vectors: bool = False) -> Iterator[Verdict]:
         rules = Rules(None, 0, self.blocks())
-        for _, cache in self._caches():
-            yield from (_unless_blocked(rules, verdict) for verdict in cache)
+        for partition, cache in self._caches():
+            with closing(StoredEmbeddings(self._reader, partition)) as stored:
+                for batch in chunked((_unless_blocked(rules, verdict) for verdict in cache), ATTACHED_AT_ONCE):
+                    yield from stored.attach(batch) if with_vectors else batch
 
     def images(
         self, route: Route, ids: Collection[str], store: ImageStore | None = None

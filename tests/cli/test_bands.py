@@ -52,7 +52,7 @@ def test_calibrate_finds_that_clip_cannot_read_arabic_from_files_and_from_a_run(
     from_files, from_run = (load_policy(str(folder / name)).policy for name in ("a.toml", "b.toml"))
     assert from_files.unreadable == from_run.unreadable == {"ar"}
     assert from_files.languages["en"].low == pytest.approx(from_run.languages["en"].low, abs=0.005)
-    assert 0.25 < from_run.languages["en"].low < 0.31
+    assert 0.02 < from_run.languages["en"].low < 0.07 and from_files.banks.keys() == {"default", "en"}
 
 
 def test_calibrate_takes_labels_only_when_asked(tmp_path, monkeypatch, pytestconfig):

@@ -85,20 +85,20 @@ def test_a_run_calibrates_itself_and_its_folder_can_be_replayed_and_blocked(data
     def accepted_between(low, high):
         _, verdicts, samples = results(out)
         english = [row for row in verdicts if row["lang"] == "en" and row["reason"].endswith("_band")]
-        assert all((row["route"] == "accept") == (low <= row["score"] <= high) for row in english)
+        assert all((row["route"] == "accept") == (low <= row["margin"] <= high) for row in english)
         assert {s["__key__"] for s in samples} == {row["id"] for row in verdicts if row["route"] == "accept"}
         return [row for row in english if row["route"] == "accept"]
 
     before = accepted_between(band.low, band.high)
-    (tmp_path / "tight.toml").write_text(shown.replace(f"low = {band.low:.3f}", "low = 0.32"))
+    (tmp_path / "tight.toml").write_text(shown.replace(f"low = {band.low:.3f}", "low = 0.09"))
     pairsift("policy", "apply", tmp_path / "tight.toml", "--run", out)
     pairsift("replay", "--run", out)
     pairsift("export", "--run", out)
-    after = accepted_between(0.32, band.high)
+    after = accepted_between(0.09, band.high)
     assert 0 < len(after) < len(before)
 
     assert "of which accepted: 1" in pairsift("block", "--image", after[0]["key"], "--run", out).stdout
-    assert [row["id"] for row in accepted_between(0.32, band.high)] == [row["id"] for row in after[1:]]
+    assert [row["id"] for row in accepted_between(0.09, band.high)] == [row["id"] for row in after[1:]]
     assert "is not the --out of a run" in pairsift("audit", "--run", tmp_path, status=1).stderr
 
 

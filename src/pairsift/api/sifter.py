@@ -34,7 +34,6 @@ from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.score import measure_inputs, verdicts_on
 from pairsift.jobs.wiring import cluster_of_run, read_options
 from pairsift.models.signals.catalog import Catalog, SignalCode
-from pairsift.schemas.policy.file import parse_policy
 
 
 class Sifter(Closable):
@@ -106,7 +105,7 @@ class Sifter(Closable):
         return Summary._of(Path(out), tally)
 
     def calibrate(self, inputs: Input, **options: Unpack[CalibrateOptions]) -> Policy:
-        """Returns a policy whose bands fit these files or pairs, or the verdicts in the folder of a finished run.
+        """Returns a policy whose banks and bands fit these files or pairs, or those in the folder of a finished run.
 
         It starts from this sifter's policy, and does not change the sifter.
         """
@@ -114,9 +113,9 @@ class Sifter(Closable):
         with self._job(options) as (choice, control):
             calibrator = Calibrator.from_settings(settings_from(s.CalibrationSettings, options), options.get("labels"))
             source, is_named = paths_or_pairs(inputs), self._settings.is_given("model")
-            with open_feed(source, choice, _read_options(options), control, model_named=is_named) as feed:
-                fitted = calibrator.fit(feed.observations, feed.rules, "pairsift.calibrate()")
-            return Policy(parse_policy(fitted.toml, "<calibrated>"))
+            reading = _read_options(options)
+            with open_feed(source, choice, reading, control, model_named=is_named, with_vectors=True) as feed:
+                return Policy(calibrator.fit(feed.observations, feed.base, "pairsift.calibrate()").file)
 
     def close(self) -> None:
         """Ends the sifter's threads and processes, and lets go of its model. Closing twice is harmless."""

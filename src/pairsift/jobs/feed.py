@@ -1,9 +1,10 @@
 """The pairs that calibrate, sweep and gold sample work on: from files, from output folders, or from a cluster."""
 
 import itertools
+import logging
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -23,14 +24,20 @@ from pairsift.jobs.control import Control
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import open_run
 from pairsift.jobs.score import measure_inputs
+from pairsift.models.signals.signal_set import SignalSet
+from pairsift.schemas.chunks import chunked
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.policy.file import shipped_for
+from pairsift.schemas.policy.file import PolicyFile, shipped_for
 from pairsift.schemas.policy.model import Policy
-from pairsift.schemas.records import Route
+from pairsift.schemas.records import MARGIN, Route
 from pairsift.streams.kafka.cluster import Cluster
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import ensure_topics
 from pairsift.streams.state.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+DERIVED_AT_ONCE = 64
 
 Images = Iterator[tuple[str, bytes]]
 
@@ -40,8 +47,12 @@ class Feed:
     """Scored pairs, which can be read once, and a function that fetches the images of some of them by id."""
 
     observations: Iterable[Observation]
-    rules: Policy  # The named policy, else the one that the pairs were sifted under, else the model's own.
+    base: PolicyFile  # The named policy, else the one that the pairs were sifted under, else the model's own.
     images: Callable[[Collection[str]], Images]
+
+    @property
+    def rules(self) -> Policy:
+        return self.base.policy
 
 
 @contextmanager
@@ -52,26 +63,33 @@ def open_feed(
     control: Control,
     *,
     model_named: bool,
+    with_vectors: bool = False,
 ) -> Iterator[Feed]:
     """Opens a cluster's verdicts or the verdicts in output folders, or else scores the pairs as they are read.
 
-    Unless the user named the model, stored verdicts may come from any model.
+    Unless the user named the model, stored verdicts may come from any model. With `with_vectors` or a named policy,
+    they come with their embeddings, which a cluster and a run's own topics have.
     """
     model = choice.name if model_named else None
+    with_vectors |= choice.named_policy is not None
     images: Callable[[Collection[str]], Images]
+    assets: dict[str, bytes] = {}
     with ExitStack() as stack:
         if isinstance(source, Cluster):
             snapshot = Snapshot(ensure_topics(source, create=False), stack.enter_context(Reader(source)))
-            used, images = snapshot.policy().file, partial(_topic_images, snapshot)
-            verdicts = stack.enter_context(closing(verdict for verdict in snapshot.verdicts()))
+            live, images = snapshot.policy(), partial(_topic_images, snapshot)
+            if (used := live.file) and with_vectors:
+                assets |= live.with_assets(choice.named_policy or used).assets
+            verdicts = stack.enter_context(closing(verdict for verdict in snapshot.verdicts(with_vectors=with_vectors)))
             observations = from_verdicts(verdicts, used.policy if used else None)
         elif not isinstance(source, Inputs) and (folders := _output_folders(source)):
             if len(folders) < len(source):
                 raise PairsiftError(
                     f"{folders[0]} is an output folder, which cannot be mixed with pairs yet to be scored."
                 )
+            with_vectors |= len(folders) > 1  # Each folder may have banks of its own.
             used, images = OutDir(folders[0]).policy(), partial(_folder_images, folders)
-            observations = itertools.chain.from_iterable(map(from_folder, folders))
+            observations = stack.enter_context(closing(_from_folders(folders, assets, with_vectors=with_vectors)))
         else:
             inputs = source if isinstance(source, Inputs) else open_inputs(source, options)
             used, images, model = None, lambda ids: iter(()), choice.name
@@ -85,8 +103,9 @@ def open_feed(
         if choice.named_policy:
             choice.named_policy.require(fingerprint, model or "the model that scored these pairs")
         base = choice.named_policy or used or shipped_for(fingerprint)
-        rules = base.policy if base else Policy(fingerprint=fingerprint, model=model, default=OPEN)
-        yield Feed(itertools.chain([first], observations), rules, images)
+        base = base or PolicyFile("no policy", "", Policy(fingerprint=fingerprint, model=model, default=OPEN))
+        base = base.with_assets(assets)
+        yield Feed(_derived(itertools.chain([first], observations), SignalSet(base, choice.catalog)), base, images)
 
 
 def open_images(paths: Sequence[Path], options: ReadOptions) -> Frames:
@@ -111,6 +130,38 @@ def _scored(source: Inputs, choice: ModelChoice, control: Control) -> Generator[
     if choice.named_policy:
         choice.policy()  # This refuses a policy for another model before the weights load.
     yield from from_proposals(measure_inputs(source, choice, control))
+
+
+def _from_folders(
+    folders: Sequence[Path], assets: dict[str, bytes], *, with_vectors: bool
+) -> Generator[Observation, None, None]:
+    """Reads a run's own topics if embeddings are wanted, and adds the assets of its policy to `assets`."""
+    for out in map(OutDir, folders):
+        if not (with_vectors and out.kafka.exists() and (owner := out.owner())):
+            yield from from_folder(out.path)
+            continue
+        with open_run(out, owner, None) as pipeline, Reader(pipeline.topic_set.cluster) as reader:
+            snapshot = Snapshot(pipeline.topic_set, reader)
+            live, used = snapshot.policy(), out.policy()
+            assets |= live.with_assets(used).assets if used else {}
+            yield from from_verdicts(snapshot.verdicts(with_vectors=True), used.policy if used else None)
+
+
+def _derived(observations: Iterable[Observation], signals: SignalSet) -> Iterator[Observation]:
+    """Brings the signals up to the policy's. A pair that cannot get its margin from that policy's bank is left out."""
+    kept = left_out = 0
+    for batch in chunked(observations, DERIVED_AT_ONCE):
+        for seen, m in zip(batch, signals.derive([seen.measurements for seen in batch]), strict=True):
+            if MARGIN in signals.needs.unmet(m) and signals.file.policy.holds_for(m):
+                left_out += 1
+            else:
+                kept += 1
+                yield replace(seen, measurements=m)
+    problem = f"{left_out:,} pairs have neither embeddings nor a margin from the banks of {signals.file.name}"
+    if not kept:
+        raise PairsiftError(f"{problem}. Use the folder of their run, their cluster or their files.")
+    if left_out:
+        log.warning("%s, and are left out. See `pairsift replay --rescore`.", problem)
 
 
 def _topic_images(snapshot: Snapshot, ids: Collection[str]) -> Images:

@@ -7,7 +7,6 @@ from pairsift.batch.calibration.calibrate import Aim
 from pairsift.batch.calibration.observations import from_verdicts
 from pairsift.jobs.calibrate import Calibrator, FittedPolicy
 from pairsift.jobs.pipeline import Pipeline
-from pairsift.schemas.policy.file import parse_policy
 from pairsift.schemas.progress import OnProgress
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.replay.run import Request, replay
@@ -28,9 +27,11 @@ def recalibrate(pipeline: Pipeline, on_progress: OnProgress) -> Recalibration | 
     with Reader(pipeline.topic_set.cluster) as reader:
         snapshot = Snapshot(pipeline.topic_set, reader)
         live = snapshot.policy()
-        base = live.get(1).file.policy  # Starting from the run's own policy makes a second run give the same bands.
-        fitted = Calibrator(Aim()).fit(from_verdicts(snapshot.verdicts(), base), base, "pairsift run --calibrate")
-        file = parse_policy(fitted.toml, "the calibrated policy")
+        # Starting from the run's own policy makes a second run give the same bands.
+        base = live.with_assets(live.get(1).file)
+        observations = from_verdicts(snapshot.verdicts(with_vectors=True), base.policy)
+        fitted = Calibrator(Aim()).fit(observations, base, "pairsift run --calibrate")
+        file = fitted.file
         if file.policy != live.policy and live.version > 1:
             log.warning("Version %d of this folder's policy was applied later, and stays", live.version)
             return None

@@ -37,14 +37,21 @@ FeedModel = Annotated[
 
 @contextmanager
 def _open_feed(
-    inputs: list[Path] | None, scoring: s.ModelSettings, reading: s.ReadSettings, kafka: s.ClusterSettings
+    inputs: list[Path] | None,
+    scoring: s.ModelSettings,
+    reading: s.ReadSettings,
+    kafka: s.ClusterSettings,
+    *,
+    with_vectors: bool = False,
 ) -> Iterator["Feed"]:
     from pairsift.jobs.feed import open_feed
 
     source, choice, is_named = inputs or cluster_of(kafka), model_choice(scoring), scoring.is_given("model")
     with (
         step_bars() as on_progress,
-        open_feed(source, choice, read_options(reading), Control(on_progress), model_named=is_named) as feed,
+        open_feed(
+            source, choice, read_options(reading), Control(on_progress), model_named=is_named, with_vectors=with_vectors
+        ) as feed,
     ):
         yield feed
 
@@ -70,9 +77,9 @@ def calibrate(
     reading: s.ReadSettings,
     kafka: s.ClusterSettings,
 ) -> None:
-    """Write a policy with bands that fit your feed. It needs no labels.
+    """Write a policy with banks and bands that fit your feed. It needs no labels.
 
-    By default, low is the score that 1% of decoys pass, loosened up to 5% where that would lose over a tenth of a
+    By default, low is the margin that 1% of decoys pass, loosened up to 4.5% where that keeps many more of a
     language's good pairs.
 
     Example: pairsift calibrate out/ --out policy.toml
@@ -81,9 +88,9 @@ def calibrate(
 
     calibrator = Calibrator.from_settings(aims, labels)
     _check_target(out, inputs)
-    with _open_feed(inputs, scoring, reading, kafka) as feed:
-        fitted = calibrator.fit(feed.observations, feed.rules, shlex.join(["pairsift", *sys.argv[1:]]))
-    out.write_text(fitted.toml, encoding="utf-8")
+    with _open_feed(inputs, scoring, reading, kafka, with_vectors=True) as feed:
+        fitted = calibrator.fit(feed.observations, feed.base, shlex.join(["pairsift", *sys.argv[1:]]))
+    out.write_text(fitted.file.text, encoding="utf-8")
     print_calibration(fitted, out)
 
 

@@ -175,7 +175,7 @@ def print_calibration(fitted: "FittedPolicy", where: object) -> None:
     for change in calibration.changes:
         print(change)
     if found := [lang for lang, finding in calibration.unreadable.items() if finding.pairs]:
-        print(f"Marked unreadable: {', '.join(found)}. {model_advice(fitted.base)}")
+        print(f"Marked unreadable: {', '.join(found)}. {model_advice(fitted.file.policy)}")
     print(f"Policy: {where}")
 
 
