@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from pairsift.schemas.words import UNDETERMINED
 
-DIGEST = re.compile("(?:[0-9a-f]{32}){1,2}")  # What can be blocked: a pair's id, or an image's SHA-256.
 NAME = re.compile("[a-z][a-z0-9_]{0,63}")  # The form of a rule's or a signal's name.
 MARGIN = "margin"
 
@@ -350,7 +349,7 @@ class AssetPart:
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """A takedown. `digest` is a pair's id or an image's SHA-256."""
+    """A takedown. `digest` is a line of one of the forms in blocks.py."""
 
     digest: str
 

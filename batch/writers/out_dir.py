@@ -17,6 +17,7 @@ OUTPUTS = ("accepted", "verdicts.parquet", "withdrawn.txt", "report.html", "summ
 ACCEPTED, VERDICTS, WITHDRAWN, REPORT, SUMMARY = OUTPUTS
 POLICY, BLOCKS, HOME = "policy.toml", "blocks.txt", "home.json"  # These are in the work folder.
 RUN = "run"  # The command that owns a run's folder, and the name of its workers.
+STATE = "state"  # This folder in the work folder holds caches, all of which can be built again from the topics.
 EMBEDDED = "embedded"  # The cluster of a run that keeps its topics in its folder.
 
 

@@ -4,12 +4,14 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pairsift.schemas.blocks import Match, source_block, url_blocks
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import (
     NO_SIGNALS,
     Caption,
     Fault,
     Measurements,
+    Pair,
     Proposal,
     Reason,
     Resent,
@@ -38,7 +40,8 @@ class Rules:
 
     policy: Policy | None
     version: int
-    blocks: Set[str] = frozenset()  # Ids and image hashes.
+    blocks: Set[str] = frozenset()
+    copies: Set[str] = frozenset()  # The hashes of the images at hand that are copies of a blocked picture.
 
     @cached_property
     def _needs(self) -> Needs | None:
@@ -56,13 +59,26 @@ class Rules:
         it lacks a signal or a field that the policy names."""
         if verdict.is_blocked:
             return Decision.of(verdict)
-        takedown = self.takedown(verdict.id, verdict.image_sha256)
-        return takedown or self._decide(verdict.measurements, verdict.caption, _fault_of(verdict))
+        return self.takedown(verdict) or self._decide(verdict.measurements, verdict.caption, _fault_of(verdict))
 
-    def takedown(self, id_: str, image_sha256: str | None) -> Decision | None:
-        if id_ in self.blocks:
-            return Decision(Route.DROP, Reason.BLOCKED, "by id")
-        return Decision(Route.DROP, Reason.BLOCKED, "by image") if image_sha256 in self.blocks else None
+    def takedown(self, verdict: Verdict) -> Decision | None:
+        return self._blocked({verdict.id}, verdict.image_sha256, verdict.source) if self.blocks else None
+
+    def takedown_of_pair(self, pair: Pair) -> Decision | None:
+        """Applies the blocks that need no model to a pair that has not been scored."""
+        return self._takedown_of(Proposal(id_of(pair), pair))
+
+    def _blocked(
+        self, ids: Set[str], image_sha256: str | None, source: str | None, urls: Set[str] = frozenset()
+    ) -> Decision | None:
+        matches = {
+            Match.ID: not self.blocks.isdisjoint(ids),
+            Match.IMAGE: image_sha256 in self.blocks,
+            Match.COPY: image_sha256 in self.copies,
+            Match.URL: not self.blocks.isdisjoint(urls),
+            Match.SOURCE: source is not None and source_block(source) in self.blocks,
+        }
+        return next((Decision(Route.DROP, Reason.BLOCKED, how.value) for how, holds in matches.items() if holds), None)
 
     def respond(self, proposal: Proposal, known: Verdict | None) -> Verdict | Resent | Superseded | None:
         """Returns the id's next state, or a request for fresh scores, or None when there is nothing to do."""
@@ -76,7 +92,7 @@ class Rules:
             return unmoved
 
         facts = self._merge(proposal, known) if known else proposal
-        if decision := self._takedown_of(facts):
+        if decision := (known and self.takedown(known)) or self._takedown_of(facts):
             facts = remeasured(facts, _without_signals)  # A field may lead to the image, and an embedding describes it.
         else:
             if self._needs and facts.measurements:
@@ -120,12 +136,16 @@ class Rules:
         # A reference may have been blocked while it was dead, when its true id was not known.
         ids = [proposal.id, id_of(pair), reference_id(pair)] if pair.image_uri and not pair.image else [proposal.id]
         image = measured.image.sha256 if measured else pair.bytes_sha256
-        return next(filter(None, (self.takedown(id_, image) for id_ in ids)), None)
+        return self._blocked(set(ids), image, pair.source, url_blocks(pair))
+
+    def _takes_down(self, known: Verdict, proposal: Proposal) -> bool:
+        """A stored pair goes if it comes again from a blocked URL, but not if a blocked source has it too."""
+        return bool(self.blocks and self._blocked({known.id}, known.image_sha256, known.source, url_blocks(proposal.pair)))
 
     def _stays(self, known: Verdict, proposal: Proposal, arrival: bool) -> bool:
         if known.is_blocked:
             return True
-        if self.takedown(known.id, known.image_sha256):
+        if self._takes_down(known, proposal):
             return False
         if known.measurements and proposal.fault:  # It has been read before, and dies only if it cannot be judged.
             return arrival or self.review(known) is not None
@@ -175,7 +195,7 @@ class Rules:
             caption = old if renewed is old.measurements else replace(old, measurements=renewed)
         merged = replace(proposal, caption=caption, arrived_at=known.arrived_at)
         stored = known.measurements
-        blocked = self.takedown(known.id, known.image_sha256)
+        blocked = self._takes_down(known, proposal)
         if not blocked and (corrected := self._corrected(proposal, known)):
             caption = merged.caption and replace(
                 merged.caption, measurements=replace(merged.caption.measurements, domain=corrected.domain)

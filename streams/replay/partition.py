@@ -100,7 +100,7 @@ class PartitionReplay:
             verdict.measurements is not None
             and rules.has_model_of(verdict.measurements)
             and (caption is None or rules.has_model_of(caption.measurements))
-            and not (verdict.is_blocked or rules.takedown(verdict.id, verdict.image_sha256))
+            and not (verdict.is_blocked or rules.takedown(verdict))
         )
 
     def _check_refreshed(self, old: Verdict, new: Verdict, *, needs_scoring: bool) -> Iterator[Output]:

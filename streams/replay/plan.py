@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from pairsift.schemas.blocks import source_block
 from pairsift.schemas.policy.file import PolicyFile
 from pairsift.schemas.records import Reason, Route, Verdict
 from pairsift.schemas.routing.transitions import Rules
@@ -24,7 +25,7 @@ class Selection:
     until: int | None = None
     langs: Set[str] = frozenset()
     sources: Set[str] = frozenset()
-    digests: Set[str] = frozenset()  # Ids and image hashes.
+    digests: Set[str] = frozenset()  # Blocks of ids, image hashes and sources.
 
     def holds(self, verdict: Verdict) -> bool:
         return (
@@ -36,7 +37,8 @@ class Selection:
         )
 
     def named(self, verdict: Verdict) -> set[str]:
-        return {digest for digest in (verdict.id, verdict.image_sha256) if digest and digest in self.digests}
+        own = verdict.id, verdict.image_sha256, verdict.source and source_block(verdict.source)
+        return {digest for digest in own if digest and digest in self.digests}
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from pairsift.schemas.routing.transitions import Rules
 from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.ops.block_search import settle
 from pairsift.streams.replay.partition import Progress
 from pairsift.streams.replay.plan import Case, Findings, Plan, Selection
 from pairsift.streams.replay.pool import replay_partitions
@@ -63,6 +64,7 @@ def replay(
         routers.wait(partial(on_progress, "Waiting for routers"))
         if live.file is None:  # The first router has only now brought one, if any pair has been scored at all.
             live.refresh()
+        settle(reader, blocks)  # A takedown may have been killed.
         plan = _plan(request, live.file and live.with_assets(live.file), live.version, blocks)
         result = _scan(topic_set, reader, plan, request.processes, on_progress, routers.ensure_running)
         if result.findings.moved or result.findings.cases[Case.UPDATED]:

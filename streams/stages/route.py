@@ -122,7 +122,14 @@ class RouteStage(Stage):
         if self._live.file is None and (measured := next((p.measurements for p in proposals if p.measurements), None)):
             self._live.establish(default_policy(measured.fingerprint, SCORED_BY))
         metrics.POLICY_VERSION.labels(self.role).set(self._live.version)
-        return Rules(self._live.policy, self._live.version, self._blocks.digests)
+        return Rules(self._live.policy, self._live.version, self._blocks.digests, self._copies(proposals))
+
+    def _copies(self, proposals: list[Proposal]) -> set[str]:
+        """Returns the hashes of those images that are copies of a blocked picture."""
+        measured = (proposal.measurements for proposal in proposals if self._blocks.pictures)
+        vectors = {m.image.sha256: m.vectors for m in measured if m and m.vectors}
+        matches = self._blocks.pictures.matches(list(vectors.values()))
+        return {digest for digest, block in zip(vectors, matches, strict=True) if block}
 
     def _lookup(self, partition: int, ids: list[str]) -> dict[str, Verdict]:
         # A record of this partition has arrived, so its former owner's last transaction has ended.

@@ -15,6 +15,7 @@ from pairsift.schemas.routing.transitions import Rules
 from pairsift.streams.kafka.cluster import OUTPUT_TOPICS, Topic
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.ops.block_search import search
 from pairsift.streams.state.block_list import BlockList
 from pairsift.streams.state.cache import StateCache
 from pairsift.streams.state.embeddings import StoredEmbeddings
@@ -74,6 +75,11 @@ class Snapshot:
                 for batch in chunked((_unless_blocked(rules, verdict) for verdict in cache), ATTACHED_AT_ONCE):
                     yield from stored.attach(batch) if with_vectors else batch
 
+    def stored_verdicts(self) -> Iterator[Verdict]:
+        """Yields the verdicts as the routers wrote them, even if a block has been recorded since."""
+        for _, cache in self._caches():
+            yield from cache
+
     def images(
         self, route: Route, ids: Collection[str], store: ImageStore | None = None
     ) -> Iterator[tuple[str, bytes]]:
@@ -91,7 +97,9 @@ class Snapshot:
         return LivePolicy(self._topic_set.cluster, self._reader)
 
     def blocks(self) -> set[str]:
-        return BlockList(self._topic_set.cluster, self._reader).digests
+        """Returns the blocks, with all that a takedown which is under way or was killed has yet to add to them."""
+        blocks = BlockList(self._topic_set.cluster, self._reader)
+        return blocks.digests | search(self._reader, blocks.unsearched).keys()
 
     def _caches(self) -> Iterator[tuple[int, StateCache]]:
         for partition in range(self._topic_set.partitions):
@@ -107,6 +115,6 @@ class Snapshot:
 
 def _unless_blocked(rules: Rules, verdict: Verdict) -> Verdict:
     """Applies the block list, since a takedown holds once it is recorded, even if its command was killed."""
-    if takedown := rules.takedown(verdict.id, verdict.image_sha256):
+    if takedown := rules.takedown(verdict):
         return replace(verdict, route=takedown.route, reason=takedown.reason, detail=takedown.detail)
     return verdict

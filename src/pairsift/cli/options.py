@@ -23,7 +23,7 @@ Run = Annotated[
 ]
 BlockFile = Annotated[
     Path | None,
-    typer.Option("--blocks", help="Block the ids and hashes in this file, from `block --list`.", metavar="FILE"),
+    typer.Option("--blocks", help="Record the blocks in this file, from `block --list`.", metavar="FILE"),
 ]
 Encoding = Annotated[ReadSettings, Flags(only=["encoding"])]
 

@@ -33,7 +33,7 @@ def init_pipeline(
         live = adopt(topic_set, reader, RequestedPolicy(first_policy, choice.fingerprint, choice.name))
     if digests:
         takedown = take_down(pipeline, digests, pipeline.state_dir(), lambda *_: None)
-        log.info("Stored pairs taken down: %d", takedown.findings.moved.total())
+        log.info("Stored pairs taken down: %d", len(takedown.taken))
     if choice.named_policy and choice.named_policy.policy != live.policy:
         log.warning("%s differs from the live policy, which stays. See `pairsift policy apply`.", scoring.policy)
     log.info("%s* has %d partitions, and policy version %d", kafka.topic_prefix, topic_set.partitions, live.version)

@@ -7,7 +7,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pairsift.batch.writers.out_dir import BLOCKS, EMBEDDED, RUN, VERDICTS, OutDir, Owner
+from pairsift.batch.writers.out_dir import BLOCKS, EMBEDDED, RUN, STATE, VERDICTS, OutDir, Owner
+from pairsift.jobs.erasure import erase, has_unfinished_takedown
 from pairsift.schemas.errors import PairsiftError
 from pairsift.streams.embedded.broker import embedded_broker
 from pairsift.streams.embedded.jars import cache_dir
@@ -33,7 +34,7 @@ class Pipeline:
         return RUN if self.folder else None
 
     def state_dir(self, named: Path | None = None) -> Path:
-        return self.folder.work / "state" if self.folder else named or cache_dir() / "state"
+        return self.folder.work / STATE if self.folder else named or cache_dir() / "state"
 
 
 @contextmanager
@@ -61,8 +62,19 @@ def open_run(folder: OutDir, owner: Owner, shared: Cluster | None) -> Iterator[P
 
     Only a new folder gets new topics, since empty ones would have forgotten the blocks and the policy.
     """
+    with folder.claim(owner):
+        with _open_topics(folder, owner, shared) as pipeline:
+            if has_unfinished_takedown(folder):
+                from pairsift.jobs.takedown import finish_takedown
+
+                finish_takedown(pipeline)
+            yield pipeline
+        erase(folder)
+
+
+@contextmanager
+def _open_topics(folder: OutDir, owner: Owner, shared: Cluster | None) -> Iterator[Pipeline]:
     with ExitStack() as stack:
-        stack.enter_context(folder.claim(owner))
         is_new = folder.owner() is None
         if shared:
             cluster, broker = replace(shared, prefix=owner.topic_prefix or _own_prefix(folder)), None

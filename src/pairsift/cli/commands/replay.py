@@ -9,9 +9,11 @@ import typer
 from pairsift import settings as s
 from pairsift.batch.writers.block_file import format_blocks, read_blocks
 from pairsift.cli import options as o
-from pairsift.cli.flags import with_settings
-from pairsift.cli.render.replay import print_moves, print_replay, print_takedown
+from pairsift.cli.flags import Flags, with_settings
+from pairsift.cli.render.replay import print_moves, print_replay
+from pairsift.cli.render.takedown import print_takedown
 from pairsift.cli.render.terminal import step_bars
+from pairsift.jobs.complaint import Complaint
 from pairsift.jobs.replay import preview_replay, replay_pairs
 from pairsift.jobs.takedown import block_pairs, list_blocks
 from pairsift.jobs.wiring import cluster_of
@@ -104,10 +106,20 @@ def block(
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Pairs to take down.")] = None,
     image: Annotated[
         list[str] | None,
-        typer.Option(help="Every pair with this image: a file, its SHA-256, or one pair's id. It can be repeated."),
+        typer.Option(help="This image and its copies: a file, its SHA-256, or one pair's id. It can be repeated."),
     ] = None,
+    url: Annotated[
+        list[str] | None, typer.Option(help="The image that came from this URL, and its copies. It can be repeated.")
+    ] = None,
+    source: Annotated[list[str] | None, typer.Option(help="Every pair of this source. It can be repeated.")] = None,
     blocks: o.BlockFile = None,
-    only_list: Annotated[bool, typer.Option("--list", help="Only print the blocked ids and image hashes.")] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="Match images by their bytes, and leave copies.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the pairs that would be taken down.")] = False,
+    only_list: Annotated[bool, typer.Option("--list", help="Only print the blocks, for --blocks.")] = False,
+    scoring: Annotated[
+        s.ModelSettings,
+        Flags(only=["model", "device"], help={"model": "The pipeline's model, if its policy does not name it."}),
+    ],
     work: s.StateSettings,
     run: o.Run = None,
     kafka: s.ClusterSettings,
@@ -118,17 +130,21 @@ def block(
     """
     if wrong := [id_ for id_ in ids or [] if not ID.fullmatch(id_.strip().lower())]:
         raise typer.BadParameter(
-            f"{wrong[0]!r} is not an id of 32 hex digits. `pairsift explain KEY` finds one; an image goes with --image."
+            f"{wrong[0]!r} is not an id of 32 hex digits. `pairsift explain KEY` finds one; an image goes with --image, "
+            "and a URL with --url."
         )
-    if bool(ids or image or blocks) == only_list:
-        raise typer.BadParameter("name an ID, an --image or --blocks, or else pass --list alone.")
+    if not all(name.strip() for name in (*(url or []), *(source or []))):
+        raise typer.BadParameter("--url and --source cannot be empty.")
+    if bool(ids or image or url or source or blocks) == only_list:
+        raise typer.BadParameter("name an ID, an --image, a --url, a --source or --blocks, or else pass --list alone.")
     if only_list:
         print(format_blocks(list_blocks(run, cluster_of(kafka))), end="")
         return
     digests = {id_.strip().lower() for id_ in ids or []} | (read_blocks(blocks) if blocks else set())
-    if not (digests or image):
+    if not (digests or image or url or source):
         print(f"{blocks} is empty, so nothing was blocked.")
         return
+    complaint = Complaint(digests, image or [], url or [], source or [], exact)
     with step_bars() as on_progress:
-        takedown = block_pairs(digests, image or [], work, run, kafka, on_progress)
-    print_takedown(takedown)
+        takedown = block_pairs(complaint, scoring, work, run, kafka, on_progress, dry_run=dry_run)
+    print_takedown(takedown, dry_run=dry_run)

@@ -1,4 +1,4 @@
-"""Prints the results of replay and block."""
+"""Prints the result of a replay."""
 
 import sys
 from collections import Counter
@@ -18,7 +18,6 @@ from pairsift.streams.replay.plan import Case, Findings
 from pairsift.streams.replay.run import Result
 
 ALL = "all"
-LISTED_DIGESTS = 10
 NOTES = {
     Case.OTHER_MODEL: "Left alone, as their scores are another model's: {count:,}. Pass --rescore.",
     Case.RESCORED: "{sent} to the score workers, for the new model: {count:,}.",
@@ -84,37 +83,3 @@ def _retention_rows(findings: Findings) -> list[list[str]]:
         [name, f"{pairs[name]:,}", f"{moving[name]:,}", *(percent(c[name] / pairs[name]) for c in (before, after))]
         for name in sorted(pairs, key=lambda name: (name == ALL, -pairs[name], name))
     ]
-
-
-def print_takedown(takedown: Takedown) -> None:
-    findings, folder = takedown.findings, takedown.folder
-    accepted = sum(count for (_, old, _), count in findings.moved.items() if old is Route.ACCEPT)
-    print(
-        f"Taken down: {findings.moved.total():,}, of which accepted: {accepted:,}. "
-        f"Blocked before: {findings.stayed.total():,}."
-    )
-    for digest in takedown.unmatched[:LISTED_DIGESTS]:
-        kind, hint = ("id", " If that is a key, `explain` gives its id.") if ID.fullmatch(digest) else ("image", "")
-        print(f"No stored pair has the {kind} {digest}. One that comes later will be dropped.{hint}")
-    if (more := len(takedown.unmatched) - LISTED_DIGESTS) > 0:
-        print(f"The same goes for {more:,} more.")
-    if folder:
-        print(f"The files in {folder.path} have been written anew.")
-    if findings.pairs:
-        print(
-            "A takedown erases nothing. Copies of the image bytes remain in:", *_remaining_copies(takedown), sep="\n  "
-        )
-
-
-def _remaining_copies(takedown: Takedown) -> Iterator[str]:
-    name, folder = takedown.cluster.name, takedown.folder
-    if folder and folder.kafka.exists():
-        yield f"the run's topics (raw, scored and the pairs' old places), until you delete {folder.kafka}"
-    else:
-        for topic, kept_ms in takedown.retention_ms.items():
-            kept = "until you give it a retention.ms" if kept_ms < 0 else f"for {kept_ms / DAY_MS:.3g} days or more"
-            yield f"{name(topic)}, {kept}"
-        for topic in sorted({OUTPUT_TOPICS[old] for _, old, _ in takedown.findings.moved}):
-            yield f"{name(topic)}, behind a tombstone, until Kafka compacts that topic"
-    yield "earlier exports and their reports, until you export again or apply the withdrawn.txt of `export --after`"
-    yield "the input files, or the store that a reference leads to"
