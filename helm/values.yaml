@@ -15,6 +15,7 @@ kafka:
 
 model: siglip2-b16
 policy: ""  # The first policy, as TOML: --set-file policy=policy.toml. Default: the model's own.
+rules: ""  # The first rules on content: match, standard or t2i. Default: standard, or those in `policy`.
 allowImages: []  # Prefixes of images by reference, such as s3://crawl/images/.
 logFormat: json
 metricsPort: 9464

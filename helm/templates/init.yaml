@@ -36,7 +36,7 @@ spec:
         - name: init
           image: {{ include "pairsift.image" . }}
           {{- include "pairsift.container" (list $ .Values.init) | nindent 10 }}
-          args: [init, --model, {{ quote .Values.model }}{{ if .Values.policy }}, --policy, /policy/policy.toml{{ end }}]
+          args: [init, --model, {{ quote .Values.model }}{{ if .Values.policy }}, --policy, /policy/policy.toml{{ end }}{{ with .Values.rules }}, --rules, {{ . }}{{ end }}]
           envFrom: {{ toJson .Values.envFrom }}
           env: {{- include "pairsift.env" . | nindent 12 }}
           volumeMounts:

@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.limits import MIB
+from pairsift.schemas.policy import shorthand
 from pairsift.schemas.policy.assets import join_assets, split_assets
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.policy.rules import Section
@@ -166,7 +167,7 @@ def _describe(problem: ErrorDetails, toml: str, name: str) -> str:
     if problem["type"] == "missing":
         message, where = "is missing", path[:-1]
     elif problem["type"] == "extra_forbidden":
-        guess = difflib.get_close_matches(path[-1], _keys(Section), n=1)
+        guess = difflib.get_close_matches(path[-1], _keys(Section) | shorthand.KEYS, n=1)
         if guess == path[-1:]:
             message = "does not belong in this table"
         else:

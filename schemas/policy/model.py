@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from pairsift.schemas.policy.rules import AssetDigest, Rule, RuleName, Section, SignalName, SignalSetup
+from pairsift.schemas.policy.shorthand import expanded
 from pairsift.schemas.records import MARGIN, Measurements
 from pairsift.schemas.words import PHRASE_CHARS, UNDETERMINED, language_code, phrase, subject
 
@@ -102,6 +103,11 @@ class Policy(Section):
     banks: dict[Annotated[str, AfterValidator(_bank_name)], AssetDigest] = {}
     signals: dict[SignalName, SignalSetup] = {}
     rules: dict[RuleName, Rule] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_shorthand(cls, table: object) -> object:
+        return expanded(table)
 
     @model_validator(mode="after")
     def _has_banks(self) -> Self:

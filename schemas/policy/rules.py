@@ -12,6 +12,21 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pairsift.schemas.records import MARGIN, NAME, Measurements, Reason
 
 FIELD_PREFIX = "field."  # A field's value is stored beside the signals, under its name after this.
+ORIGINAL_SIZE = ("original_width", "original_height")  # img2dataset's fields for the size before it resized a picture.
+ORIGINAL_SIGNALS = frozenset({"original_side", "original_aspect"})  # These read those two fields.
+
+
+def _original_size(m: Measurements) -> list[float]:
+    """Returns the shorter and the longer side before a downloader's resizing, or the picture's own if none is known."""
+    found = (m.signals.values.get(FIELD_PREFIX + name) for name in ORIGINAL_SIZE)
+    sides = [one.value for one in found if one and isinstance(one.value, float) and one.value >= 1]
+    return sorted(sides if len(sides) == len(ORIGINAL_SIZE) else (m.image.width, m.image.height))
+
+
+def _original_aspect(m: Measurements) -> float:
+    shorter, longer = _original_size(m)
+    return max(longer / shorter, m.image.aspect)
+
 
 # Every measured pair has these signals, whatever its policy names.
 BASIC_SIGNALS: dict[str, Callable[[Measurements], float]] = {
@@ -20,6 +35,8 @@ BASIC_SIGNALS: dict[str, Callable[[Measurements], float]] = {
     "height": lambda m: m.image.height,
     "side": lambda m: m.image.side,
     "aspect": lambda m: m.image.aspect,
+    "original_side": lambda m: min(_original_size(m)[0], m.image.side),
+    "original_aspect": _original_aspect,
     "sharpness": lambda m: m.image.sharpness,
     "blankness": lambda m: m.image.blankness,
 }
@@ -43,7 +60,7 @@ def _name(name: str) -> str:
 
 
 def _rule_name(name: str) -> str:
-    if name in list(Reason):
+    if name in list(Reason) and name != Reason.SMALL_IMAGE:  # The rule sets give that reason for a stricter bound.
         raise ValueError(f"{name} is a built-in reason, so a rule needs another name")
     return name
 

@@ -8,7 +8,14 @@ from typing import Any, TypeVar
 
 from pairsift.schemas.limits import LABEL_CHARS
 from pairsift.schemas.policy.model import Policy
-from pairsift.schemas.policy.rules import BASIC_SIGNALS, FIELD_PREFIX, SignalSetup, comparable
+from pairsift.schemas.policy.rules import (
+    BASIC_SIGNALS,
+    FIELD_PREFIX,
+    ORIGINAL_SIGNALS,
+    ORIGINAL_SIZE,
+    SignalSetup,
+    comparable,
+)
 from pairsift.schemas.records import MARGIN, Measurements, Pair, Proposal, SignalValue, Verdict
 
 LABELS = ("key", "url", "source", "lang", "domain")  # The fields of a pair that are not in its metadata.
@@ -24,6 +31,7 @@ class Needs:
         plain = {name: SignalSetup() for name in bounded if name != MARGIN and name not in BASIC_SIGNALS}
         self.setups = plain | policy.signals  # This leaves out the margin, whose setup depends on the language.
         self.fields = {rule.field for rule in policy.rules.values() if rule.field}
+        self.fields.update(ORIGINAL_SIZE if ORIGINAL_SIGNALS.intersection(bounded) else ())
         self._digests = {name: setup.digest for name, setup in self.setups.items()}
 
     def setup_digest(self, name: str, lang: str) -> str:

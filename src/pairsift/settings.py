@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, SecretStr
 
 from pairsift.models.clip.presets import DEFAULT_MODEL, PRESETS
+from pairsift.schemas.policy.rule_sets import RuleSet
 from pairsift.schemas.words import language_code
 from pairsift.setting_sources import Settings
 from pairsift.streams.kafka.cluster import DEFAULT_PREFIX
@@ -131,6 +132,9 @@ class ModelSettings(Settings):
         str, Help(f"{', '.join(PRESETS)}, an open_clip name (ARCHITECTURE/TAG or hf-hub:ORG/REPO), or a folder.")
     ] = DEFAULT_MODEL
     policy: Annotated[str | None, Help("A policy file, or `classic`. Default: the model's own.")] = None
+    rules: Annotated[
+        RuleSet | None, Help("The set of rules on content. Default: standard, or with --policy the file's own.")
+    ] = None
     device: Device = None
     batch_size: Annotated[int | None, Field(ge=1), Help("Pairs in a batch. Default: 32 to 128; 256 on CUDA.")] = None
 

@@ -3,8 +3,10 @@
 import logging
 from dataclasses import dataclass
 
+from pairsift.models.signals.prepare import as_written, prepare
 from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.policy.file import PolicyFile, default_policy
+from pairsift.schemas.policy.rule_sets import RuleSet
 from pairsift.schemas.wire.codec import PROPOSAL
 from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.identity import require_same_topics
@@ -24,6 +26,10 @@ class RequestedPolicy:
     file: PolicyFile | None = None
     fingerprint: str | None = None
     model: str = ""
+    rules: RuleSet = RuleSet.MATCH  # What is added to the model's shipped bands.
+
+    def shipped(self, fingerprint: str, model: str) -> PolicyFile:
+        return prepare(default_policy(fingerprint, model), self.rules)
 
 
 def adopt(topic_set: TopicSet, reader: Reader, requested: RequestedPolicy) -> LivePolicy:
@@ -39,7 +45,7 @@ def adopt(topic_set: TopicSet, reader: Reader, requested: RequestedPolicy) -> Li
         live.require(requested.fingerprint, requested.model)
     if live.file and requested.file and live.file.policy != requested.file.policy:
         # A worker's command line outlives the policy that it first brought.
-        if all(version.policy != requested.file.policy for version in live.versions):
+        if as_written(requested.file.policy) not in (v.policy and as_written(v.policy) for v in live.versions):
             raise PairsiftError(
                 f"This pipeline runs under {live.file.name}, which differs from {requested.file.name}, and a worker "
                 "never replaces the live policy. Leave out --policy, or run "
@@ -50,7 +56,9 @@ def adopt(topic_set: TopicSet, reader: Reader, requested: RequestedPolicy) -> Li
 
 
 def _candidate(requested: RequestedPolicy) -> PolicyFile | None:
-    return requested.file or (default_policy(requested.fingerprint, requested.model) if requested.fingerprint else None)
+    return requested.file or (
+        requested.shipped(requested.fingerprint, requested.model) if requested.fingerprint else None
+    )
 
 
 def _waiting_fingerprint(topic_set: TopicSet, reader: Reader) -> str | None:

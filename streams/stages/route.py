@@ -11,7 +11,6 @@ from confluent_kafka import Message
 
 from pairsift.models.signals.catalog import Catalog
 from pairsift.schemas.errors import PairsiftError, Unreadable
-from pairsift.schemas.policy.file import default_policy
 from pairsift.schemas.records import Pair, Proposal, Reason, Resent, Routed, SignalUpdate, Verdict, record_id
 from pairsift.schemas.routing.transitions import Rules, Superseded
 from pairsift.schemas.wire.codec import PROPOSAL, ROUTED, SIGNAL_UPDATE, VERDICT, is_from_newer_release, salvage
@@ -48,7 +47,7 @@ class RouteStage(Stage):
         on_routed: Callable[[int], None] = lambda count: None,
     ) -> None:
         self._topic_set, self._on_routed, self._checked_at = topic_set, on_routed, time.monotonic()
-        self._reader = Reader(topic_set.cluster)
+        self._reader, self._requested = Reader(topic_set.cluster), requested
         self._live = adopt(topic_set, self._reader, requested)
         self._blocks = BlockList(topic_set.cluster, self._reader)
         self._folder = StateFolder(state_dir / f"{topic_set.cluster_id}-{topic_set.cluster.name('state')}")
@@ -120,7 +119,7 @@ class RouteStage(Stage):
             require_same_topics(self._topic_set.cluster, self._topic_set.topic_ids, self._reader)
             self._checked_at = time.monotonic()
         if self._live.file is None and (measured := next((p.measurements for p in proposals if p.measurements), None)):
-            self._live.establish(default_policy(measured.fingerprint, SCORED_BY))
+            self._live.establish(self._requested.shipped(measured.fingerprint, SCORED_BY))
         metrics.POLICY_VERSION.labels(self.role).set(self._live.version)
         return Rules(self._live.policy, self._live.version, self._blocks.digests)
 

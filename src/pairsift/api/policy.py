@@ -10,6 +10,7 @@ import tomlkit
 
 from pairsift.api.errors import api_errors
 from pairsift.api.records import StrPath, Verdict
+from pairsift.models.signals.prepare import prepare
 from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.files import atomic_write
@@ -57,7 +58,7 @@ class Policy:
 
     @cached_property
     def _signals(self) -> SignalSet:
-        return SignalSet(self._file)
+        return SignalSet(prepare(self._file))
 
     def band_for(self, lang: str, domain: str | None = None) -> Band:
         """Returns the margins that are accepted for text in this language, or the scores if there is no bank."""
@@ -104,7 +105,7 @@ def decide(verdict: Verdict, policy: Policy | StrPath) -> Decision:
     with api_errors():
         file.require(record.measurements.fingerprint, "the model that scored this pair")
         (record,) = policy._signals.derive_in([record])
-        if (decision := Rules(file.policy, version=0).review(record)) is None:
+        if (decision := Rules(policy._signals.file.policy, version=0).review(record)) is None:
             raise PairsiftError(
                 f"{file.name} needs a signal or a field that this verdict lacks. Score the pair with it."
             )

@@ -41,6 +41,7 @@ class Sifter(Closable):
     """A model and a policy. The model is loaded when it is first needed, and is then kept until `close`.
 
     `policy` is a `Policy`, a file or a shipped policy's name. Without it, the model's own policy is used.
+    `rules` is `match`, `standard` or `t2i`. By default it is `standard`, and a named policy has only its own rules.
     `signals` are your own signals' classes or objects, which a policy can then name.
     """
 
@@ -49,15 +50,18 @@ class Sifter(Closable):
         model: StrPath | None = None,
         policy: Policy | StrPath | None = None,
         *,
+        rules: str | None = None,
         device: str | None = None,
         batch_size: int | None = None,
         signals: Iterable[SignalCode] = (),
     ) -> None:
         super().__init__()
-        options = {"model": model, "device": device, "batch_size": batch_size}
+        options = {"model": model, "rules": rules, "device": device, "batch_size": batch_size}
         with api_errors():
             self._settings = settings_from(s.ModelSettings, options)
-            self._choice = ModelChoice(self._settings.model, policy_file(policy), device, Catalog(tuple(signals)))
+            self._choice = ModelChoice(
+                self._settings.model, policy_file(policy), device, Catalog(tuple(signals)), self._settings.rules
+            )
         self._loading = threading.Lock()
 
     @property
@@ -138,13 +142,14 @@ def run(
     *,
     model: StrPath | None = None,
     policy: Policy | StrPath | None = None,
+    rules: str | None = None,
     device: str | None = None,
     batch_size: int | None = None,
     signals: Iterable[SignalCode] = (),
     **options: Unpack[RunOptions],
 ) -> Summary:
     """Sifts files or pairs into a dataset in the folder `out`. It is `Sifter.run` with a sifter of its own."""
-    with Sifter(model, policy, device=device, batch_size=batch_size, signals=signals) as sifter:
+    with Sifter(model, policy, rules=rules, device=device, batch_size=batch_size, signals=signals) as sifter:
         return sifter.run(inputs, out, **options)
 
 
@@ -153,11 +158,12 @@ def calibrate(
     *,
     model: StrPath | None = None,
     policy: Policy | StrPath | None = None,
+    rules: str | None = None,
     device: str | None = None,
     **options: Unpack[CalibrateOptions],
 ) -> Policy:
     """Returns a policy whose bands fit a feed. It is `Sifter.calibrate` with a sifter of its own."""
-    with Sifter(model, policy, device=device) as sifter:
+    with Sifter(model, policy, rules=rules, device=device) as sifter:
         return sifter.calibrate(inputs, **options)
 
 

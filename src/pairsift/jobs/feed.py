@@ -84,7 +84,9 @@ def open_feed(
             raise PairsiftError(f"These pairs were scored by another model than {model}. Leave out --model.")
         if choice.named_policy:
             choice.named_policy.require(fingerprint, model or "the model that scored these pairs")
-        base = choice.named_policy or used or shipped_for(fingerprint)
+        shipped = None if choice.named_policy or used else shipped_for(fingerprint)
+        base = choice.named_policy or (choice.prepared(used, choice.rules) if used and choice.rules else used)
+        base = base or (shipped and choice.with_default_rules(shipped))
         rules = base.policy if base else Policy(fingerprint=fingerprint, model=model, default=OPEN)
         yield Feed(itertools.chain([first], observations), rules, images)
 

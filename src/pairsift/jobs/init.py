@@ -8,6 +8,7 @@ from pairsift.batch.writers.block_file import read_blocks
 from pairsift.jobs.pipeline import Pipeline
 from pairsift.jobs.takedown import record_blocks, take_down
 from pairsift.jobs.wiring import cluster_of, model_choice
+from pairsift.schemas.policy.rule_sets import with_rules
 from pairsift.settings import ModelSettings, TopicSettings
 from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.reader import Reader
@@ -36,4 +37,6 @@ def init_pipeline(
         log.info("Stored pairs taken down: %d", takedown.findings.moved.total())
     if choice.named_policy and choice.named_policy.policy != live.policy:
         log.warning("%s differs from the live policy, which stays. See `pairsift policy apply`.", scoring.policy)
+    elif choice.rules and live.file and with_rules(live.file, choice.rules).policy != live.policy:
+        log.warning("The live policy has other rules, and stays. See `pairsift policy apply --rules %s`.", choice.rules)
     log.info("%s* has %d partitions, and policy version %d", kafka.topic_prefix, topic_set.partitions, live.version)

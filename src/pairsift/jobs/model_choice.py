@@ -3,14 +3,17 @@
 import logging
 import threading
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import tomlkit
 
 from pairsift.models.clip.presets import PRESETS
 from pairsift.models.signals.catalog import Catalog
+from pairsift.models.signals.prepare import prepare
 from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.policy.file import PolicyFile, default_policy, load_policy, parse_policy, shipped_for
+from pairsift.schemas.policy.rule_sets import DEFAULT_RULES, RuleSet
 
 if TYPE_CHECKING:
     from pairsift.models.clip.scorer import Scorer
@@ -44,19 +47,38 @@ class ModelChoice:
     """A model and a policy for one feed of pairs. Its measurer samples that feed's images as decoys."""
 
     def __init__(
-        self, model: str, policy: str | PolicyFile | None, device: str | None = None, catalog: Catalog | None = None
+        self,
+        model: str,
+        policy: str | PolicyFile | None,
+        device: str | None = None,
+        catalog: Catalog | None = None,
+        rules: RuleSet | None = None,
     ) -> None:
-        self.name = model
-        self.named_policy = load_policy(policy) if policy and isinstance(policy, str) else policy or None
+        self.name, self.rules = model, rules
+        self._named = load_policy(policy) if policy and isinstance(policy, str) else policy or None
         self._scorer = LazyScorer(model, device)
         self.catalog = replace(catalog or Catalog(), scorer=self._scorer.get)
         self._measurer: Measurer | None = None
 
     def for_another_feed(self) -> "ModelChoice":
         """Returns a choice that shares the loaded weights, but none of the decoys that were sampled so far."""
-        other = ModelChoice(self.name, self.named_policy, catalog=self.catalog)
+        other = ModelChoice(self.name, self.named_policy, catalog=self.catalog, rules=self.rules)
         other._scorer, other.catalog = self._scorer, self.catalog
         return other
+
+    @cached_property
+    def named_policy(self) -> PolicyFile | None:
+        """The policy that the user named. It gains a rule set only if that was named too."""
+        return self._named and self.prepared(self._named, self.rules)
+
+    def prepared(self, file: PolicyFile, rules: RuleSet | None) -> PolicyFile:
+        """Returns a policy with a rule set, if one is given, and with the assets for its prompts and heads."""
+        is_own = self.name not in PRESETS or self.fingerprint == file.policy.fingerprint
+        return prepare(file, rules, self._scorer.get if is_own else None)
+
+    def with_default_rules(self, bands: PolicyFile) -> PolicyFile:
+        """Returns what a feed starts on where no policy is named: these bands, and the chosen or the default rules."""
+        return self.prepared(bands, self.rules or DEFAULT_RULES)
 
     @property
     def fingerprint(self) -> str:
@@ -66,9 +88,9 @@ class ModelChoice:
 
     def policy(self) -> PolicyFile:
         """Returns the named policy, or else the model's own. Refuses a policy for another model."""
-        policy = self.named_policy or default_policy(self.fingerprint, self.name)
-        policy.require(self.fingerprint, self.name)
-        return policy
+        if self._named:
+            self._named.require(self.fingerprint, self.name)
+        return self.named_policy or self.with_default_rules(default_policy(self.fingerprint, self.name))
 
     def signals(self) -> SignalSet:
         """Returns the signals of `policy`. Refuses a policy that lacks an asset, or names a signal that is not here."""
@@ -81,7 +103,7 @@ class ModelChoice:
         if self.named_policy or shipped_for(self.fingerprint):
             return self.policy()
         table = {"model": self.name, "fingerprint": self.fingerprint, "default": {"low": -1.0, "high": 1.0}}
-        return parse_policy(tomlkit.dumps(table), "the provisional policy")
+        return self.with_default_rules(parse_policy(tomlkit.dumps(table), "the provisional policy"))
 
     def measurer(self) -> "Measurer":
         if self._measurer is None:

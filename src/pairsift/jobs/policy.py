@@ -6,9 +6,11 @@ from pathlib import Path
 
 from pairsift.jobs.pipeline import open_pipeline
 from pairsift.jobs.wiring import cluster_of
+from pairsift.models.signals.prepare import prepare
 from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.file import PolicyFile, load_policy
+from pairsift.schemas.policy.rule_sets import RuleSet
 from pairsift.settings import ClusterSettings, TopicSettings
 from pairsift.streams.kafka.identity import require_same_topics
 from pairsift.streams.kafka.reader import Reader
@@ -34,9 +36,12 @@ def read_policies(run: Path | None, kafka: ClusterSettings) -> LivePolicy:
 class PolicyChange:
     """A candidate for the next version of the policy, which the caller can show before it applies it."""
 
-    def __init__(self, topic_set: TopicSet, reader: Reader, source: PolicyFile | int) -> None:
+    def __init__(
+        self, topic_set: TopicSet, reader: Reader, source: PolicyFile | int | None, rules: RuleSet | None = None
+    ) -> None:
         self._topic_set, self._reader, self._live = topic_set, reader, LivePolicy(topic_set.cluster, reader)
-        self.candidate = self._live.with_assets(self._live.get(source).file if isinstance(source, int) else source)
+        file = source if isinstance(source, PolicyFile) else self._live.get(source).file
+        self.candidate = prepare(self._live.with_assets(file), rules)
         signals = SignalSet(self.candidate)
         signals.check()  # A mistyped name or option would stop every score worker.
         self.old_version = self._live.version  # A new pipeline has 0.
@@ -65,9 +70,14 @@ class PolicyChange:
 
 @contextmanager
 def open_policy_change(
-    source: str | int, run: Path | None, kafka: TopicSettings, *, create: bool = False
+    source: str | int | None,
+    run: Path | None,
+    kafka: TopicSettings,
+    *,
+    rules: RuleSet | None = None,
+    create: bool = False,
 ) -> Iterator[PolicyChange]:
-    """`source` is a policy's file or shipped name, or the number of an earlier version.
+    """`source` is a policy's file or shipped name, the number of an earlier version, or None for the live one.
 
     With `create`, a policy from a file or a name may start a new pipeline.
     """
@@ -77,4 +87,4 @@ def open_policy_change(
         open_pipeline(run, cluster_of(kafka), create=may_create, partitions=kafka.partitions) as pipeline,
         Reader(pipeline.topic_set.cluster) as reader,
     ):
-        yield PolicyChange(pipeline.topic_set, reader, loaded)
+        yield PolicyChange(pipeline.topic_set, reader, loaded, rules)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pairsift.jobs.pipeline import open_pipeline
 from pairsift.jobs.wiring import cluster_of
+from pairsift.models.signals.prepare import prepare
 from pairsift.schemas.policy.file import load_policy
 from pairsift.schemas.progress import OnProgress
 from pairsift.settings import ClusterSettings, StateSettings
@@ -23,6 +24,6 @@ def preview_replay(
     request: Request, policy: str | None, run: Path | None, kafka: ClusterSettings, on_progress: OnProgress
 ) -> Result:
     """Counts what would move under `policy`, or without one under the live policy, and writes nothing."""
-    candidate = load_policy(policy) if policy else None
+    candidate = prepare(load_policy(policy)) if policy else None
     with open_pipeline(run, cluster_of(kafka)) as pipeline:
         return dry_run(pipeline.topic_set, request, candidate, on_progress)

@@ -17,6 +17,7 @@ from pairsift.jobs.run_identity import policy_digest
 from pairsift.jobs.run_recaption import recaption
 from pairsift.jobs.takedown import take_down
 from pairsift.schemas.errors import Interrupted, PairsiftError
+from pairsift.schemas.policy.rule_sets import RuleSet, with_rules
 from pairsift.streams.kafka.cluster import Cluster
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.ops.submit import ResumableSubmit
@@ -51,6 +52,9 @@ def run(
 ) -> Tally:
     """Sifts the pairs into the folder `out`. If the folder holds an unfinished run of the same pairs, resumes it."""
     policy = choice.provisional_policy() if settings.calibrate else choice.policy()
+    if not (choice.named_policy or choice.rules) and (stored := out.owner()):
+        bare = with_rules(policy, RuleSet.MATCH)  # A folder from before the rule sets goes on as it began.
+        policy = bare if stored.policy == policy_digest(bare.policy) else policy
     shared, prefix = settings.cluster, settings.topic_prefix
     cluster = str(shared.describe().cluster_id) if shared else EMBEDDED
     owner = Owner(RUN, cluster, prefix, choice.fingerprint, policy_digest(policy.policy), source.count)

@@ -5,6 +5,7 @@ import json
 
 from pydantic import BaseModel
 
+from pairsift.models.signals.prepare import as_written
 from pairsift.schemas.policy.model import Policy
 
 # Stored digests include these fields even at their defaults. Any field that is added to the policy counts only where
@@ -19,7 +20,7 @@ _ALWAYS_HASHED = {
 
 def policy_digest(policy: Policy) -> str:
     """Hashes what the policy says and not its text, so that a changed comment does not make another run."""
-    content = json.dumps(_content(policy, section=""), sort_keys=True, default=sorted)
+    content = json.dumps(_content(as_written(policy), section=""), sort_keys=True, default=sorted)
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 

@@ -19,7 +19,7 @@ STORE_TIMEOUT_S = 120  # This limits a command that somebody waits for. A worker
 
 def model_choice(settings: ModelSettings) -> ModelChoice:
     with settings.naming_source("policy"):
-        return ModelChoice(settings.model, settings.policy, settings.device)
+        return ModelChoice(settings.model, settings.policy, settings.device, rules=settings.rules)
 
 
 def named_servers(settings: ClusterSettings) -> str | None:

@@ -12,6 +12,8 @@ from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import open_pipeline
 from pairsift.jobs.wiring import cluster_of, model_choice
 from pairsift.models.storage.store import ImageStore
+from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.rule_sets import DEFAULT_RULES, RuleSet, with_rules
 from pairsift.setting_sources import SettingError
 from pairsift.streams.kafka.cluster import Role
 from pairsift.streams.kafka.reader import Reader
@@ -74,7 +76,7 @@ def open_worker(
             stages.append(RecaptionStage(topic_set, captioner, choice.measurer(), store=stores[Role.RECAPTION]))
         if Role.ROUTE in roles:
             stages.append(RouteStage(topic_set, requested, pipeline.state_dir(work.state_dir)))
-        elif choice.named_policy:
+        elif choice.named_policy or choice.rules:
             with Reader(topic_set.cluster) as reader:
                 adopt(topic_set, reader, requested)  # A policy that was named must not go unused.
         other_loops = []
@@ -98,10 +100,24 @@ def _requested_policy(
     topic_set: TopicSet, choice: ModelChoice, roles: Set[Role], *, is_model_named: bool
 ) -> RequestedPolicy:
     """Refuses a model that does not fit the live policy or the named one, before a preset's weights are loaded."""
+    rules = choice.rules or DEFAULT_RULES
+    if choice.rules and not choice.named_policy:
+        _require_rules(topic_set, choice.rules)
     if not (roles & MODEL_ROLES or is_model_named):  # A router alone takes whichever model the pipeline has.
-        return RequestedPolicy(choice.named_policy)
+        return RequestedPolicy(choice.named_policy, rules=rules)
     with Reader(topic_set.cluster) as reader:
         LivePolicy(topic_set.cluster, reader).require(choice.fingerprint, choice.name)
     if choice.named_policy:
         choice.named_policy.require(choice.fingerprint, choice.name)
-    return RequestedPolicy(choice.named_policy, choice.fingerprint, choice.name)
+    return RequestedPolicy(choice.named_policy, choice.fingerprint, choice.name, rules=rules)
+
+
+def _require_rules(topic_set: TopicSet, rules: RuleSet) -> None:
+    """Refuses a rule set that the pipeline has never had. A worker's command line outlives the set that it brought."""
+    with Reader(topic_set.cluster) as reader:
+        files = [version.file for version in LivePolicy(topic_set.cluster, reader).versions if version.policy]
+    if files and all(with_rules(file, rules).policy.rules.keys() != file.policy.rules.keys() for file in files):
+        raise PairsiftError(
+            f"This pipeline does not run under the rules {rules}, and a worker never replaces the live policy. Leave "
+            f"out --rules, or run `pairsift policy apply --rules {rules}` first."
+        )

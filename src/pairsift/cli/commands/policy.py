@@ -13,6 +13,7 @@ from pairsift.cli.render.terminal import moment
 from pairsift.jobs.policy import open_policy_change, read_policies, read_policy
 from pairsift.schemas.policy.assets import join_assets
 from pairsift.schemas.policy.diff import differences
+from pairsift.schemas.policy.rule_sets import RuleSet
 
 app = typer.Typer(
     no_args_is_help=True, help="Show or change the live policy.\n\nExample: pairsift policy apply policy.toml"
@@ -76,6 +77,9 @@ def apply(
     version: Annotated[
         int | None, typer.Option("--version", help="Apply an earlier version again.", metavar="N")
     ] = None,
+    rules: Annotated[
+        RuleSet | None, typer.Option("--rules", help="Give it this set of rules. Alone, it changes the live policy.")
+    ] = None,
     change_model: Annotated[
         bool, typer.Option("--change-model", help="Allow a policy for another model. The score workers then stop.")
     ] = False,
@@ -89,9 +93,9 @@ def apply(
     Example: pairsift policy apply policy.toml
     """
     source = version if file is None else file
-    if source is None or None not in (file, version):
-        raise typer.BadParameter("name a FILE, or else a --version.")
-    with open_policy_change(source, run, kafka, create=not dry_run) as change:
+    if (source, rules) == (None, None) or None not in (file, version):
+        raise typer.BadParameter("name a FILE, or else a --version or --rules.")
+    with open_policy_change(source, run, kafka, rules=rules, create=not dry_run) as change:
         if change.is_empty:
             print(f"No difference: version {change.old_version} stays live.")
             return

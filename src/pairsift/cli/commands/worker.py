@@ -16,13 +16,16 @@ from pairsift.streams.kafka.identity import RECREATABLE
 
 app = typer.Typer()
 
-FIRST_POLICY_HELP = {"policy": "A new pipeline's policy: a file, or `classic`. Default: the model's own."}
+FIRST_POLICY_HELP = {
+    "policy": "A new pipeline's policy: a file, or `classic`. Default: the model's own.",
+    "rules": "A new pipeline's rules on content. Default: standard, or with --policy the file's own.",
+}
 
 
 @app.command()
 @with_settings
 def init(
-    scoring: Annotated[s.ModelSettings, Flags(only=["model", "policy"], help=FIRST_POLICY_HELP)],
+    scoring: Annotated[s.ModelSettings, Flags(only=["model", "policy", "rules"], help=FIRST_POLICY_HELP)],
     logs: s.LogSettings,
     kafka: s.TopicSettings,
     blocks: o.BlockFile = None,
