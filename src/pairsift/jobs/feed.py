@@ -105,6 +105,8 @@ def open_feed(
         base = choice.named_policy or used or shipped_for(fingerprint)
         base = base or PolicyFile("no policy", "", Policy(fingerprint=fingerprint, model=model, default=OPEN))
         base = base.with_assets(assets)
+        if not choice.named_policy and (choice.rules or not used):
+            base = choice.with_default_rules(base)
         yield Feed(_derived(itertools.chain([first], observations), SignalSet(base, choice.catalog)), base, images)
 
 
