@@ -22,9 +22,9 @@ from pairsift.schemas.records import Vectors
 
 EMBEDDING_PLANES, THUMBNAIL_PLANES = 4096, 1024
 SCALE = np.dtype("<f4")
-# The least cosine, and the largest share of the thumbnail's bits that may differ. A graphic must meet the first, since
-# its words may be all that tells it from another. A photo may meet the second instead, as one with a logo does.
-SAME_PIXELS, SAME_PHOTO = (MIN_COSINE, 0.04), (0.95, 0.2)
+# A copy meets one of these: the least cosine, and the largest share of the thumbnail's bits that may differ. One word
+# may be all that tells a graphic from another, while a photo may have gained a logo or lost its edges.
+GRAPHIC_BOUNDS, PHOTO_BOUNDS = [(MIN_COSINE, 0.025)], [(MIN_COSINE, 0.06), (0.92, 0.2)]
 MIN_COSINE_UNSEEN = 0.99  # This holds where there is no thumbnail to compare.
 
 
@@ -101,5 +101,5 @@ class BlockedPictures:
         if (original := self._originals.get(block.string)) and is_same_picture(original, picture):
             return True
         different = (int(block["thumbnail"], 16) ^ int.from_bytes(_thumbnail_bits(picture.thumbnail))).bit_count()
-        bounds = [SAME_PIXELS] if is_graphic(pixels_of(picture.thumbnail)) else [SAME_PIXELS, SAME_PHOTO]
+        bounds = GRAPHIC_BOUNDS if is_graphic(pixels_of(picture.thumbnail)) else PHOTO_BOUNDS
         return any(cosine >= least and different / THUMBNAIL_PLANES <= most for least, most in bounds)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from pairsift.models.clip.embedder import Embeddings
 from pairsift.models.image.decode import decode
-from pairsift.schemas.records import Measurements
+from pairsift.schemas.records import Measurements, Vectors
 
 
 @dataclass(frozen=True)
@@ -52,3 +52,7 @@ class DerivedSignal(Signal):
     def derive(self, images: Embeddings, texts: Embeddings) -> Iterable[float | None]:
         """Returns a number for each row of the two arrays, or None where the signal does not apply."""
         raise NotImplementedError
+
+    def derive_with(self, vectors: Sequence[Vectors], images: Embeddings, texts: Embeddings) -> Iterable[float | None]:
+        """A signal that also needs the thumbnails in `vectors` overrides this instead."""
+        return self.derive(images, texts)

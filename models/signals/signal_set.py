@@ -96,7 +96,8 @@ class SignalSet:
                 values = {name: value for name, value in m.signals.values.items() if name != MARGIN}
                 result[row] = replace(m, signals=replace(m.signals, values=values, decoy_margins=()))
         for (name, bank), rows in due.items():
-            images, texts = unpack([vectors for row in rows if (vectors := measured[row].vectors)])
+            stored = [vectors for row in rows if (vectors := measured[row].vectors)]
+            images, texts = unpack(stored)
             if bank:
                 margins = self._bank(bank).margins(images, texts)
                 for row, own, decoys in zip(rows, margins.own.tolist(), margins.decoys, strict=True):
@@ -104,7 +105,7 @@ class SignalSet:
             else:
                 signal = self._signal(name)
                 assert isinstance(signal, DerivedSignal)
-                self._store(result, rows, name, partial(signal.derive, images, texts))
+                self._store(result, rows, name, partial(signal.derive_with, stored, images, texts))
         return result
 
     def derive_in(self, records: Sequence[Measured]) -> list[Measured]:

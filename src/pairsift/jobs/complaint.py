@@ -8,8 +8,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import Pipeline
+from pairsift.jobs.wiring import pipeline_model
 from pairsift.models.blocked_pictures import BlockedPictures, copies_block
 from pairsift.schemas.blocks import Match, kind_of, of_kind, source_block, url_block
 from pairsift.schemas.errors import PairsiftError
@@ -110,11 +110,10 @@ def _pictures(
         wanted = [id_ for id_ in stored if ids[id_] in missing and ids[id_] not in images]
         images |= {ids[id_]: image for id_, image in snapshot.images(route, wanted) if image}
     if images:
-        model = scoring.model if scoring.is_given("model") or not (policy and policy.model) else policy.model
-        with closing(ModelChoice(model, None, scoring.device)) as choice:
+        with closing(pipeline_model(scoring, policy)) as choice:
             try:
                 if file := snapshot.policy().file:
-                    file.require(choice.fingerprint, model)
+                    file.require(choice.fingerprint, choice.name)
                 measurer = choice.measurer()
             except PairsiftError as error:
                 raise PairsiftError(

@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from pairsift.jobs.model_choice import ModelChoice
+from pairsift.schemas.policy.model import Policy
 from pairsift.setting_sources import SettingError, Source
 from pairsift.settings import ClusterSettings, ModelSettings, ReadSettings, StoreSettings
 from pairsift.streams.kafka.cluster import Cluster
@@ -20,6 +21,12 @@ STORE_TIMEOUT_S = 120  # This limits a command that somebody waits for. A worker
 def model_choice(settings: ModelSettings) -> ModelChoice:
     with settings.naming_source("policy"):
         return ModelChoice(settings.model, settings.policy, settings.device, rules=settings.rules)
+
+
+def pipeline_model(settings: ModelSettings, policy: Policy | None) -> ModelChoice:
+    """Returns the model that the user named, or else the one that a pipeline's policy names."""
+    named = policy.model if policy and not settings.is_given("model") else None
+    return ModelChoice(named or settings.model, None, settings.device)
 
 
 def named_servers(settings: ClusterSettings) -> str | None:
