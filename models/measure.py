@@ -152,7 +152,7 @@ class Measurer:
             image=image.facts,
             decoys=decoys,
             signals=_EMBEDDED,
-            vectors=pack(self.scorer.fingerprint, image.vector, text_vector),
+            vectors=pack(self.scorer.fingerprint, image.vector, text_vector, image.thumbnail, len(pair.image or b"")),
         )
 
     def _embed_texts(self, texts: Sequence[str]) -> list[Vector]:

@@ -167,11 +167,16 @@ NO_SIGNALS = Signals()
 
 @dataclass(frozen=True, slots=True)
 class Vectors:
-    """The embeddings of an image and of a text, as little-endian float16, from the model with this fingerprint."""
+    """The embeddings of an image and of a text, as little-endian float16, from the model with this fingerprint.
+
+    The image's `thumbnail` confirms that two pictures are copies, and `file_size` helps to choose between them.
+    """
 
     fingerprint: str
     image: bytes = field(repr=False)
     text: bytes = field(repr=False)
+    thumbnail: bytes = field(default=b"", repr=False)
+    file_size: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,7 @@ Key = bytes | Fault  # The hash of an image, or why there is none.
 class EncodedImage(NamedTuple):
     facts: ImageFacts
     vector: Vector
+    thumbnail: bytes
 
 
 class ImageEncoder:
@@ -88,7 +89,10 @@ class ImageEncoder:
     def _embed(self, images: list[PreparedImage]) -> Iterator[EncodedImage]:
         vectors = self._scorer.embed_images([image.pixels for image in images])
         # Each row is copied, since a view would keep its whole batch in memory.
-        return (EncodedImage(image.facts, np.copy(vector)) for image, vector in zip(images, vectors, strict=True))
+        return (
+            EncodedImage(image.facts, np.copy(vector), image.thumbnail)
+            for image, vector in zip(images, vectors, strict=True)
+        )
 
 
 def _groups(files: dict[Key, bytes], decoders: int) -> Iterator[dict[Key, bytes]]:

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from pairsift.models.image.decode import decode
 from pairsift.models.image.resize import resize
+from pairsift.models.image.thumbnail import thumbnail_of
 from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.records import Fault, ImageFacts
 
@@ -23,6 +24,7 @@ Key = TypeVar("Key")
 class PreparedImage(NamedTuple):
     pixels: NDArray[np.uint8]
     facts: ImageFacts
+    thumbnail: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +49,7 @@ class Preprocess:
 
     def file(self, data: bytes) -> PreparedImage:
         image, facts = decode(data)
-        return PreparedImage(self(image), facts)
+        return PreparedImage(self(image), facts, thumbnail_of(image))
 
     def files(self, files: Mapping[Key, bytes]) -> dict[Key, PreparedImage | Fault]:
         prepared = dict[Key, PreparedImage | Fault]()

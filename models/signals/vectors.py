@@ -16,8 +16,8 @@ STORED = np.dtype("<f2")
 Arrays = Mapping[str, NDArray[Any]]
 
 
-def pack(fingerprint: str, image: Embeddings, text: Embeddings) -> Vectors:
-    return Vectors(fingerprint, image.astype(STORED).tobytes(), text.astype(STORED).tobytes())
+def pack(fingerprint: str, image: Embeddings, text: Embeddings, thumbnail: bytes = b"", file_size: int = 0) -> Vectors:
+    return Vectors(fingerprint, image.astype(STORED).tobytes(), text.astype(STORED).tobytes(), thumbnail, file_size)
 
 
 def unpack(vectors: Sequence[Vectors]) -> tuple[Embeddings, Embeddings]:

@@ -1,0 +1,1 @@
+"""Finds the copies of a picture, and chooses which pairs stay."""
