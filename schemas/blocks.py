@@ -43,6 +43,12 @@ def of_kind(kind: Match, blocks: Iterable[str]) -> set[str]:
     return set(filter(FORMS[kind].fullmatch, blocks))
 
 
+def picture_of(copies_block: str) -> tuple[str, str]:
+    """Returns the SHA-256 of the file whose copies are blocked, and the fingerprint of the model that finds them."""
+    _, image_sha256, fingerprint, *_ = copies_block.split(":")
+    return image_sha256, fingerprint
+
+
 def url_block(url: str) -> str:
     """Returns a hash of the URL, so that a list of blocks leads nobody to the pictures.
 

@@ -33,12 +33,16 @@ def look_alike(first: bytes, second: bytes) -> bool:
     """Tells whether two thumbnails agree, apart from a light crop, their brightness, and a logo on a photo."""
     if first == second:
         return True
-    a, b = map(_pixels, sorted((first, second)))  # Sorted, so that the answer is the same both ways round.
+    a, b = map(pixels_of, sorted((first, second)))  # Sorted, so that the answer is the same both ways round.
     return _agree(a, b, np.zeros(4)) or _agree(a, b, _align(a, b))
 
 
-def _pixels(thumbnail: bytes) -> Grey:
+def pixels_of(thumbnail: bytes) -> Grey:
     return np.asarray(Image.open(io.BytesIO(thumbnail), formats=["JPEG"]), np.float32)
+
+
+def is_graphic(pixels: Grey) -> bool:
+    return bool((np.hypot(*np.gradient(pixels)) < FLAT_STEP).mean() > GRAPHIC)
 
 
 def _align(a: Grey, b: Grey) -> NDArray[np.float64]:
@@ -83,7 +87,7 @@ def _agree(a: Grey, b: Grey, warp: NDArray[np.float64]) -> bool:
     steps = np.hypot(*np.gradient(a))
     errors = np.sqrt(_cells(_residual(a, moved, inside) ** 2, CELL))
     differs = errors > CELL_DIFFERS + EDGE_SLACK * np.sqrt(_cells(steps**2, CELL))
-    if (steps < FLAT_STEP).mean() > GRAPHIC:
+    if is_graphic(a):
         return not differs.any()
     return not differs[BORDER:-BORDER, BORDER:-BORDER].any() and bool(differs.mean() <= MAX_LOGO)
 

@@ -140,7 +140,9 @@ class Rules:
 
     def _takes_down(self, known: Verdict, proposal: Proposal) -> bool:
         """A stored pair goes if it comes again from a blocked URL, but not if a blocked source has it too."""
-        return bool(self.blocks and self._blocked({known.id}, known.image_sha256, known.source, url_blocks(proposal.pair)))
+        return bool(
+            self.blocks and self._blocked({known.id}, known.image_sha256, known.source, url_blocks(proposal.pair))
+        )
 
     def _stays(self, known: Verdict, proposal: Proposal, arrival: bool) -> bool:
         if known.is_blocked:

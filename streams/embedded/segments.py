@@ -15,7 +15,7 @@ from aiokafka.record.util import calc_crc32c, decode_varint
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.files import flush_to_disk
 
-# A batch starts with its first offset, its length, the leader's epoch, the format, and the checksum of all that follows.
+# A batch starts with its first offset, its length, the leader's epoch, the format, and a checksum of the rest.
 HEAD = struct.Struct(">qiibI")
 FACTS = struct.Struct(">h34si")  # The attributes; the last offset, the times and the producer; the number of records.
 UNCOUNTED_BYTES = 12  # The length leaves out the first offset and itself.
@@ -59,7 +59,9 @@ def _batches(segment: Path) -> Iterator[bytes]:
             batch += file.read(max(length + UNCOUNTED_BYTES - HEAD.size, 0)) if version == FORMAT else b""
             is_whole = version == FORMAT and calc_crc32c(batch[HEAD.size :]) == checksum
             if not is_whole or FACTS.unpack_from(batch, HEAD.size)[0] & COMPRESSED:
-                raise PairsiftError(f"{segment} has a damaged or compressed batch, so its blocked pairs are still there.")
+                raise PairsiftError(
+                    f"{segment} has a damaged or compressed batch, so its blocked pairs are still there."
+                )
             yield batch
 
 

@@ -1,4 +1,4 @@
-"""Takes blocked pictures out of a policy's assets. A bank holds the embeddings of pairs, and so may a signal's asset."""
+"""Takes blocked pictures out of a policy's assets. A bank holds the embeddings of pairs, and so may other assets."""
 
 import logging
 from collections.abc import Iterable
@@ -44,7 +44,9 @@ def clean_assets(reader: Reader, live: LivePolicy, pictures: BlockedPictures, ta
             if kept.mean() < 0.5 and digest in file.policy.banks.values():
                 log.warning("Most of a bank has been taken down, so its bands no longer fit. Run `pairsift calibrate`.")
             # An asset cannot be empty, so one that loses every row keeps a row of zeros.
-            data = asset_of(**{name: rows[kept] if kept.any() else rows[:1] * 0 for name, rows in assets[digest].items()})
+            data = asset_of(
+                **{name: rows[kept] if kept.any() else rows[:1] * 0 for name, rows in assets[digest].items()}
+            )
             toml, cleaned[asset_digest(data)] = toml.replace(digest, asset_digest(data)), data
         live.apply(replace(parse_policy(toml, file.name), assets=cleaned))
     return tainted

@@ -148,7 +148,7 @@ def test_a_run_never_forgets_its_blocks_and_hands_them_on(tmp_path):
     pairsift(*run, out)
     assert len(shards(out)) == 2
     said = pairsift("block", "--image", tmp_path / rows[0]["image"], "--run", out).stdout
-    assert f"until you delete {out / '.pairsift/kafka'}" in said
+    assert "erased from the folder" in said
     shutil.rmtree(out / ".pairsift/kafka")
     assert f"{out / '.pairsift/blocks.txt'}: pass that to --blocks" in pairsift(*run, out, status=1).stderr
     pairsift(*run, tmp_path / "new", "--blocks", out / ".pairsift/blocks.txt")

@@ -11,7 +11,7 @@ from pathlib import Path
 from pairsift.jobs.pipeline import Pipeline
 from pairsift.jobs.wiring import pipeline_model
 from pairsift.models.blocked_pictures import BlockedPictures, copies_block
-from pairsift.schemas.blocks import Match, kind_of, of_kind, source_block, url_block
+from pairsift.schemas.blocks import Match, kind_of, of_kind, picture_of, source_block, url_block
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.limits import IMAGE_BYTES
 from pairsift.schemas.records import Pair, Route, Vectors
@@ -55,14 +55,15 @@ def resolve(pipeline: Pipeline, complaint: Complaint, scoring: ModelSettings) ->
         if complaint.exact:
             return Resolved(named, implied, [])
         hashes = images.keys() | of_kind(Match.IMAGE, implied)
-        earlier = {block.rsplit(":", 2)[0]: block for block in of_kind(Match.COPY, BlockList(topic_set.cluster, reader).digests)}
+        recorded = of_kind(Match.COPY, BlockList(topic_set.cluster, reader).digests)
+        earlier = {picture_of(block): block for block in recorded}
         originals = {}
         for digest, vectors in _pictures(topic_set, reader, hashes, files, scoring) if hashes else ():
             block = copies_block(digest, vectors)
-            originals[block := earlier.get(block.rsplit(":", 2)[0], block)] = vectors
+            originals[block := earlier.get(picture_of(block), block)] = vectors
             implied[block] = implied.get(digest, digest)
         found = dict(copies(reader, BlockedPictures(originals, originals)))
-    covered = {block.split(":")[1] for block in (*earlier, *originals)}
+    covered = {picture_of(block)[0] for block in (*recorded, *originals)}
     implied |= {digest: block for digest, block in found.items() if digest not in hashes}
     return Resolved(named, implied, sorted(name for digest, name in images.items() if digest not in covered))
 

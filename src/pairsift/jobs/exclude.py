@@ -4,13 +4,11 @@ import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import tomlkit
 
-from pairsift.batch.readers.discover import Inputs, open_inputs
-from pairsift.batch.readers.source import Source
+from pairsift.batch.gold.frames import Frames, open_frames
 from pairsift.batch.readers.tables.rows import ReadOptions
 from pairsift.jobs.control import Control
 from pairsift.jobs.model_choice import ModelChoice
@@ -21,7 +19,7 @@ from pairsift.models.signals.vectors import arrays_in
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.assets import asset_digest
 from pairsift.schemas.policy.file import PolicyFile, parse_policy
-from pairsift.schemas.records import Pair, Vectors
+from pairsift.schemas.records import Fault, Pair, Vectors
 from pairsift.settings import ClusterSettings, ModelSettings
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.state.live_policy import LivePolicy
@@ -30,23 +28,14 @@ log = logging.getLogger(__name__)
 
 MAX_PICTURES = 60_000  # Each takes up to 4 kB of a policy's file, which may have 256 MiB.
 MAX_UNREAD = 0.01  # A large benchmark has a few broken files. More than this share is a wrong path or format.
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
 
 
-def open_excluded(paths: Sequence[Path], options: ReadOptions) -> Inputs | None:
-    """Opens any INPUT, with or without texts, and single image files too. Returns None if there are no paths."""
-    files = [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()]
-    sources = [Source("the image files", len(files), lambda: (partial(_pair_of, file) for file in files), None)] if files else []
-    if others := [path for path in paths if path not in files]:
-        sources += open_inputs(others, ReadOptions(read_reference=options.read_reference, needs_text=False)).sources
-    return Inputs(sources) if sources else None
+def open_excluded(paths: Sequence[Path], options: ReadOptions) -> Frames | None:
+    """Opens INPUTs, which need no texts, and image files. The column names in `options` are the feed's, not theirs."""
+    return open_frames(paths, ReadOptions(read_reference=options.read_reference)) if paths else None
 
 
-def _pair_of(file: Path) -> Pair:
-    return Pair(file.read_bytes(), key=str(file))
-
-
-def with_exclusion(file: PolicyFile, source: Inputs | None, choice: ModelChoice, control: Control) -> PolicyFile:
+def with_exclusion(file: PolicyFile, source: Frames | None, choice: ModelChoice, control: Control) -> PolicyFile:
     """Returns the policy with these pictures added to those that it excludes, or `file` itself if none is new."""
     if source is None:
         return file
@@ -54,23 +43,23 @@ def with_exclusion(file: PolicyFile, source: Inputs | None, choice: ModelChoice,
     if setup := file.policy.signals.get(Excluded.name):
         file.require_assets()
         pictures.update(pictures_in(arrays_in(file.assets[setup.assets["pictures"]]), file.policy.fingerprint))
-    hashes = {_hash(pair) for pair in source.pairs() if pair.image}
+    hashes = {_hash(frame.data) for frame in source.read() if isinstance(frame.data, bytes)}
     if (count := len(hashes | pictures.keys())) > MAX_PICTURES:
         raise PairsiftError(f"A policy can exclude up to {MAX_PICTURES:,} pictures, and these make {count:,}.")
     waiting, before, unread = hashes - pictures.keys(), len(pictures), list[str]()
 
     def new_pairs() -> Iterator[Pair]:
-        for pair in source.pairs():
-            if not pair.image:
-                unread.append(pair.fault.detail if pair.fault else f"{pair.key} has no image")
-            elif (digest := _hash(pair)) in waiting:
+        for frame in source.read():
+            if isinstance(frame.data, Fault):
+                unread.append(f"{frame.name}: {frame.data.detail}")
+            elif (digest := _hash(frame.data)) in waiting:
                 waiting.remove(digest)
-                yield Pair(pair.image, key=pair.key)
+                yield Pair(frame.data, key=frame.name)
 
     with closing(choice.for_another_feed()) as own:  # The pictures must not become decoys of the feed.
         for proposal in control.track("Excluding", own.measurer().stream(new_pairs()), len(waiting)):
             if proposal.vectors:
-                pictures[_hash(proposal.pair)] = proposal.vectors
+                pictures[_hash(proposal.pair.image or b"")] = proposal.vectors
             elif proposal.fault:
                 unread.append(f"{proposal.pair.key}: {proposal.fault.detail}")
     if unread:
@@ -88,7 +77,7 @@ def with_exclusion(file: PolicyFile, source: Inputs | None, choice: ModelChoice,
     return parse_policy(tomlkit.dumps(document), file.name).with_assets({**file.assets, asset_digest(asset): asset})
 
 
-def exclude_in(pipeline: Pipeline, source: Inputs | None, choice: ModelChoice, control: Control) -> int | None:
+def exclude_in(pipeline: Pipeline, source: Frames | None, choice: ModelChoice, control: Control) -> int | None:
     """Publishes the live policy with the exclusion, and returns its version. Returns None if no picture is new."""
     with Reader(pipeline.topic_set.cluster) as reader:
         live = LivePolicy(pipeline.topic_set.cluster, reader)
@@ -100,7 +89,7 @@ def exclude_in(pipeline: Pipeline, source: Inputs | None, choice: ModelChoice, c
 
 
 def exclude_pictures(
-    source: Inputs | None, scoring: ModelSettings, run: Path | None, kafka: ClusterSettings, control: Control
+    source: Frames | None, scoring: ModelSettings, run: Path | None, kafka: ClusterSettings, control: Control
 ) -> int | None:
     """Does `exclude_in` on a pipeline that exists, with that pipeline's own model."""
     with open_pipeline(run, cluster_of(kafka)) as pipeline:
@@ -110,5 +99,5 @@ def exclude_pictures(
             return exclude_in(pipeline, source, choice, control)
 
 
-def _hash(pair: Pair) -> bytes:
-    return hashlib.sha256(pair.image or b"").digest()
+def _hash(image: bytes) -> bytes:
+    return hashlib.sha256(image).digest()

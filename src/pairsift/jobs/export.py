@@ -7,10 +7,11 @@ from pathlib import Path
 from pairsift.batch.writers.block_file import format_blocks, stored_blocks
 from pairsift.batch.writers.dataset import DatasetWriter
 from pairsift.batch.writers.increment import EarlierExport, Position
-from pairsift.batch.writers.out_dir import BLOCKS, POLICY, SUMMARY, OutDir, Owner
+from pairsift.batch.writers.out_dir import BLOCKS, POLICY, RUN, SUMMARY, OutDir, Owner
 from pairsift.batch.writers.publishing import publishing
 from pairsift.jobs.pipeline import Pipeline, bind_folder
 from pairsift.models.storage.store import ImageStore
+from pairsift.schemas.blocks import Match, of_kind
 from pairsift.schemas.errors import PairsiftError
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
@@ -90,6 +91,8 @@ def _write(
         writer.finish(partial(snapshot.images, store=store), position)
         if live:
             (draft.work / POLICY).write_text(live.toml, encoding="utf-8")
+        if not ((owner := out.owner()) and owner.command == RUN):  # A sketch tells something about its picture.
+            blocks -= of_kind(Match.COPY, blocks)
         (draft.work / BLOCKS).write_text(format_blocks(blocks))  # The blocks must outlive the topics.
         return writer
 

@@ -15,7 +15,7 @@ from pairsift.jobs.pipeline import Pipeline, open_run
 from pairsift.jobs.recalibrate import Recalibration, recalibrate
 from pairsift.jobs.run_identity import policy_digest
 from pairsift.jobs.run_recaption import recaption
-from pairsift.jobs.takedown import take_down
+from pairsift.jobs.takedown import take_down, take_down_again
 from pairsift.schemas.errors import Interrupted, PairsiftError
 from pairsift.schemas.policy.rule_sets import RuleSet, with_rules
 from pairsift.streams.kafka.cluster import Cluster
@@ -76,6 +76,7 @@ def run(
             export(pipeline.topic_set, out)
             kind = Interrupted if isinstance(error, Interrupted) else PairsiftError
             raise kind(f"{error}\nWhat is done is in {out.path}. {RESUME}") from error
+        take_down_again(pipeline, control.on_progress)
         return export(pipeline.topic_set, out).tally
 
 

@@ -15,7 +15,7 @@ from pairsift.jobs.complaint import Complaint, resolve
 from pairsift.jobs.erasure import Erasure, has_unfinished_takedown, note_takedown
 from pairsift.jobs.pipeline import Pipeline, open_pipeline
 from pairsift.jobs.wiring import cluster_of
-from pairsift.schemas.blocks import Match, kind_of, of_kind, source_block
+from pairsift.schemas.blocks import Match, kind_of, of_kind, picture_of, source_block
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.progress import OnProgress
 from pairsift.schemas.records import Route
@@ -189,7 +189,7 @@ def _survey(pipeline: Pipeline, reader: Reader, named: Set[str], implied: Implie
     dead = dead_with_images(topic_set, reader, of_kind(Match.IMAGE, causes))
     causes |= {id_: causes[digest] for id_, digest in dead.items() if id_ not in named}
     takedown, moving, matched = Takedown(topic_set.cluster, pipeline.folder), set[str](), set[str]()
-    models = {block.split(":")[2] for block in of_kind(Match.COPY, causes)}
+    models = {picture_of(block)[1] for block in of_kind(Match.COPY, causes)}
     for verdict in Snapshot(topic_set, reader).stored_verdicts():
         own = (verdict.id, verdict.image_sha256, verdict.source and source_block(verdict.source))
         if not (blocks := [block for block in own if block and block in causes]):

@@ -130,8 +130,8 @@ def block(
     """
     if wrong := [id_ for id_ in ids or [] if not ID.fullmatch(id_.strip().lower())]:
         raise typer.BadParameter(
-            f"{wrong[0]!r} is not an id of 32 hex digits. `pairsift explain KEY` finds one; an image goes with --image, "
-            "and a URL with --url."
+            f"{wrong[0]!r} is not an id of 32 hex digits. `pairsift explain KEY` finds one; an image goes with "
+            "--image, and a URL with --url."
         )
     if not all(name.strip() for name in (*(url or []), *(source or []))):
         raise typer.BadParameter("--url and --source cannot be empty.")

@@ -2,18 +2,13 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from pairsift.cli.options import run_flag
 from pairsift.cli.render.terminal import moment, percent, print_table
-from pairsift.jobs.takedown import Takedown
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Route
 from pairsift.schemas.words import quote_if_reserved
-from pairsift.streams.kafka.cluster import OUTPUT_TOPICS
-from pairsift.streams.kafka.topics import DAY_MS
-from pairsift.streams.ops.history import ID
 from pairsift.streams.replay.plan import Case, Findings
 from pairsift.streams.replay.run import Result
 

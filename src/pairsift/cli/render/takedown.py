@@ -17,7 +17,9 @@ def print_takedown(takedown: Takedown, *, dry_run: bool) -> None:
     if dry_run:
         return
     if version := takedown.new_version:
-        after = f"Other pairs that it moves: {takedown.others_moved:,}." if takedown.folder else "Run `pairsift replay`."
+        after = (
+            f"Other pairs that it moves: {takedown.others_moved:,}." if takedown.folder else "Run `pairsift replay`."
+        )
         print(f"Version {version} of the policy is the last one without these pictures in its bank. {after}")
     folder = takedown.folder
     if folder:
@@ -68,7 +70,9 @@ def _remaining_copies(takedown: Takedown) -> Iterator[str]:
             yield f"{name(topic)}, {kept}"
         for topic in sorted({OUTPUT_TOPICS[taken.route] for taken in takedown.taken}):
             yield f"{name(topic)}, behind a tombstone, until Kafka compacts that topic"
-        yield f"as embeddings and thumbnails, {name(Topic.EMBEDDINGS)} until it is compacted, and the banks of earlier policies"
+        yield f"{name(Topic.EMBEDDINGS)}, as thumbnails and embeddings behind a tombstone, until Kafka compacts it"
+        if takedown.new_version:
+            yield f"{name(Topic.ASSETS)}, as embeddings in the banks of earlier versions of the policy"
     if any(taken.match in (Match.ID, Match.SOURCE) for taken in takedown.taken):
         yield "any other pair with the same image, unless you block that with --image"
     yield "earlier exports and their reports, until you export again or apply the withdrawn.txt of `export --after`"
