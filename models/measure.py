@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from pairsift.models.clip.embedder import Embedder
 from pairsift.models.image.encoder import REMEMBERED, EncodedImage, ImageEncoder
 from pairsift.models.noise.decoys import DecoyImage, Reservoir, Vector, Wording, words_of
 from pairsift.models.signals.vectors import pack
+from pairsift.models.text.cleaning import cleaned_or_none
 from pairsift.models.text.junk import junk_flag
 from pairsift.models.text.language import language_of
 from pairsift.schemas.limits import BATCH_BYTES
@@ -69,17 +71,24 @@ class Measurer:
                     decoy_images[position] = _decoy_image(pair, image, junk_flag(pair.text))
         self._reservoir.scout(decoy_images, count / max(len(positions), 1), start)
 
-    def start(self, pairs: Sequence[Pair], on_decoded: Callable[[], None] = lambda: None) -> Future[list[Proposal]]:
-        """Starts measuring a batch in the background. Start the next one too, and the model never has to wait."""
-        encode = self._encoder.start(pairs, on_decoded)
-        return self._model_threads.submit(lambda: self._finish(pairs, encode()))
+    def start(
+        self, pairs: Sequence[Pair], on_decoded: Callable[[], None] = lambda: None, *, clean: bool = False
+    ) -> Future[list[Proposal]]:
+        """Starts measuring a batch in the background. Start the next one too, and the model never has to wait.
 
-    def stream(self, pairs: Iterable[Pair], batch_size: int | None = None) -> Iterator[Proposal]:
+        With `clean`, each text is cleaned before it is measured. Its id is still that of the crawled text.
+        """
+        encode = self._encoder.start(pairs, on_decoded)
+        return self._model_threads.submit(lambda: self._finish(pairs, encode(), clean=clean))
+
+    def stream(
+        self, pairs: Iterable[Pair], batch_size: int | None = None, *, clean: bool = False
+    ) -> Iterator[Proposal]:
         """Yields a proposal for each pair, in order."""
         started = deque[Future[list[Proposal]]]()
         try:
             for batch in _batches(pairs, batch_size or self.scorer.batch_size):
-                started.append(self.start(batch))
+                started.append(self.start(batch, clean=clean))
                 if len(started) > self.scorer.lanes:
                     yield from started.popleft().result()
             while started:
@@ -107,14 +116,26 @@ class Measurer:
             for pair, image, row in zip(pairs, images, texts, strict=True)
         ]
 
-    def _finish(self, pairs: Sequence[Pair], images: list[EncodedImage | Fault]) -> list[Proposal]:
+    def _finish(self, pairs: Sequence[Pair], images: list[EncodedImage | Fault], *, clean: bool) -> list[Proposal]:
         valid = [(pair, image) for pair, image in zip(pairs, images, strict=True) if isinstance(image, EncodedImage)]
-        measured = iter(self._measure(valid, len(pairs)) if valid else [])
+        measure = self._measure_cleaned if clean else self._measure
+        measured = iter(measure(valid, len(pairs)) if valid else [])
         return [
             Proposal(id_of(pair), pair, fault=image)
             if isinstance(image, Fault)
-            else Proposal(id_from(image.facts.sha256, pair.text), pair, next(measured))
+            else Proposal(id_from(image.facts.sha256, pair.text), pair, next(measured), cleaning=clean)
             for pair, image in zip(pairs, images, strict=True)
+        ]
+
+    def _measure_cleaned(self, valid: list[tuple[Pair, EncodedImage]], arrived: int) -> list[Measurements]:
+        texts = [cleaned_or_none(pair.text) for pair, _ in valid]
+        cleaned = [
+            (pair if text is None else replace(pair, text=text), image)
+            for (pair, image), text in zip(valid, texts, strict=True)
+        ]
+        return [
+            m if text is None else replace(m, cleaned_text=text)
+            for m, text in zip(self._measure(cleaned, arrived), texts, strict=True)
         ]
 
     def _measure(self, valid: list[tuple[Pair, EncodedImage]], arrived: int) -> list[Measurements]:

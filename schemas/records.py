@@ -191,6 +191,11 @@ class Measurements:
     decoys: Decoys | None = None
     signals: Signals = NO_SIGNALS
     vectors: Vectors | None = field(default=None, compare=False)
+    cleaned_text: str | None = None  # The text that was measured, if cleaning changed the crawled one.
+
+    def text_of(self, pair: Pair) -> str:
+        """Returns the pair's own text as it was measured."""
+        return pair.text if self.cleaned_text is None else self.cleaned_text
 
     @property
     def margin(self) -> float | None:
@@ -260,6 +265,11 @@ class Proposal(_Measured):
     caption: Caption | None = None
     counted: bool = False
     arrived_at: int = 0
+    cleaning: bool = False  # Whether the text went through cleaning before it was measured.
+
+    @property
+    def cleaned_text(self) -> str | None:
+        return self.measurements.cleaned_text if self.measurements else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -294,6 +304,7 @@ class Verdict(_Measured):
     caption: Caption | None = None
     arrived_at: int = 0
     failed: tuple[Reason, ...] = ()
+    uncleaned_text: str | None = None  # The crawled text, if cleaning changed it.
 
     @property
     def recaptioned(self) -> bool:
@@ -306,8 +317,13 @@ class Verdict(_Measured):
         return self.route is Route.DROP and self.reason is Reason.BLOCKED
 
     @property
-    def crawled_text(self) -> str:
+    def own_text(self) -> str:
+        """The pair's own text as it was scored, which is after cleaning, and never a generated one."""
         return self.text if self.original_text is None else self.original_text
+
+    @property
+    def crawled_text(self) -> str:
+        return self.own_text if self.uncleaned_text is None else self.uncleaned_text
 
     @property
     def lang(self) -> str:

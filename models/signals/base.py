@@ -14,7 +14,7 @@ from pairsift.schemas.records import Measurements
 
 @dataclass(frozen=True)
 class Sample:
-    """A pair as a measured signal sees it. `text` is the crawled text, or a generated caption that is being checked."""
+    """A pair as a measured signal sees it. `text` is its own text after any cleaning, or a generated caption."""
 
     file: bytes
     text: str

@@ -80,7 +80,7 @@ class SignalSet:
             return
         for batch in chunked(proposals, SAMPLES_AT_ONCE):
             valid = [(p.measurements, p.pair) for p in batch if p.measurements]
-            samples = [Sample(pair.image or b"", pair.text, m.lang, m) for m, pair in valid]
+            samples = [Sample(pair.image or b"", m.text_of(pair), m.lang, m) for m, pair in valid]
             measured = iter(self.measure([m for m, _ in valid], samples))
             yield from (replace(p, measurements=next(measured)) if p.measurements else p for p in batch)
 

@@ -74,6 +74,12 @@ class ImageRules(Section):
     max_blankness: Share = 0.999
 
 
+class TextRules(Section):
+    """What is done to a crawled text before it is scored."""
+
+    clean: Annotated[bool, Field(strict=True)] = False
+
+
 class RecaptionRules(Section):
     """What an image needs in order to be worth a new caption.
 
@@ -97,6 +103,7 @@ class Policy(Section):
     unreadable: frozenset[Language] = frozenset()
     placeholders: frozenset[Annotated[str, AfterValidator(_placeholder)]] = frozenset()
     recaption_below: Score | None = None
+    text: TextRules = TextRules()
     image: ImageRules = ImageRules()
     recaption: RecaptionRules = RecaptionRules()
     banks: dict[Annotated[str, AfterValidator(_bank_name)], AssetDigest] = {}

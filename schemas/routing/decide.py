@@ -119,7 +119,8 @@ def verdict_on(proposal: Proposal, policy: Policy | None, policy_version: int) -
 
 def verdict_from(proposal: Proposal, decision: Decision, policy_version: int) -> Verdict:
     pair = proposal.pair
-    crawled = pair.text[:TEXT_CHARS]
+    crawled, cleaned = pair.text[:TEXT_CHARS], proposal.cleaned_text
+    own = crawled if cleaned is None else cleaned
     in_use = proposal.caption if decision.recaptioned else None
     return Verdict(
         id=proposal.id,
@@ -130,10 +131,11 @@ def verdict_from(proposal: Proposal, decision: Decision, policy_version: int) ->
         policy_version=policy_version,
         key=clip(pair.key),
         source=clip(pair.source),
-        text=in_use.text if in_use else crawled,
-        original_text=crawled if in_use else None,
+        text=in_use.text if in_use else own,
+        original_text=own if in_use else None,
         measurements=proposal.measurements,
         caption=proposal.caption,
         arrived_at=proposal.arrived_at,
         failed=decision.failed,
+        uncleaned_text=None if cleaned is None else crawled,
     )

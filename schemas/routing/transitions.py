@@ -82,6 +82,8 @@ class Rules:
             if self._needs and facts.measurements:
                 facts = replace(facts, measurements=self._needs.with_fields(facts.measurements, facts.pair))
             decision = self._decide(facts.measurements, facts.caption, facts.fault)
+            if self.policy and proposal.measurements and proposal.cleaning != self.policy.text.clean:
+                decision = None
         if decision is None:
             return Resent(not arrival, facts.arrived_at, facts.caption)
         verdict = verdict_from(facts, decision, self.version)
@@ -136,6 +138,8 @@ class Rules:
         old, new = known.measurements, proposal.measurements
         if not (self.policy and old and new and self.has_model_of(old) and self.can_judge(new)):
             return None
+        if old.cleaned_text != new.cleaned_text:  # The stored score is of another text, so it cannot be kept.
+            return None
         if old.text_flag and new.text_flag:  # One logo comes from pages in every language, and is junk in all.
             return None
         before, after = (
@@ -166,7 +170,7 @@ class Rules:
     def _merge(self, proposal: Proposal, known: Verdict) -> Proposal:
         """Combines a proposal with the stored verdict.
 
-        Stored measurements stand for as long as their model does, since a score varies a little from batch to batch.
+        Stored measurements stand for as long as their model and text do, since a score varies between batches.
         """
         old, new = known.caption, proposal.caption
         caption = old or new
@@ -189,7 +193,7 @@ class Rules:
 
     def _renewed(self, stored: Measurements, new: Measurements, proposal: Proposal) -> Measurements:
         """Takes the signals and the embeddings from `new` if they were asked for, or if `stored` lacks any."""
-        if not self.has_model_of(stored):
+        if not self.has_model_of(stored) or stored.cleaned_text != new.cleaned_text:
             return new
         is_whole = stored.signals.embedded and self.can_judge(stored)
         if not self.can_judge(new) or (is_whole and not proposal.counted):

@@ -176,10 +176,22 @@ def _nest_signals(record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
+def _nest_proposal(proposal: dict[str, Any]) -> dict[str, Any]:
+    if measurements := proposal["measurements"]:
+        measurements["cleaned_text"] = proposal.get("cleaned_text")
+    return _nest_signals(proposal)
+
+
+def _nest_verdict(verdict: dict[str, Any]) -> dict[str, Any]:
+    if (measurements := verdict["measurements"]) and verdict.get("uncleaned_text") is not None:
+        measurements["cleaned_text"] = verdict["text" if verdict["original_text"] is None else "original_text"]
+    return _nest_signals(verdict)
+
+
 PAIR = Codec(Pair, _normalise_fault, ends_before=["image_uri"])
-PROPOSAL = Codec(Proposal, _nest_signals, ends_before=["signals"])
-VERDICT = Codec(Verdict, _nest_signals, ends_before=["failed"])
-ROUTED = Codec(Routed, lambda routed: routed | {"verdict": _nest_signals(routed["verdict"])}, ends_before=["failed"])
+PROPOSAL = Codec(Proposal, _nest_proposal, ends_before=["signals"])
+VERDICT = Codec(Verdict, _nest_verdict, ends_before=["failed"])
+ROUTED = Codec(Routed, lambda routed: routed | {"verdict": _nest_verdict(routed["verdict"])}, ends_before=["failed"])
 SIGNAL_UPDATE = Codec(SignalUpdate)
 VECTORS = Codec(Vectors)
 ASSET_PART = Codec(AssetPart)

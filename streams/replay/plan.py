@@ -55,7 +55,7 @@ class Case(Enum):
 
     OTHER_MODEL = auto()  # Another model scored it, and without --rescore it is left as it is.
     RESCORED = auto()
-    FOR_SIGNALS = auto()  # It goes to the score workers for a signal or for its embeddings.
+    FOR_SIGNALS = auto()  # It goes to the score workers for a signal, its embeddings, or a change in its text.
     UPDATED = auto()  # It has new signals from what was stored, whether it moved or not.
     RETRIED = auto()
     UNDER_WAY = auto()  # An earlier replay has sent it to be scored, and it still waits.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pairsift.models.signals.signal_set import SignalSet
+from pairsift.models.text.cleaning import cleaned_or_none
 from pairsift.schemas.records import Pair, Route, Verdict
 from pairsift.schemas.wire.codec import PAIR
 from pairsift.streams.kafka.cluster import OUTPUT_TOPICS
@@ -38,6 +39,9 @@ class Refresher:
 
     def needs_scoring(self, refreshed: Verdict) -> bool:
         assert refreshed.measurements
+        cleaned = cleaned_or_none(refreshed.crawled_text) if self._signals.file.policy.text.clean else None
+        if cleaned != refreshed.measurements.cleaned_text:
+            return True
         return bool(self._outdated(refreshed)) or (self._wants_embeddings and not refreshed.measurements.vectors)
 
     def _outdated(self, verdict: Verdict) -> set[str]:

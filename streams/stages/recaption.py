@@ -65,8 +65,8 @@ class RecaptionStage(Stage):
         self._check_policy()
         waiting = list(self._still_waiting([record for record in records if record.value() is not None]))
         pairs = list(with_images(self._store, [routed for _, routed in waiting]))
-        ids = [routed.verdict.id for _, routed in waiting]
-        available = {id_: pair for id_, pair in zip(ids, pairs, strict=True) if pair}
+        ids, texts = [routed.verdict.id for _, routed in waiting], [routed.verdict.own_text for _, routed in waiting]
+        available = {id_: replace(pair, text=text) for id_, text, pair in zip(ids, texts, pairs, strict=True) if pair}
         subjects = {id_: subject for id_, pair in available.items() if (subject := _subject(id_, pair))}
         drafts, signals = self._captioner.draft(list(subjects.values())), self._live.signals(self._catalog)
         assert signals, "no pair is routed here without a policy"

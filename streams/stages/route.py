@@ -5,11 +5,13 @@ import sqlite3
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from confluent_kafka import Message
 
 from pairsift.models.signals.catalog import Catalog
+from pairsift.models.text.cleaning import cleaned_or_none
 from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.policy.file import default_policy
 from pairsift.schemas.records import Pair, Proposal, Reason, Resent, Routed, SignalUpdate, Verdict, record_id
@@ -110,7 +112,8 @@ class RouteStage(Stage):
         if not (signals := self._live.signals(OWN_SIGNALS)):
             return requests
         derived = iter(signals.derive_in([request for request in requests if isinstance(request, Proposal)]))
-        return [next(derived) if isinstance(request, Proposal) else request for request in requests]
+        clean = signals.file.policy.text.clean
+        return [_settled(next(derived), clean=clean) if isinstance(r, Proposal) else r for r in requests]
 
     def _rules(self, proposals: list[Proposal]) -> Rules:
         """Reads the policy and the blocks anew, after each batch's records. `Routers.wait` relies on that order."""
@@ -168,6 +171,14 @@ class RouteStage(Stage):
             raise error
         self._current.discard(partition)
         self._caches[partition].discard(str(error))
+
+
+def _settled(proposal: Proposal, *, clean: bool) -> Proposal:
+    """Lets a pair pass that was scored before cleaning was turned on or off, if that makes no difference to its text."""
+    if proposal.measurements and proposal.cleaning != clean:
+        is_current = proposal.cleaned_text == (cleaned_or_none(proposal.pair.text) if clean else None)
+        return replace(proposal, cleaning=clean) if is_current else proposal
+    return proposal
 
 
 def _request(record: Message) -> Proposal | SignalUpdate:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 
 from confluent_kafka import Message
 
@@ -47,10 +48,13 @@ class ScoreStage(Stage):
     def start(self, records: list[Message]) -> Callable[[], BatchResult]:
         self._check_model()
         pairs = [raw_pair(record.value()) for record in records]
+        clean = self._signals is not None and self._signals.file.policy.text.clean
         if self._store:  # Streamed, so that the images of a whole batch are never held at once.
             size = max(self.batch_size // 4, min(self.batch_size, READERS))
-            return lambda: self._outcome(records, pairs, self._measurer.stream(self._store.filled(pairs), size))
-        self._started.append(job := self._measurer.start(list(map(self._store.fill, pairs)), self.heartbeat.beat))
+            stream = partial(self._measurer.stream, batch_size=size, clean=clean)
+            return lambda: self._outcome(records, pairs, stream(self._store.filled(pairs)))
+        job = self._measurer.start(list(map(self._store.fill, pairs)), self.heartbeat.beat, clean=clean)
+        self._started.append(job)
         return lambda: self._outcome(records, pairs, job.result())
 
     def _outcome(self, records: list[Message], pairs: list[Pair], measured: Iterable[Proposal]) -> BatchResult:

@@ -115,6 +115,7 @@ class Verdict:
 
     `failed` has the reasons of all the rules that it failed. It has a `margin` only under a policy with a bank.
     If it was re-captioned, `original_text` is set, and `text`, `lang`, `score` and `margin` are the new caption's.
+    If cleaning changed its text, `uncleaned_text` is the one that was crawled.
     """
 
     id: str
@@ -128,6 +129,7 @@ class Verdict:
     failed: tuple[Reason, ...]
     detail: str | None
     original_text: str | None
+    uncleaned_text: str | None
     signals: Mapping[str, float | str | None] = field(hash=False)
     _record: records.Verdict = field(repr=False)
 

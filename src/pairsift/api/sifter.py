@@ -72,7 +72,8 @@ class Sifter(Closable):
         self._require_open()
         with api_errors(), self._loading:
             signals = self._choice.signals()
-            proposals = self._choice.measurer().stream(pair_records(pairs), self._settings.batch_size)
+            clean = signals.file.policy.text.clean
+            proposals = self._choice.measurer().stream(pair_records(pairs), self._settings.batch_size, clean=clean)
         return self._iterate(Verdict._of(verdict) for verdict in verdicts_on(proposals, signals))
 
     def score_files(self, inputs: StrPath | Iterable[StrPath], **options: Unpack[FileOptions]) -> Iterator[Verdict]:

@@ -20,7 +20,8 @@ def measure_inputs(
     """Yields a proposal for each pair, in order. The decoys are sampled from the whole input first."""
     measurer = choice.measurer()
     measurer.sample_decoys(source.count, source.pairs_at)
-    yield from control.track("Scoring", measurer.stream(source.pairs(), batch_size), source.count)
+    proposals = measurer.stream(source.pairs(), batch_size, clean=choice.provisional_policy().policy.text.clean)
+    yield from control.track("Scoring", proposals, source.count)
 
 
 def verdicts_on(proposals: Iterable[Proposal], signals: SignalSet) -> Iterator[Verdict]:

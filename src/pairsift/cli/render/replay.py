@@ -23,7 +23,7 @@ NOTES = {
     Case.OTHER_MODEL: "Left alone, as their scores are another model's: {count:,}. Pass --rescore.",
     Case.RESCORED: "{sent} to the score workers, for the new model: {count:,}.",
     Case.UPDATED: "With signals brought up to date, whether they move or not: {count:,}.",
-    Case.FOR_SIGNALS: "{sent} to the score workers, for signals or embeddings that they lack: {count:,}.",
+    Case.FOR_SIGNALS: "{sent} to the score workers, for signals, embeddings or a change in text cleaning: {count:,}.",
     Case.RETRIED: "{sent} to the score workers, from dead: {count:,}.",
     Case.UNDER_WAY: "Sent earlier, and still waiting for a score worker: {count:,}.",
     Case.HOPELESS: "Dead with no image to try again, or over a limit: {count:,}. Submit those anew.",

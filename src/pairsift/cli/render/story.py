@@ -48,6 +48,7 @@ def _facts(verdict: Verdict, live: LivePolicy) -> Iterator[tuple[str, str | None
     again = f", and again {verdict.duplicates:,} times" if verdict.duplicates > 1 else ", and once more"
     yield "Came", moment(verdict.arrived_at) + (again if verdict.duplicates else "")
     yield "Text", repr(verdict.crawled_text)
+    yield "Cleaned", verdict.uncleaned_text and repr(verdict.own_text)
     if m := verdict.measurements:
         policy, image = _policy_of(verdict, live), m.image
         domain = f" and the domain {m.domain!r}" if m.domain else ""
