@@ -34,13 +34,13 @@ from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.score import measure_inputs, verdicts_on
 from pairsift.jobs.wiring import cluster_of_run, read_options
 from pairsift.models.signals.catalog import Catalog, SignalCode
-from pairsift.schemas.policy.file import parse_policy
 
 
 class Sifter(Closable):
     """A model and a policy. The model is loaded when it is first needed, and is then kept until `close`.
 
     `policy` is a `Policy`, a file or a shipped policy's name. Without it, the model's own policy is used.
+    `rules` is `match`, `standard` or `t2i`. By default it is `standard`, and a named policy has only its own rules.
     `signals` are your own signals' classes or objects, which a policy can then name.
     """
 
@@ -49,15 +49,18 @@ class Sifter(Closable):
         model: StrPath | None = None,
         policy: Policy | StrPath | None = None,
         *,
+        rules: str | None = None,
         device: str | None = None,
         batch_size: int | None = None,
         signals: Iterable[SignalCode] = (),
     ) -> None:
         super().__init__()
-        options = {"model": model, "device": device, "batch_size": batch_size}
+        options = {"model": model, "rules": rules, "device": device, "batch_size": batch_size}
         with api_errors():
             self._settings = settings_from(s.ModelSettings, options)
-            self._choice = ModelChoice(self._settings.model, policy_file(policy), device, Catalog(tuple(signals)))
+            self._choice = ModelChoice(
+                self._settings.model, policy_file(policy), device, Catalog(tuple(signals)), self._settings.rules
+            )
         self._loading = threading.Lock()
 
     @property
@@ -107,7 +110,7 @@ class Sifter(Closable):
         return Summary._of(Path(out), tally)
 
     def calibrate(self, inputs: Input, **options: Unpack[CalibrateOptions]) -> Policy:
-        """Returns a policy whose bands fit these files or pairs, or the verdicts in the folder of a finished run.
+        """Returns a policy whose banks and bands fit these files or pairs, or those in the folder of a finished run.
 
         It starts from this sifter's policy, and does not change the sifter.
         """
@@ -115,9 +118,9 @@ class Sifter(Closable):
         with self._job(options) as (choice, control):
             calibrator = Calibrator.from_settings(settings_from(s.CalibrationSettings, options), options.get("labels"))
             source, is_named = paths_or_pairs(inputs), self._settings.is_given("model")
-            with open_feed(source, choice, _read_options(options), control, model_named=is_named) as feed:
-                fitted = calibrator.fit(feed.observations, feed.rules, "pairsift.calibrate()")
-            return Policy(parse_policy(fitted.toml, "<calibrated>"))
+            reading = _read_options(options)
+            with open_feed(source, choice, reading, control, model_named=is_named, with_vectors=True) as feed:
+                return Policy(calibrator.fit(feed.observations, feed.base, "pairsift.calibrate()").file)
 
     def close(self) -> None:
         """Ends the sifter's threads and processes, and lets go of its model. Closing twice is harmless."""
@@ -139,13 +142,14 @@ def run(
     *,
     model: StrPath | None = None,
     policy: Policy | StrPath | None = None,
+    rules: str | None = None,
     device: str | None = None,
     batch_size: int | None = None,
     signals: Iterable[SignalCode] = (),
     **options: Unpack[RunOptions],
 ) -> Summary:
     """Sifts files or pairs into a dataset in the folder `out`. It is `Sifter.run` with a sifter of its own."""
-    with Sifter(model, policy, device=device, batch_size=batch_size, signals=signals) as sifter:
+    with Sifter(model, policy, rules=rules, device=device, batch_size=batch_size, signals=signals) as sifter:
         return sifter.run(inputs, out, **options)
 
 
@@ -154,11 +158,12 @@ def calibrate(
     *,
     model: StrPath | None = None,
     policy: Policy | StrPath | None = None,
+    rules: str | None = None,
     device: str | None = None,
     **options: Unpack[CalibrateOptions],
 ) -> Policy:
     """Returns a policy whose bands fit a feed. It is `Sifter.calibrate` with a sifter of its own."""
-    with Sifter(model, policy, device=device) as sifter:
+    with Sifter(model, policy, rules=rules, device=device) as sifter:
         return sifter.calibrate(inputs, **options)
 
 
