@@ -8,6 +8,7 @@ from functools import partial
 
 from pairsift.models.signals import margin
 from pairsift.models.signals.base import DerivedSignal, MeasuredSignal, Sample, Signal
+from pairsift.models.signals.blas import one_blas_thread
 from pairsift.models.signals.catalog import BUILT_IN, Catalog, SignalCode
 from pairsift.models.signals.vectors import Arrays, arrays_in, unpack
 from pairsift.schemas.chunks import chunked
@@ -98,13 +99,15 @@ class SignalSet:
         for (name, bank), rows in due.items():
             images, texts = unpack([vectors for row in rows if (vectors := measured[row].vectors)])
             if bank:
-                margins = self._bank(bank).margins(images, texts)
+                with one_blas_thread():
+                    margins = self._bank(bank).margins(images, texts)
                 for row, own, decoys in zip(rows, margins.own.tolist(), margins.decoys, strict=True):
                     result[row] = self._with(result[row], MARGIN, own, tuple(decoys.tolist()))
             else:
                 signal = self._signal(name)
                 assert isinstance(signal, DerivedSignal)
-                self._store(result, rows, name, partial(signal.derive, images, texts))
+                with one_blas_thread():
+                    self._store(result, rows, name, partial(signal.derive, images, texts))
         return result
 
     def derive_in(self, records: Sequence[Measured]) -> list[Measured]:
