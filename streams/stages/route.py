@@ -173,7 +173,7 @@ class RouteStage(Stage):
 
 
 def _settled(proposal: Proposal, *, clean: bool) -> Proposal:
-    """Lets a pair pass that was scored before cleaning was turned on or off, if that makes no difference to its text."""
+    """Lets a pair pass that was scored before cleaning was turned on or off, if its text is the same either way."""
     if proposal.measurements and proposal.cleaning != clean:
         is_current = proposal.cleaned_text == (cleaned_or_none(proposal.pair.text) if clean else None)
         return replace(proposal, cleaning=clean) if is_current else proposal
