@@ -49,12 +49,13 @@ def from_proposals(proposals: Iterable[Proposal]) -> Iterator[Observation]:
         for p in proposals:
             if p.measurements and seen.execute("INSERT OR IGNORE INTO ids VALUES (?)", (p.id,)).rowcount:
                 pair, metadata = p.pair, p.pair.metadata or "{}"
-                yield Observation(p.id, pair.text, p.measurements, image=pair.image, key=pair.key, metadata=metadata)
+                text = p.measurements.text_of(pair)
+                yield Observation(p.id, text, p.measurements, image=pair.image, key=pair.key, metadata=metadata)
 
 
 def from_verdicts(verdicts: Iterable[Verdict], policy: Policy | None) -> Iterator[Observation]:
     observations = (
-        Observation(v.id, v.crawled_text, v.measurements)
+        Observation(v.id, v.own_text, v.measurements)
         for v in verdicts
         if v.measurements and v.reason is not Reason.BLOCKED
     )
