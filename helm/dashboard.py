@@ -2,10 +2,16 @@
 
 import itertools
 
-from grafana_foundation_sdk.builders import common, dashboard, heatmap, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import bargauge, common, dashboard, heatmap, prometheus, stat, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
-from grafana_foundation_sdk.models.common import BigValueColorMode, DataSourceRef, StackingMode
+from grafana_foundation_sdk.models.common import (
+    BarGaugeDisplayMode,
+    BigValueColorMode,
+    DataSourceRef,
+    StackingMode,
+    VizOrientation,
+)
 from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
@@ -22,8 +28,16 @@ def total(figure: str, by: str = "", only: str = "") -> str:
 
 
 def retention(by: str = "") -> str:
-    accepted = total("pairs", by, ', route="accept"')
-    return f"({accepted} or 0 * {total('pairs', by)}) / {total('pairs', by)}"
+    accepted, pairs = total("latest_pairs", by, ', route="accept"'), total("latest_pairs", by)
+    return f"({accepted} or 0 * {pairs}) / {pairs}"
+
+
+def by_rule(figure: str) -> str:
+    return f"sum by (rule) (pairsift_rule_{figure}_pairs{{{WINDOW}}})"
+
+
+def by_signal(figure: str, only: str = "") -> str:
+    return f"sum by (signal) (pairsift_signal_{figure}{{{WINDOW}{only}}})"
 
 
 def noise(by: str = "") -> str:
@@ -63,10 +77,21 @@ def plot(title: str, unit: str, expression: str, legend: str, stacked: bool = Fa
     return panel.legend(common.VizLegendOptions().show_legend(True)).with_target(query(expression, legend))
 
 
-def score_map(by: str) -> heatmap.Panel:
-    buckets = f'sum by (le) (pairsift_{TITLES[by]}_score_bucket{{{WINDOW}, {by}=~"${by}"}})'
+def funnel() -> bargauge.Panel:
+    """No step has more pairs left than the one before, so sorting puts the steps in the policy's order."""
+    left = f"{by_rule('left')} unless {by_rule('removed')} == 0"
+    panel = bargauge.Panel().title("Pairs left after each rule").datasource(DATASOURCE).unit("short").min(0)
+    panel = panel.description("New pairs in the window, as crawled. A rule that has removed none is left out.")
+    panel = panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"])).span(8).height(8)
+    panel = panel.color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED).fixed_color("green"))
+    panel = panel.orientation(VizOrientation.HORIZONTAL).display_mode(BarGaugeDisplayMode.BASIC)
+    return panel.with_target(query(f"sort_desc({left})", "{{rule}}").instant())
+
+
+def heat_map(signal: str, by: str) -> heatmap.Panel:
+    buckets = f'sum by (le) (pairsift_{TITLES[by]}_{signal}_bucket{{{WINDOW}, {by}=~"${by}"}})'
     colours = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Viridis").exponent(0.5).steps(64)
-    panel = heatmap.Panel().title(f"Scores by {TITLES[by]}: ${by}").datasource(DATASOURCE).span(12).height(9)
+    panel = heatmap.Panel().title(f"{signal.title()}s by {TITLES[by]}: ${by}").datasource(DATASOURCE).span(12).height(9)
     return panel.calculate(False).color(colours).with_target(query(buckets, "{{le}}").format(PromQueryFormat.HEATMAP))
 
 
@@ -75,14 +100,19 @@ def variable(name: str, series: str) -> dashboard.QueryVariable:
     return values.refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(model.VariableSort.ALPHABETICAL_DESC)
 
 
-def rows() -> dict[str, list[stat.Panel | timeseries.Panel | heatmap.Panel]]:
+def rows() -> dict[str, list[stat.Panel | timeseries.Panel | heatmap.Panel | bargauge.Panel]]:
     captions = " / ".join(rate("recaptioned_pairs_total", only=only) for only in (', route="accept"', ""))
     mean_batch = f"{rate('batch_size_records_sum', 'role')} / {rate('batch_size_records_count', 'role')}"
     latency = quantile(0.95, "submit_to_verdict_seconds")
+    means = " / ".join([by_signal("summed_values"), by_signal("pairs", ', kind="number"')])
+    missing = by_signal("pairs", ', kind="missing"')
+    missing = f"({missing} or 0 * {by_signal('pairs')}) / {by_signal('pairs')}"
+    recent, target = (highest(f"decoys_passing_{name}", "lang") for name in ("recent", "target"))
+    drift = plot("Decoys passing, and their target", "percentunit", recent, "{{lang}}")
     return {
         "How much do we keep, how noisy is the feed, are we keeping up?": [
-            tile("Retention", "New pairs in the window that were accepted as crawled.", "percentunit", retention()),
-            tile("Noise", "Estimated from decoys, with no labels. It needs 100 pairs.", "percentunit", noise()),
+            tile("Retention", "New pairs in the window that are accepted as crawled.", "percentunit", retention()),
+            tile("Mismatched text", "The noise, as estimated from decoys. It needs 100 pairs.", "percentunit", noise()),
             tile(
                 "Lag", "Records that wait to be scored or routed.", "short", f"sum({highest('lag_records', 'group')})"
             ),
@@ -90,19 +120,31 @@ def rows() -> dict[str, list[stat.Panel | timeseries.Panel | heatmap.Panel]]:
             tile("New pairs a second", "Without duplicates.", "short", rate("pairs_total")),
             tile("Policy", "The live version.", "none", highest("policy_version")),
             plot("Retention over time", "percentunit", retention(), "retention"),
-            plot("Noise over time", "percentunit", noise(), "noise"),
+            plot("Mismatched text over time", "percentunit", noise(), "mismatched text"),
             plot("Lag by role", "short", highest("lag_records", "group"), "{{group}}"),
+        ],
+        "What each rule removes, in the window": [
+            funnel(),
+            plot("Removed by each rule", "short", f"{by_rule('removed')} > 0", "{{rule}}", stacked=True),
+            plot("Failing each rule, first or not", "short", f"{by_rule('failed')} > 0", "{{rule}}"),
         ],
         **{
             f"By {title}": [
                 plot(f"Retention by {title}", "percentunit", retention(by), f"{{{{{by}}}}}"),
-                plot(f"Noise by {title}", "percentunit", noise(by), f"{{{{{by}}}}}"),
+                plot(f"Mismatched text by {title}", "percentunit", noise(by), f"{{{{{by}}}}}"),
                 plot(f"Pairs in the window by {title}", "short", total("pairs", by), f"{{{{{by}}}}}", stacked=True),
             ]
             for by, title in TITLES.items()
         },
-        "Scores": [score_map(by) for by in TITLES],
-        "Routes and reasons, in the window": [
+        "Margins and scores: the bands apply to the margin if the policy has a bank": [
+            heat_map(signal, by) for signal in ("margin", "score") for by in TITLES
+        ],
+        "Signals and drift": [
+            plot("Mean of each signal", "short", means, "{{signal}}").min(None),
+            plot("Pairs with no value", "percentunit", missing, "{{signal}}"),
+            drift.with_target(query(target, "{{lang}} target").ref_id("B")),
+        ],
+        "First routes and reasons, in the window": [
             plot("Routes", "short", total("pairs", "route"), "{{route}}", stacked=True),
             plot("Drop reasons", "short", total("pairs", "reason", ', route="drop"'), "{{reason}}", stacked=True),
             plot("Dead records", "short", total("pairs", "reason", ', route="dead"'), "{{reason}}", stacked=True),

@@ -8,6 +8,11 @@ from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import Measurements, Reason, Route, Verdict
 
 
+def crawled_route(verdict: Verdict) -> Route:
+    """Returns the route that a pair took with its crawled text."""
+    return Route.RECAPTION if verdict.recaptioned else verdict.route
+
+
 @dataclass(slots=True)
 class VerdictCounts:
     """Counts a group of verdicts by route and reason, and sums each language's evidence for the noise estimate.
@@ -24,7 +29,7 @@ class VerdictCounts:
         if not ((m := verdict.measurements) and policy and policy.holds_for(m)):
             return None
         # The evidence is about crawled texts, and one that a generated caption has replaced was not accepted.
-        self.evidence[lang].add(m, policy, accepted=verdict.route is Route.ACCEPT and not verdict.recaptioned)
+        self.evidence[lang].add(m, policy, accepted=crawled_route(verdict) is Route.ACCEPT)
         return m
 
     def merge_counts(self, other: "VerdictCounts") -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
 
+from pairsift.models.signals.reading import current_banded
 from pairsift.schemas.policy.file import shipped_for
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import Measurements, Reason
@@ -60,24 +61,32 @@ class Evidence:
     ranked: int = 0  # These pairs are not junk, and have a decoy rank.
     weight: float = 0
     weight_squared: float = 0
-    passing: float = 0  # Each ranked pair adds the share of its decoy scores that would be accepted.
+    tried: int = 0  # These ranked pairs have decoys on the scale of the policy's bands.
+    passing: float = 0  # Each tried pair adds the share of its decoys that would be accepted.
     accepted: int = 0
+    outdated: int = 0  # These pairs are not junk, and have no margin against the policy's bank.
+    outdated_accepted: int = 0
     echoes: int = 0
     echo: float = 0
 
     def add(self, m: Measurements, policy: Policy, accepted: bool = False) -> None:
         self.pairs += 1
         self.accepted += accepted
-        rejected = rejections(m, policy)
+        rejected, is_outdated = rejections(m, policy), current_banded(m, policy) is None
+        self.outdated_accepted += accepted and is_outdated
         if not JUNK_REASONS.isdisjoint(rejected):
             self.junk += 1
-        elif m.decoys:
+            return
+        self.outdated += is_outdated
+        if m.decoys:
             weight = RANK_WEIGHTS[bisect.bisect(RANK_STEPS, m.decoys.rank)]
             self.ranked += 1
             self.weight += weight
             self.weight_squared += weight**2
-            if not rejected and (decoys := policy.banded_decoys(m)):
-                self.passing += count_in_band(decoys, policy.band_for(m.lang, m.domain)) / len(decoys)
+            if not is_outdated and (decoys := policy.banded_decoys(m)):
+                self.tried += 1
+                if not rejected:
+                    self.passing += count_in_band(decoys, policy.band_for(m.lang, m.domain)) / len(decoys)
             if m.decoys.echo is not None:
                 self.echoes += 1
                 self.echo += m.decoys.echo
@@ -155,7 +164,7 @@ def estimate(languages: Mapping[str, Evidence], blind: Mapping[str, str]) -> Noi
     whole = Evidence.total(languages.values())
     parts = [evidence for lang, evidence in languages.items() if lang not in blind]
     assessed = Evidence.total(parts)
-    passing = whole.passing / whole.ranked if whole.ranked >= MIN_PAIRS else None
+    passing = whole.passing / whole.tried if whole.tried >= MIN_PAIRS else None
     if assessed.pairs < MIN_COVERED * whole.pairs:
         worst = max(blind.keys() & languages.keys(), key=lambda lang: languages[lang].pairs)
         return Noise(decoys_passing=passing, unknown_because=blind[worst])
@@ -168,13 +177,16 @@ def estimate(languages: Mapping[str, Evidence], blind: Mapping[str, str]) -> Noi
     rate = (assessed.junk + assessed.mismatched * candidates) / assessed.pairs
     junk_error = math.sqrt(assessed.junk * candidates / assessed.pairs) * (1 - assessed.mismatched)
     feed = _interval(rate, math.hypot(assessed.mismatched_error * candidates, junk_error) / assessed.pairs)
-    if not assessed.accepted:
+    accepted = assessed.accepted - assessed.outdated_accepted  # Other bands have let the outdated pairs in.
+    if not (accepted and assessed.tried) or accepted < MIN_COVERED * assessed.accepted:
         return Noise(feed, None, passing)
     # Accepted pairs' ranks are no longer uniform. Their noise is the feed's mismatches times the share that passes.
-    let_in = [(part, part.passing * (part.pairs - part.junk) / part.ranked) for part in parts if part.ranked]
+    let_in = [
+        (part, part.passing * (part.pairs - part.junk - part.outdated) / part.tried) for part in parts if part.tried
+    ]
     expected = sum(part.mismatched * room for part, room in let_in)
     variance = expected + sum((part.mismatched_error * room) ** 2 for part, room in let_in)
-    return Noise(feed, _interval(expected / assessed.accepted, math.sqrt(variance + 1) / assessed.accepted), passing)
+    return Noise(feed, _interval(expected / accepted, math.sqrt(variance + 1) / accepted), passing)
 
 
 def _interval(rate: float, error: float) -> Estimate:

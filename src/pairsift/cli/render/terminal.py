@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 LOG_EVERY_S = 30
 TABLE_LANGUAGES = 8
 DEFAULT, ANY_LANGUAGE = "default", "*"
+NOISE_IS = "Noise is mismatched text."
 LOOSE_BAND = 0.07  # A band that lets this share of decoys pass gets a warning. Calibration allows at most 5%.
 
 
@@ -136,10 +137,16 @@ def print_tally(tally: "Tally", out: Path | str) -> None:
         print(f"Exported texts: {', '.join(exported[:TABLE_LANGUAGES])}{rest}. The table goes by the crawled texts.")
     if dead := [f"{n:,} {reason}" for (route, reason), n in total.outcomes.most_common() if route is Route.DEAD]:
         print(f"Dead: {', '.join(dead)}.")
+    if removed := [
+        f"{step.removed:,} {step.rule}" for step in tally.funnel if step.removed and step.rule != Route.DEAD
+    ]:
+        print(f"Not accepted: {', '.join(removed)}. The bands apply to the {tally.banded}.")
     if feed := (noise := tally.noise(total)).feed:
-        print(f"Noise in the feed: {feed.rate:.1%} (95% interval: {feed.low:.1%} to {feed.high:.1%}).")
+        print(f"Noise in the feed: {feed.rate:.1%} (95% interval: {feed.low:.1%} to {feed.high:.1%}).", NOISE_IS)
     else:
         print(f"Noise in the feed: unknown ({noise.unknown_because}).")
+    for warning in tally.warnings:
+        print(f"Warning: {escape_controls(warning)}")
     if loose := [lang for lang, counts in languages if (tally.noise(counts).decoys_passing or 0) > LOOSE_BAND]:
         print(
             f"The band lets many mismatches in for {', '.join(loose)}. Try: pairsift calibrate {out} --out policy.toml"
