@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from pairsift.models.signals.margin import Bank
+from pairsift.models.signals.signal_set import SignalSet
 from pairsift.models.signals.vectors import pack, unpack
 from pairsift.schemas.policy.assets import asset_digest, join_assets
 from pairsift.schemas.policy.file import parse_policy
 from pairsift.schemas.records import Signals
+from pairsift.schemas.routing.decide import verdict_on
 from tests.support import B32, PHOTO, proposal
 
 WIDTH = 256
@@ -49,3 +51,12 @@ def banked(low, more="", **banks):
     names = "".join(f'{lang} = "{asset_digest(asset)}"\n' for lang, asset in banks.items())
     toml = f'fingerprint = "{B32.policy.fingerprint}"\n[default]\nlow = {low}\nhigh = 1.0\n[banks]\n{names}{more}\n'
     return parse_policy(join_assets(toml, {asset_digest(asset): asset for asset in banks.values()}), "banked.toml")
+
+
+def judged_under(file, proposals, version=1):
+    """The verdicts that a router would give, with their margins and fields."""
+    signals = SignalSet(file)
+    return [
+        verdict_on(replace(p, measurements=signals.needs.with_fields(p.measurements, p.pair)), file.policy, version)
+        for p in signals.derive_in(proposals)
+    ]

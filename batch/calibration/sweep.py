@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from decimal import Decimal
 from typing import Any, TextIO
 
 from pairsift.batch.calibration.observations import Observation
@@ -21,12 +22,15 @@ from pairsift.batch.calibration.profile import (
     step,
     words,
 )
+from pairsift.batch.calibration.signal_sweep import Bound
 from pairsift.batch.reports.gallery import thumbnail
 from pairsift.models.noise.estimate import MIN_PAIRS, blind_spots
+from pairsift.models.signals.reading import current_banded
 from pairsift.schemas.policy.model import Policy
 
 DEFAULT_STEP = 0.01
 MAX_WORDS = 50_000  # This limit holds for each language.
+MAX_THRESHOLDS = len(THRESHOLDS)
 SAMPLE_STEPS, SAMPLES_PER_BIN = 5, 3
 
 
@@ -43,15 +47,16 @@ class Point:
     decoys_passing: float | None
     vocabulary: float | None
     by_length: dict[str, float | None]
+    signal: str  # The threshold is on this signal, which is the margin or the score.
 
     def flat(self) -> dict[str, Any]:
         row = asdict(self)
-        lengths = row.pop("by_length")
-        return row | {f"retention_{name}_words": share for name, share in lengths.items()}
+        lengths, signal = row.pop("by_length"), row.pop("signal")
+        return row | {f"retention_{name}_words": share for name, share in lengths.items()} | {"signal": signal}
 
 
 class Vocabulary:
-    """Keeps the best score of each word. Past MAX_WORDS, it keeps only a sample of the words, chosen by hash."""
+    """Keeps the highest step that each word reaches. Past MAX_WORDS, it keeps only a sample, chosen by hash."""
 
     def __init__(self) -> None:
         self.best: dict[int, int] = {}
@@ -73,16 +78,17 @@ class Sweep:
         self.thumbnails: dict[str, str] = {}
         self._with_samples = with_samples
         self._vocabularies = defaultdict[str, Vocabulary](Vocabulary)
-        self._samples = defaultdict[tuple[str, int], list[Observation]](list)
+        self._samples = defaultdict[tuple[str, int], list[tuple[float, Observation]]](list)
 
     def add(self, observation: Observation) -> None:
         self.feed.add(observation)
-        if not is_candidate(observation, self.feed.rules):
+        value = current_banded(observation.measurements, self.feed.rules)
+        if value is None or not is_candidate(observation, self.feed.rules):
             return
-        lang, index = observation.measurements.lang, step(observation.measurements.score)
+        lang, index = observation.measurements.lang, step(value)
         self._vocabularies[lang].add(observation.text, index)
         if self._with_samples and len(samples := self._samples[lang, index // SAMPLE_STEPS]) < SAMPLES_PER_BIN:
-            samples.append(replace(observation, image=None))
+            samples.append((value, replace(observation, image=None)))
             if observation.image and (uri := thumbnail(observation.image)):
                 self.thumbnails[observation.id] = uri
 
@@ -98,8 +104,8 @@ class Sweep:
     def samples(self, point: Point) -> list[Observation]:
         """Returns pairs that only just pass the point's threshold."""
         first = step(point.threshold) // SAMPLE_STEPS
-        near = [observation for offset in (0, 1) for observation in self._samples.get((point.lang, first + offset), [])]
-        return sorted((s for s in near if s.measurements.score >= point.threshold), key=lambda s: s.measurements.score)
+        near = [sample for offset in (0, 1) for sample in self._samples.get((point.lang, first + offset), [])]
+        return [seen for value, seen in sorted(near, key=lambda sample: sample[0]) if value >= point.threshold]
 
     def _points(self, lang: str, profile: Profile, thresholds: Sequence[float], *, blind: bool) -> list[Point]:
         curves, enough = profile.curves(), profile.evidence.ranked >= MIN_PAIRS
@@ -125,26 +131,34 @@ class Sweep:
                 decoys_passing=round(float(curves.decoys_passing[index]), 4) if enough else None,
                 vocabulary=share(vocabulary, index),
                 by_length={name: share(counts, index) for name, counts in lengths.items()},
+                signal=self.feed.rules.banded_name,
             )
             for index in map(step, thresholds)
         ]
 
 
-def parse_thresholds(text: str) -> list[float]:
+def parse_bounds(text: str) -> list[float]:
     """Parses a list such as `0.08,0.1`, or a range such as `0.05:0.15:0.01`. Raises ValueError for anything else."""
-    numbers = [float(part) * STEPS for part in text.split(":" if ":" in text else ",")]
-    if not all(abs(number) <= STEPS and abs(number - round(number)) < 1e-6 for number in numbers):
+    parts = [float(part) for part in text.split(":" if ":" in text else ",")]
+    if not all(map(math.isfinite, parts)):
         raise ValueError(text)
-    steps: Sequence[int] = [round(number) for number in numbers]
-    if ":" in text:
-        first, last, stride = steps
-        if first > last or stride <= 0:
-            raise ValueError(text)
-        steps = range(first, last + 1, stride)
-    return [n / STEPS for n in sorted(set(steps))]
+    if ":" not in text:
+        return sorted(set(parts))
+    first, last, stride = (Decimal(repr(part)) for part in parts)  # Floats would miss the last step.
+    if first > last or stride <= 0 or (last - first) / stride >= MAX_THRESHOLDS:
+        raise ValueError(text)
+    return [float(first + n * stride) for n in range(int((last - first) / stride) + 1)]
 
 
-def write_csv(points: Sequence[Point], out: TextIO) -> None:
+def parse_thresholds(text: str) -> list[float]:
+    """Parses bounds for a band, each of which must be one of THRESHOLDS."""
+    steps = [bound * STEPS for bound in parse_bounds(text)]
+    if not all(abs(number) <= STEPS and abs(number - round(number)) < 1e-6 for number in steps):
+        raise ValueError(text)
+    return [n / STEPS for n in sorted(set(map(round, steps)))]
+
+
+def write_csv(points: Sequence[Point | Bound], out: TextIO) -> None:
     rows = [point.flat() for point in points]
     writer = csv.DictWriter(out, list(rows[0]) if rows else [], lineterminator="\n")
     writer.writeheader()

@@ -33,6 +33,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Only {{ $value | humanizePercentage }} of new pairs are accepted."
+      # A pipeline that calibrates itself mends its own drift, so this is for a policy that an operator has applied.
+      - alert: PairsiftBandDrift
+        expr: |
+          max by (pipeline, lang) (pairsift_decoys_passing_recent)
+            > 2 * max by (pipeline, lang) (pairsift_decoys_passing_target) + 0.02
+            unless on (pipeline) max by (pipeline) (pairsift_policy_automatic) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.lang }} band now lets in {{ $value | humanizePercentage }} of mismatches, far over its target."
       # The second part is for workers that have stopped while nothing new comes.
       - alert: PairsiftLagGrowing
         expr: |

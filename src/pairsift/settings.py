@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, Field, SecretStr, ValidationInfo
 
 from pairsift.models.clip.presets import DEFAULT_MODEL, PRESETS
 from pairsift.schemas.words import language_code
@@ -61,16 +61,16 @@ def _valid_languages(tags: str) -> str:
     return ",".join(codes)
 
 
-def _valid_thresholds(text: str | None) -> str | None:
-    from pairsift.batch.calibration.sweep import parse_thresholds
+def _valid_thresholds(text: str | None, info: ValidationInfo) -> str | None:
+    from pairsift.batch.calibration.sweep import MAX_THRESHOLDS, parse_bounds, parse_thresholds
 
+    on_band = not info.data.get("signal")
     try:
         if text:
-            parse_thresholds(text)
+            (parse_thresholds if on_band else parse_bounds)(text)
     except ValueError:
-        raise ValueError(
-            "it takes scores from -1 to 1 with up to three decimals, as 0.08,0.1 or 0.05:0.15:0.01."
-        ) from None
+        kind = "numbers from -1 to 1 with up to three decimals" if on_band else f"up to {MAX_THRESHOLDS:,} numbers"
+        raise ValueError(f"it takes {kind}, as 0.08,0.1 or 0.05:0.15:0.01.") from None
     return text
 
 
@@ -248,10 +248,13 @@ class CalibrationSettings(Settings):
 
 
 class SweepSettings(Settings):
+    signal: Annotated[
+        str | None, Help("The signal, field or rule to try bounds on.", "NAME", default="the band's low edge")
+    ] = None
     thresholds: Annotated[
         str | None,
         AfterValidator(_valid_thresholds),
-        Help("A list (0.08,0.1) or FROM:TO:STEP. Default: where each language's scores lie."),
+        Help("A list (0.08,0.1) or FROM:TO:STEP. Default: where the values lie."),
     ] = None
     format: Annotated[Literal["table", "csv", "json"], Help("The format of what is printed.")] = "table"
     html: Annotated[Path | None, Help("Also write plots and sample pairs here.", "FILE")] = None

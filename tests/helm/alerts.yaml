@@ -91,3 +91,22 @@ tests:
         exp_alerts:
           - exp_labels: {pipeline: p, severity: critical}
             exp_annotations: {summary: Some router has not taken up policy version 3.}
+
+  - name: a band drifts at 10m under an operator's policy, beside a steady band and a pipeline that calibrates itself
+    interval: 1m
+    input_series:
+      - {series: 'pairsift_decoys_passing_recent{pipeline="p",lang="zh"}', values: 0.02x9 0.2x30}
+      - {series: 'pairsift_decoys_passing_target{pipeline="p",lang="zh"}', values: 0.02x40}
+      - {series: 'pairsift_decoys_passing_recent{pipeline="p",lang="en"}', values: 0.025x40}
+      - {series: 'pairsift_decoys_passing_target{pipeline="p",lang="en"}', values: 0.01x40}
+      - {series: 'pairsift_policy_automatic{pipeline="p",role="route"}', values: 0x40}
+      - {series: 'pairsift_decoys_passing_recent{pipeline="q",lang="zh"}', values: 0.02x9 0.2x30}
+      - {series: 'pairsift_decoys_passing_target{pipeline="q",lang="zh"}', values: 0.02x40}
+      - {series: 'pairsift_policy_automatic{pipeline="q",role="route"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: PairsiftBandDrift, eval_time: 20m}
+      - alertname: PairsiftBandDrift
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {pipeline: p, lang: zh, severity: warning}
+            exp_annotations: {summary: "The zh band now lets in 20% of mismatches, far over its target."}

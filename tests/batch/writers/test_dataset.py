@@ -74,7 +74,7 @@ def test_a_recaptioned_pair_is_exported_by_its_new_text_and_calibrated_by_its_ol
     assert (row["original_text"], row["original_lang"], row["original_score"]) == ("ein Bild", "de", BELOW_BAND)
     assert list(summary["languages"]) == ["de"]
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "ein Bild" in page.partition("Just under: turned away")[2].partition("Just over")[0]
+    assert "ein Bild" in page.partition("Failed: score just under")[2].partition("Passed:")[0]
     (seen,) = from_folder(tmp_path)
     assert (seen.text, seen.measurements.lang, seen.measurements.score) == ("ein Bild", "de", BELOW_BAND)
 

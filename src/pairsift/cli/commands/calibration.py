@@ -1,10 +1,12 @@
 """The commands that choose bands from data: calibrate and sweep."""
 
 import json
+import logging
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,13 +14,17 @@ import typer
 
 from pairsift import settings as s
 from pairsift.cli.flags import Flags, with_settings
-from pairsift.cli.render.terminal import print_calibration, print_sweep, step_bars
+from pairsift.cli.render.terminal import print_calibration, print_signal_sweep, print_sweep, step_bars
 from pairsift.jobs.control import Control
 from pairsift.jobs.wiring import cluster_of, model_choice, read_options
 from pairsift.schemas.errors import PairsiftError
 
 if TYPE_CHECKING:
+    from pairsift.batch.calibration.signal_sweep import Bound
+    from pairsift.batch.calibration.sweep import Point
     from pairsift.jobs.feed import Feed
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer()
 
@@ -104,26 +110,62 @@ def sweep(
     reading: s.ReadSettings,
     kafka: s.ClusterSettings,
 ) -> None:
-    """Show what each threshold would keep and lose, by language.
+    """Show what each threshold would keep and lose, by language. With --signal, show that for a rule's bound.
 
     Example: pairsift sweep out/ --html sweep.html
     """
-    from pairsift.batch.calibration.sweep import Sweep, parse_thresholds, write_csv
+    from pairsift.batch.calibration.signal_sweep import signal_key
+
+    if output.html:
+        _check_target(output.html, inputs)
+    with _open_feed(inputs, scoring, reading, kafka) as feed:
+        key = signal_key(output.signal, feed.rules) if output.signal else feed.rules.banded_name
+        if key == feed.rules.banded_name:
+            _sweep_band(feed, output)
+        else:
+            _sweep_signal(feed, key, output)
+
+
+def _sweep_band(feed: "Feed", output: s.SweepSettings) -> None:
+    from pairsift.batch.calibration.sweep import Sweep, parse_thresholds
     from pairsift.batch.calibration.sweep_page import render_sweep
 
-    if html := output.html:
-        _check_target(html, inputs)
+    try:
+        thresholds = parse_thresholds(output.thresholds) if output.thresholds else None
+    except ValueError:
+        raise PairsiftError("A band's thresholds go from -1 to 1, with up to three decimals.") from None
+    result = Sweep(feed.rules, with_samples=output.html is not None)
+    for seen in feed.observations:
+        result.add(seen)
+    points = result.points(thresholds)
+    _print_rows(points, output, partial(print_sweep, points))
+    if output.html:
+        output.html.write_text(render_sweep(result, points, feed.images), encoding="utf-8")
 
-    with _open_feed(inputs, scoring, reading, kafka) as feed:
-        result = Sweep(feed.rules, with_samples=html is not None)
-        for seen in feed.observations:
-            result.add(seen)
-        points = result.points(parse_thresholds(output.thresholds) if output.thresholds else None)
-        if output.format == "csv":
-            write_csv(points, sys.stdout)
-        elif output.format == "json":
-            print(json.dumps([point.flat() for point in points], indent=2))
-        else:
-            print_sweep(points)
-        if html:
-            html.write_text(render_sweep(result, points, feed.images), encoding="utf-8")
+
+def _sweep_signal(feed: "Feed", key: str, output: s.SweepSettings) -> None:
+    from pairsift.batch.calibration.signal_sweep import SignalSweep
+    from pairsift.batch.calibration.sweep import parse_bounds
+    from pairsift.batch.calibration.sweep_page import render_signal_sweep
+
+    bounds = parse_bounds(output.thresholds) if output.thresholds else None
+    result = SignalSweep(feed.rules, key, bounds, with_samples=output.html is not None)
+    for seen in feed.observations:
+        result.add(seen)
+    rows = result.rows()
+    if result.left_out:
+        log.warning("Left out %d pairs that have not been given %s. See `pairsift replay`.", result.left_out, key)
+    _print_rows(rows, output, partial(print_signal_sweep, key, rows))
+    if output.html:
+        output.html.write_text(render_signal_sweep(result, rows, feed.images), encoding="utf-8")
+
+
+def _print_rows(rows: "Sequence[Point | Bound]", output: s.SweepSettings, print_table: Callable[[], None]) -> None:
+    from pairsift.batch.calibration.sweep import write_csv
+
+    if output.format == "csv":
+        write_csv(rows, sys.stdout)
+    elif output.format == "json":
+        print(json.dumps([row.flat() for row in rows], indent=2))
+    else:
+        print_table()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TaskID, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
@@ -18,6 +19,7 @@ from pairsift.schemas.words import escape_controls, quote_if_reserved
 
 if TYPE_CHECKING:
     from pairsift.batch.calibration.calibrate import Finding
+    from pairsift.batch.calibration.signal_sweep import Bound
     from pairsift.batch.calibration.sweep import Point
     from pairsift.batch.reports.tally import Counts, Tally
     from pairsift.jobs.calibrate import FittedPolicy
@@ -197,7 +199,16 @@ def print_sweep(points: Sequence["Point"]) -> None:
         lengths = ("-" if share is None else f"{share:.0%}" for share in point.by_length.values())
         return [point.lang, f"{point.threshold:.3f}", *map(percent, shares), *lengths]
 
-    headings = ["lang", "low", "retention", "accepted\nnoise", "good\nlost", "decoys\npassing", "vocab-\nulary"]
+    low = f"low\n{points[0].signal}" if points else "low"
+    headings = ["lang", low, "retention", "accepted\nnoise", "good\nlost", "decoys\npassing", "vocab-\nulary"]
     print_table(
         [*headings, *(f"{name}\nwords" for name in (points[0].by_length if points else ()))], map(cells, points)
     )
+
+
+def print_signal_sweep(key: str, rows: Sequence["Bound"]) -> None:
+    def cells(row: "Bound") -> list[str]:
+        return [f"{row.bound:.10g}", *map(percent, (row.under, row.over, row.retention_as_min, row.retention_as_max))]
+
+    name = escape(escape_controls(key))
+    print_table([name, "pairs\nunder", "pairs\nover", "retention\nas min", "retention\nas max"], map(cells, rows))
