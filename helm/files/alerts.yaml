@@ -37,7 +37,8 @@ groups:
       - alert: PairsiftBandDrift
         expr: |
           max by (pipeline, lang) (pairsift_decoys_passing_recent)
-            > 2 * max by (pipeline, lang) (pairsift_decoys_passing_target) + 0.02
+            > 2 * max by (pipeline, lang) (pairsift_decoys_passing_target)
+            > 0.02 + max by (pipeline, lang) (pairsift_decoys_passing_target)
             unless on (pipeline) max by (pipeline) (pairsift_policy_automatic) == 1
         for: 15m
         labels: {severity: warning}

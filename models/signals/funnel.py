@@ -75,7 +75,7 @@ def crawled_failures(verdict: Verdict, policy: Policy | None) -> tuple[str, ...]
     """
     if verdict.route is Route.DEAD:
         return (DEAD,)
-    failed = tuple(reason for reason in verdict.failed if reason is not Reason.CAPTION_REJECTED)
+    failed: tuple[str, ...] = tuple(reason for reason in verdict.failed if reason is not Reason.CAPTION_REJECTED)
     m = verdict.measurements
     if not failed and verdict.recaptioned and m and policy and current_banded(m, policy) is not None:
         failed = decide(m, policy).failed

@@ -13,7 +13,7 @@ from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import Route, Verdict
 
 SCORE_EDGES = tuple(step / 50 for step in range(-5, 24))
-MARGIN_EDGES = tuple(step / 50 for step in range(-10, 11))
+MARGIN_EDGES = tuple(step / 50 for step in range(-12, 13))
 
 
 class Standing(NamedTuple):

@@ -48,7 +48,11 @@ def noisy_feed(data):
 
 def queries():
     board = json.loads((CHART / "files/dashboard.json").read_text())
-    found = {panel["title"]: target["expr"] for panel in board["panels"] for target in panel.get("targets", ())}
+    found = {
+        panel["title"] + (f" {number}" if number else ""): target["expr"]
+        for panel in board["panels"]
+        for number, target in enumerate(panel.get("targets", ()))
+    }
     assert len(found) == sum(len(panel.get("targets", ())) for panel in board["panels"])
     found |= {note["name"]: note["expr"] for note in board["annotations"]["list"]}
     for variable in board["templating"]["list"][1:]:
@@ -120,7 +124,7 @@ def test_the_dashboard_shows_the_truth_about_the_workers_that_the_chart_starts(s
         assert summary["noise_rate"] == pytest.approx(NOISE, abs=0.05)
         # A scrape that times out takes its worker's series away until the next one.
         eventually(lambda: ask(expressions["Retention"]) == [pytest.approx(summary["retention"], abs=1e-9)], 30)
-        eventually(lambda: ask(expressions["Noise"]) == [pytest.approx(summary["noise_rate"], abs=1e-6)], 30)
+        eventually(lambda: ask(expressions["Mismatched text"]) == [pytest.approx(summary["noise_rate"], abs=1e-6)], 30)
         assert all(total(target, "pairsift_language_pairs") for target in targets[2:4])
 
         photo("coffee.png").save(tmp_path / "coffee.png")
