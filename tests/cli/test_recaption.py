@@ -43,7 +43,7 @@ def test_a_run_that_is_interrupted_while_captioning_writes_what_is_done_and_goes
     row = json.loads(samples[0]["json"])
     assert (samples[0]["txt"].decode(), row["original_text"], row["generated_by"]) == (f"{SCENE}.", "<b>.jpg", "base")
     assert json.loads(row["generated_json"])["scene"] == SCENE and "English" in row["generated_prompt"]
-    page = (out / "report.html").read_text(encoding="utf-8")
+    page = (out / "report.html").read_text(encoding="utf-8").partition("<h2>New captions")[2]
     assert page.count("&lt;b&gt;.jpg") == page.count(SCENE) == 5
 
 
