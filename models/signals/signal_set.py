@@ -8,6 +8,7 @@ from functools import partial
 
 from pairsift.models.signals import margin
 from pairsift.models.signals.base import DerivedSignal, MeasuredSignal, Sample, Signal
+from pairsift.models.signals.blas import one_blas_thread
 from pairsift.models.signals.catalog import BUILT_IN, Catalog, SignalCode
 from pairsift.models.signals.vectors import Arrays, arrays_in, unpack
 from pairsift.schemas.chunks import chunked
@@ -80,7 +81,7 @@ class SignalSet:
             return
         for batch in chunked(proposals, SAMPLES_AT_ONCE):
             valid = [(p.measurements, p.pair) for p in batch if p.measurements]
-            samples = [Sample(pair.image or b"", pair.text, m.lang, m) for m, pair in valid]
+            samples = [Sample(pair.image or b"", m.text_of(pair), m.lang, m) for m, pair in valid]
             measured = iter(self.measure([m for m, _ in valid], samples))
             yield from (replace(p, measurements=next(measured)) if p.measurements else p for p in batch)
 
@@ -99,13 +100,15 @@ class SignalSet:
             stored = [vectors for row in rows if (vectors := measured[row].vectors)]
             images, texts = unpack(stored)
             if bank:
-                margins = self._bank(bank).margins(images, texts)
+                with one_blas_thread():
+                    margins = self._bank(bank).margins(images, texts)
                 for row, own, decoys in zip(rows, margins.own.tolist(), margins.decoys, strict=True):
                     result[row] = self._with(result[row], MARGIN, own, tuple(decoys.tolist()))
             else:
                 signal = self._signal(name)
                 assert isinstance(signal, DerivedSignal)
-                self._store(result, rows, name, partial(signal.derive_with, stored, images, texts))
+                with one_blas_thread():
+                    self._store(result, rows, name, partial(signal.derive_with, stored, images, texts))
         return result
 
     def derive_in(self, records: Sequence[Measured]) -> list[Measured]:
