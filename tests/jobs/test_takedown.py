@@ -26,6 +26,7 @@ from pairsift.streams.embedded import segments
 from pairsift.streams.kafka.cluster import Cluster, Topic
 from pairsift.streams.ops.audit import audit
 from pairsift.streams.ops.submit import ResumableSubmit
+from pairsift.streams.replay.plan import Case
 from pairsift.streams.stages.score import ScoreStage
 from tests import copies
 from tests.banks import bank_of, banked
@@ -178,7 +179,7 @@ def test_a_killed_takedown_is_erased_by_the_next_command_and_the_run_goes_on(sco
         assert ResumableSubmit(topic_set.cluster, pairs + waiting).skip_sent()
         drain(topic_set, ScoreStage(topic_set, measurer))
         route(topic_set, pipeline.state_dir(), None)
-        assert not replayed(topic_set, pipeline.state_dir()).moved
+        assert replayed(topic_set, pipeline.state_dir()).cases[Case.UPDATED] == len(pairs[4:])  # The bank is new.
         assert not audit(topic_set).anomalies
         export(topic_set, out)
     assert {text for text, _ in shards(out.path).values()} == {pair.text for pair in (*pairs[4:], waiting[1])}

@@ -58,7 +58,6 @@ class Takedown:
     without_copies: list[str] = field(default_factory=list)  # The images that only their exact bytes will match.
     unembedded: int = 0  # The stored pairs that could not be searched for copies.
     new_version: int | None = None  # The version of the policy whose assets lack the pictures, if one was needed.
-    others_moved: int = 0  # The pairs that this version routes otherwise.
     retention_ms: dict[Topic, int] = field(default_factory=dict)  # Of the topics that keep every image. -1 is for ever.
 
 
@@ -138,10 +137,7 @@ def take_down(
         if live.version != version:
             takedown.new_version = live.version
         raw_end = propose_waiting(topic_set, reader, blocks.digests) if folder and folder.kafka.exists() else 0
-        # A new bank changes every margin a little. On a stream, the operator chooses when to replay for that.
-        selection = Selection() if folder and takedown.new_version else Selection(digests=digests | moving)
-        moved = replay(topic_set, Request(selection), state_dir, pipeline.worker_name, on_progress).findings.moved
-        takedown.others_moved = max(moved.total() - len(takedown.taken), 0) if takedown.new_version else 0
+        replay(topic_set, Request(Selection(digests=digests | moving)), state_dir, pipeline.worker_name, on_progress)
         if folder:
             ids = _blocked_ids(topic_set, reader)
             note_takedown(folder, Erasure(prefix=topic_set.cluster.prefix, ids=ids, assets=assets, raw_end=raw_end))

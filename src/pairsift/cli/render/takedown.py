@@ -17,10 +17,7 @@ def print_takedown(takedown: Takedown, *, dry_run: bool) -> None:
     if dry_run:
         return
     if version := takedown.new_version:
-        after = (
-            f"Other pairs that it moves: {takedown.others_moved:,}." if takedown.folder else "Run `pairsift replay`."
-        )
-        print(f"Version {version} of the policy is the last one without these pictures in its bank. {after}")
+        print(f"The policy's bank held these pictures. Version {version} is the same policy without them.")
     folder = takedown.folder
     if folder:
         print(f"The files in {folder.path} have been written anew.")
