@@ -9,10 +9,10 @@ from typing import Any
 from pairsift.batch.calibration.observations import Observation
 from pairsift.batch.reports.distribution import DIGITS, Distribution
 from pairsift.batch.reports.gallery import thumbnail
-from pairsift.models.signals.reading import current_banded, signal_keys, value_of, was_taken
+from pairsift.models.signals.reading import current_banded, signal_keys, was_taken
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.model import Policy
-from pairsift.schemas.policy.rules import BASIC_SIGNALS, FIELD_PREFIX, Missing, Rule
+from pairsift.schemas.policy.rules import BASIC_SIGNALS, FIELD_PREFIX, Missing, Rule, value_of
 from pairsift.schemas.records import Route
 from pairsift.schemas.routing.decide import decide
 

@@ -7,8 +7,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pairsift.batch.reports.gallery import UNSAFE, Gallery
 from pairsift.batch.reports.histograms import band_histograms, signal_histogram
 from pairsift.batch.reports.tally import Counts, Tally
-from pairsift.models.signals.reading import current_banded, value_of
+from pairsift.models.signals.reading import current_banded
 from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.policy.rules import value_of
 from pairsift.schemas.records import Route
 
 HANDFUL = 20  # A language or a source with fewer pairs is folded away, unless it is the largest.

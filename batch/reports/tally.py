@@ -9,8 +9,9 @@ from pairsift.batch.reports.distribution import Distribution
 from pairsift.models.noise.counts import VerdictCounts, crawled_route
 from pairsift.models.noise.estimate import Noise, blind_spots, estimate
 from pairsift.models.signals.funnel import Funnel, Step, crawled_failures
-from pairsift.models.signals.reading import current_banded, signal_keys, value_of, was_taken
+from pairsift.models.signals.reading import current_banded, signal_keys, was_taken
 from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.policy.rules import value_of
 from pairsift.schemas.records import Measurements, Route, Verdict
 from pairsift.schemas.routing.needs import Needs
 from pairsift.schemas.words import quote_if_reserved

@@ -18,12 +18,6 @@ def was_taken(m: Measurements, key: str) -> bool:
     return key in BASIC_SIGNALS or key in m.signals.values
 
 
-def value_of(m: Measurements, key: str) -> float | str | None:
-    if basic := BASIC_SIGNALS.get(key):
-        return basic(m)
-    return found.value if (found := m.signals.values.get(key)) else None
-
-
 def current_banded(m: Measurements, policy: Policy) -> float | None:
     """Returns the value that the bands apply to, or None if it comes from another model or another bank."""
     bank, margin = policy.bank_for(m.lang), m.signals.values.get(MARGIN)

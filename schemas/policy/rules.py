@@ -25,6 +25,13 @@ BASIC_SIGNALS: dict[str, Callable[[Measurements], float]] = {
 }
 
 
+def value_of(m: Measurements, key: str) -> float | str | None:
+    """Returns the value of a signal, or of a field whose name is given after FIELD_PREFIX."""
+    if basic := BASIC_SIGNALS.get(key):
+        return basic(m)
+    return found.value if (found := m.signals.values.get(key)) else None
+
+
 def comparable(value: object) -> float | str | None:
     """Returns a field's value as rules compare it, so that "0.9" from a CSV file equals 0.9, and "CC0" equals "cc0"."""
     text = (value if isinstance(value, str) else json.dumps(value)).strip().casefold()
@@ -133,9 +140,7 @@ class Rule(Section):
         return self.signal or f"{FIELD_PREFIX}{self.field}"
 
     def value_in(self, m: Measurements) -> float | str | None:
-        if basic := BASIC_SIGNALS.get(self.key):
-            return basic(m)
-        return found.value if (found := m.signals.values.get(self.key)) else None
+        return value_of(m, self.key)
 
     def is_broken_by(self, m: Measurements) -> bool:
         """A rule skips measurements that were never given its signal, as a generated caption is given no fields."""

@@ -8,8 +8,9 @@ from typing import NamedTuple, Self
 
 from pairsift.models.noise.counts import VerdictCounts, crawled_route
 from pairsift.models.signals.funnel import Funnel, crawled_failures
-from pairsift.models.signals.reading import current_banded, signal_keys, value_of, was_taken
+from pairsift.models.signals.reading import current_banded, signal_keys, was_taken
 from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.policy.rules import value_of
 from pairsift.schemas.records import Route, Verdict
 
 SCORE_EDGES = tuple(step / 50 for step in range(-5, 24))
