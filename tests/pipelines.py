@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 
 from pairsift.jobs.export import export_to
 from pairsift.jobs.pipeline import Pipeline
+from pairsift.models.image.decode import decode
 from pairsift.schemas.records import Fault, Proposal, Reason, TextFlag
 from pairsift.schemas.wire.codec import ROUTED
 from pairsift.streams.kafka.cluster import Cluster, Topic
 from pairsift.streams.kafka.topics import ensure_topics
 from pairsift.streams.replay.run import Request, replay
-from tests.support import PHOTO, apply, caption, compacted, proposal, propose, route
+from tests.support import IN_BAND, PHOTO, apply, caption, compacted, proposal, propose, route
 
 
 def feed(count, seed=0):
@@ -51,6 +52,12 @@ def feed(count, seed=0):
     return proposals
 
 
+def decoded(text, image, score=IN_BAND):
+    """With the image's true facts, for an export that converts it."""
+    made = proposal(text, score, image=image)
+    return replace(made, measurements=replace(made.measurements, image=decode(image)[1]))
+
+
 def sifted(broker, policy, proposals, state_dir, partitions=2):
     topic_set = ensure_topics(Cluster(broker, f"t{uuid.uuid4().hex[:8]}."), partitions)
     apply(topic_set, policy)
@@ -80,7 +87,7 @@ def recaption(topic_set, state_dir):
 def shards(out):
     """Each id's text and image."""
     members = {}
-    for path in (out / "accepted").iterdir():
+    for path in (out / "accepted").glob("*.tar"):
         with tarfile.open(path) as tar:
             for member in tar:
                 assert member.name not in members

@@ -2,7 +2,6 @@
 
 import logging
 import sqlite3
-import tarfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from pairsift.batch.writers.out_dir import ACCEPTED, VERDICTS, OutDir
+from pairsift.batch.writers.shards import images_in, shards_in
 from pairsift.batch.writers.verdict_rows import as_crawled, row_measurements
 from pairsift.models.clip.embedder import Embeddings
 from pairsift.models.signals import margin
@@ -64,7 +64,8 @@ def from_verdicts(verdicts: Iterable[Verdict], policy: Policy | None) -> Iterato
 def from_folder(folder: Path) -> Iterator[Observation]:
     def observations() -> Iterator[Observation]:
         with pq.ParquetFile(folder / VERDICTS) as file:
-            for batch in file.iter_batches(5000):
+            columns = [name for name in file.schema_arrow.names if name != "metadata"]  # That may be large.
+            for batch in file.iter_batches(5000, columns=columns):
                 for row in map(as_crawled, batch.to_pylist()):
                     if row["reason"] != Reason.BLOCKED and (measurements := row_measurements(row)):
                         yield Observation(row["id"], row["text"], _with_margin(measurements, row, needs))
@@ -94,9 +95,5 @@ def _of_one_model(observations: Iterable[Observation], policy: Policy | None) ->
 
 
 def shard_images(folder: Path, ids: Collection[str]) -> Iterator[tuple[str, bytes]]:
-    for path in sorted((folder / ACCEPTED).glob("*.tar")):
-        with tarfile.open(path) as tar:
-            for member in tar:
-                id_, _, suffix = member.name.partition(".")
-                if id_ in ids and suffix not in ("txt", "json") and (file := tar.extractfile(member)):
-                    yield id_, file.read()
+    for shard in shards_in(folder / ACCEPTED):
+        yield from images_in(shard, ids)

@@ -14,7 +14,8 @@ NAMED_KINDS = 10
 _NO_IMAGE = re.compile(rb"\s*<|version https://git-lfs")
 _DATA_SUFFIX = re.compile(r"\.(?:txt|jsonl?|ndjson|csv|tsv|parquet|xlsx?|gz|zst|bz2|xz|zip)")
 _PAPERWORK = re.compile(
-    r"\..*|(?:readme.*\.|licen[cs]e(?:-.*)?\.)(?:md|txt|rst)|readme|licen[cs]e|\d+_stats\.json", re.IGNORECASE
+    r"\..*|(?:readme.*\.|licen[cs]e(?:-.*)?\.)(?:md|txt|rst)|readme|licen[cs]e|\d+_stats\.json|sizes\.json",
+    re.IGNORECASE,
 )
 
 

@@ -1,25 +1,25 @@
 """Writes the files of an output folder from a stream of verdicts and accepted pairs."""
 
+import itertools
 import json
-from dataclasses import asdict, dataclass
-from typing import Any
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, replace
 
 from pairsift.batch.reports.gallery import FetchImages, Gallery
 from pairsift.batch.reports.report import render_report
 from pairsift.batch.reports.tally import Tally
-from pairsift.batch.writers.increment import POSITION, POSITION_KEY, EarlierExport, Position
-from pairsift.batch.writers.out_dir import REPORT, SUMMARY, VERDICTS, WITHDRAWN
+from pairsift.batch.writers.card import Card
+from pairsift.batch.writers.increment import EarlierExport, Position, unique_prefix
+from pairsift.batch.writers.options import ExportOptions, Format
+from pairsift.batch.writers.out_dir import CARD, OPTIONS, REPORT, SUMMARY, VERDICTS, WITHDRAWN
 from pairsift.batch.writers.publishing import Draft
-from pairsift.batch.writers.shards import ShardWriter
-from pairsift.batch.writers.verdict_rows import SCHEMA, verdict_row
+from pairsift.batch.writers.samples import SampleMaker
+from pairsift.batch.writers.shards import SIZES, new_shard, shard_name, shard_sizes
+from pairsift.batch.writers.shuffle import Shuffle
+from pairsift.batch.writers.verdict_table import VerdictTable
 from pairsift.schemas.errors import PairsiftError
-from pairsift.schemas.policy.model import Policy
+from pairsift.schemas.policy.file import PolicyFile
 from pairsift.schemas.records import Routed, Verdict
-
-ROW_GROUP = 20_000
 
 
 @dataclass(slots=True)
@@ -29,62 +29,83 @@ class Changes:
 
 
 class DatasetWriter:
-    """Writes one export.
+    """Writes one export, and must be closed.
 
     Given an earlier export, the shards and the report's samples hold only what is new. The verdicts and the counts
     always cover every pair.
     """
 
     def __init__(
-        self, draft: Draft, policy: Policy | None, earlier: EarlierExport | None = None, waiting: int = 0
+        self,
+        draft: Draft,
+        policy: PolicyFile | None,
+        options: ExportOptions,
+        earlier: EarlierExport | None = None,
+        waiting: int = 0,
     ) -> None:
         """`waiting` counts the submitted pairs that workers have yet to handle."""
-        self._folder, self._policy, self._earlier = draft.top, policy, earlier
-        self._shards = ShardWriter(draft.shards)
-        self.repairs = self._shards.repairs
-        self._parquet = pq.ParquetWriter(draft.top / VERDICTS, SCHEMA, compression="zstd")
-        self._rows: list[dict[str, Any]] = []
-        self._withdrawn: list[str] = []
+        self._draft, self._options, self._earlier = draft, options, earlier
+        self._policy = policy.policy if policy else None
+        self._gallery, self._card = Gallery(self._policy), Card(policy, options, is_increment=earlier is not None)
+        self.tally, self.changes, self.waiting = Tally(self._policy), Changes(), waiting
         self._earlier_pairs_found = 0
-        self._gallery = Gallery(policy)
-        self.tally, self.changes, self.waiting = Tally(policy), Changes(), waiting
+        with ExitStack() as stack:
+            table = VerdictTable(draft.top / VERDICTS, earlier.path if earlier else None)
+            self._verdicts = stack.enter_context(closing(table))
+            self._shuffle = stack.enter_context(closing(Shuffle(draft.shards)))
+            self._samples = stack.enter_context(closing(SampleMaker(options, self._shuffle.add)))
+            if earlier:
+                self._withdrawn = stack.enter_context((draft.top / WITHDRAWN).open("w", encoding="utf-8"))
+            self._open = stack.pop_all()
 
     def add_verdict(self, verdict: Verdict) -> None:
         self.tally.add(verdict)
+        self._card.add(verdict)
+        self._verdicts.add(verdict)
         self._earlier_pairs_found += bool(self._earlier and self._earlier.has_predecessor_of(verdict))
         if not self._earlier or self._earlier.revision(verdict.id) != verdict.revision:
             self._gallery.add(verdict)
         if self._earlier and self._earlier.withdraws(verdict):
-            self._withdrawn.append(verdict.id)
-        self._rows.append(verdict_row(verdict))
-        if len(self._rows) == ROW_GROUP:
-            self._flush()
+            self._withdrawn.write(f"{verdict.id}\n")
+            self.changes.withdrawn += 1
+
+    def add_origin(self, routed: Routed) -> None:
+        """Takes the URL and the metadata of a pair of any route."""
+        self._verdicts.add_origin(routed)
 
     def wants(self, verdict: Verdict) -> bool:
         """Says whether an accepted pair belongs in the shards."""
         return self._earlier is None or self._earlier.adds(verdict)
 
     def add_accepted(self, routed: Routed) -> None:
-        self._shards.add(routed)
+        self._samples.add(routed)
         self.changes.added += 1
 
     def finish(self, fetch_images: FetchImages, position: Position) -> None:
-        if self._earlier and self._earlier_pairs_found != self._earlier.lasting:
-            raise PairsiftError(f"{self._earlier.path} has pairs or blocks that these topics lack. Are they new?")
-        self._flush()
-        self._parquet.add_key_value_metadata({POSITION_KEY: POSITION.dump_json(position)})
-        self._parquet.close()
-        self._shards.close()
+        earlier, folder = self._earlier, self._draft.top
+        if earlier and self._earlier_pairs_found != earlier.lasting:
+            raise PairsiftError(f"{earlier.path} has pairs or blocks that these topics lack. Are they new?")
+        self._samples.finish()
+        self._write_shards()
+        self._verdicts.finish(replace(position, options=self._options, base=earlier.sha256 if earlier else None))
         report = render_report(self.tally, self._gallery, self._gallery.thumbnails(fetch_images), self._policy)
-        (self._folder / REPORT).write_text(report, encoding="utf-8")
-        summary = {"waiting": self.waiting} | self.tally.summary() | (asdict(self.changes) if self._earlier else {})
-        (self._folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        (folder / REPORT).write_text(report, encoding="utf-8")
+        if self._options.format is Format.PARQUET:
+            (folder / CARD).write_text(self._card.render(self.tally), encoding="utf-8")
+        summary = {"waiting": self.waiting} | self.tally.summary() | (asdict(self.changes) if earlier else {})
+        (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        (self._draft.work / OPTIONS).write_text(self._options.model_dump_json())
 
-    def _flush(self) -> None:
-        self._parquet.write_table(pa.Table.from_pylist(self._rows, SCHEMA))
-        self._rows.clear()
-        if self._earlier:
-            with (self._folder / WITHDRAWN).open("a", encoding="utf-8") as file:
-                file.writelines(f"{id_}\n" for id_ in self._withdrawn)
-            self.changes.withdrawn += len(self._withdrawn)
-            self._withdrawn.clear()
+    def close(self) -> None:
+        self._open.close()
+
+    def _write_shards(self) -> None:
+        prefix, options, samples = unique_prefix() if self._earlier else "", self._options, iter(self._shuffle)
+        counts = shard_sizes(self._shuffle.count, self._shuffle.bytes, options.shard_size)
+        sizes = {prefix + shard_name(number, options.format): count for number, count in enumerate(counts)}
+        for name, count in sizes.items():
+            with closing(new_shard(self._draft.shards / name)) as shard:
+                for sample in itertools.islice(samples, count):
+                    shard.add(sample)
+                    self._verdicts.add_place(sample.id, name, sample.image.sha256)
+        (self._draft.shards / SIZES).write_text(json.dumps(sizes, indent=2) + "\n")

@@ -4,16 +4,20 @@ That export's verdicts say which pairs a trainer holds, so the topics need no to
 """
 
 import hashlib
+import secrets
 import sqlite3
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
+from pairsift.batch.writers.options import ExportOptions
 from pairsift.batch.writers.out_dir import VERDICTS
+from pairsift.batch.writers.row_groups import rows_of
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Reason, Route, Verdict
 
@@ -22,15 +26,36 @@ POSITION_KEY = b"pairsift.position"  # It is in the parquet file's metadata, so 
 
 @dataclass(frozen=True, slots=True)
 class Position:
-    """Which topics an export was read from, and how far."""
+    """Which topics an export was read from, and how far. Format version 1 stored only the first three fields."""
 
     cluster: str
     topic_prefix: str
     offsets: Mapping[Route, Sequence[int]]
-    pipeline: str | None = None  # This is the pipeline's identity, which format version 1 did not store.
+    pipeline: str | None = None  # This is the pipeline's identity.
+    options: ExportOptions | None = None
+    base: str | None = None  # An increment has the SHA-256 of the verdicts.parquet that it goes on from.
 
 
 POSITION = TypeAdapter(Position)
+UNREADABLE = (OSError, KeyError, ValueError, pa.ArrowException)  # Reading a file that no export wrote raises these.
+
+
+def read_position(verdicts: Path) -> Position:
+    return POSITION.validate_json((pq.read_metadata(verdicts).metadata or {})[POSITION_KEY])
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def not_an_export(path: Path) -> PairsiftError:
+    return PairsiftError(f"{path} is not a finished export: it needs the {VERDICTS} that one wrote.")
+
+
+def unique_prefix() -> str:
+    """Returns the start of an increment's shard names, which sorts by time, and which no other export has."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}-"
 
 
 class EarlierExport:
@@ -40,23 +65,15 @@ class EarlierExport:
         self._db = sqlite3.connect("")  # SQLite spills this database to disk.
         self._db.execute("CREATE TABLE held (id TEXT PRIMARY KEY, revision, text_hash, route, reason) WITHOUT ROWID")
         try:
-            with pq.ParquetFile(self.path) as file:
-                self.position = POSITION.validate_json((file.metadata.metadata or {})[POSITION_KEY])
-                for batch in file.iter_batches(20_000, columns=["id", "revision", "route", "reason", "text"]):
-                    rows = (
-                        (
-                            row["id"],
-                            row["revision"],
-                            _accepted_hash(row["route"], row["text"]),
-                            row["route"],
-                            row["reason"],
-                        )
-                        for row in batch.to_pylist()
-                    )
-                    self._db.executemany("INSERT INTO held VALUES (?, ?, ?, ?, ?)", rows)
-        except (OSError, KeyError, ValueError, pa.ArrowException) as error:
+            self.position, self.sha256 = read_position(self.path), sha256_of(self.path)
+            rows = rows_of(self.path, ["id", "revision", "text", "route", "reason"])
+            self._db.executemany(
+                "INSERT INTO held VALUES (?, ?, ?, ?, ?)",
+                ((id_, revision, _accepted_hash(route, text), route, why) for id_, revision, text, route, why in rows),
+            )
+        except UNREADABLE as error:
             self.close()
-            raise PairsiftError(f"{path} is not a finished export: it needs the {VERDICTS} that one wrote.") from error
+            raise not_an_export(path) from error
         # A dead record does not last: a retry may give it another id.
         query = "SELECT count(*) FROM held WHERE route != ?"
         self.lasting: int = self._db.execute(query, (Route.DEAD,)).fetchone()[0]

@@ -4,9 +4,11 @@ import json
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+
+from platformdirs import user_data_path
 
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.files import atomic_write, exclusive_lock
@@ -15,7 +17,10 @@ from pairsift.schemas.policy.file import PolicyFile, load_policy
 WORK_DIR = ".pairsift"
 OUTPUTS = ("accepted", "verdicts.parquet", "withdrawn.txt", "report.html", "summary.json")
 ACCEPTED, VERDICTS, WITHDRAWN, REPORT, SUMMARY = OUTPUTS
-POLICY, BLOCKS, HOME = "policy.toml", "blocks.txt", "home.json"  # These are in the work folder.
+EMBEDDINGS, CARD = "embeddings", "README.md"  # Only some exports have these.
+# These are in the work folder. IDENTITY says which pipeline the output came from, and FILE_LIST what was written.
+POLICY, BLOCKS, HOME, OPTIONS = "policy.toml", "blocks.txt", "home.json", "export.json"
+OWNER, IDENTITY, FILE_LIST = "owner.json", "pipeline", "files.json"
 RUN = "run"  # The command that owns a run's folder, and the name of its workers.
 EMBEDDED = "embedded"  # The cluster of a run that keeps its topics in its folder.
 
@@ -46,13 +51,25 @@ class Home:
     inode: int
 
 
+def s3_url(path: Path) -> str | None:
+    """Returns the URL that the user typed, if the path was one. Path has turned its two slashes into one."""
+    if path.parts[:1] != ("s3:",):
+        return None
+    if len(path.parts) == 1 or ".." in path.parts:
+        raise PairsiftError("A folder in S3 is named as s3://BUCKET/FOLDER, with no `..` in it.")
+    return f"s3://{'/'.join(path.parts[1:])}"
+
+
 class OutDir:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        """A run needs a disk for its topics. So an s3:// path stands for a local folder, whose exports go to `url`."""
+        mirrors = user_data_path("pairsift") / "s3"
+        self.path = path = mirrors.joinpath(*path.parts[1:]) if s3_url(path) else path
+        self.url = s3_url("s3:" / path.relative_to(mirrors)) if mirrors in path.parents else None
         self.work = path / WORK_DIR
         self.policy_path = self.work / POLICY
         self.kafka = self.work / "kafka"
-        self._manifest = self.work / "owner.json"
+        self._manifest = self.work / OWNER
 
     def check(self, owner: Owner) -> None:
         """Refuses a folder that holds somebody else's output. Writes nothing."""
@@ -78,11 +95,14 @@ class OutDir:
     def claim(self, owner: Owner) -> Iterator[None]:
         """Locks the folder against other processes. It belongs to `owner` permanently only after `bind`."""
         self.check(owner)
-        self.work.mkdir(parents=True, exist_ok=True)
-        with exclusive_lock(self.work / "lock", f"Another pairsift is writing to {self.path} now."):
+        with self.lock():
             self.check(owner)
             self._refuse_copy(owner)
             yield
+
+    def lock(self) -> AbstractContextManager[None]:
+        self.work.mkdir(parents=True, exist_ok=True)
+        return exclusive_lock(self.work / "lock", f"Another pairsift is writing to {self.path} now.")
 
     def bind(self, owner: Owner) -> None:
         self.remember(self._manifest.name, json.dumps(asdict(owner)))
@@ -130,9 +150,8 @@ class OutDir:
         home = Home(**json.loads(self.remember(HOME, json.dumps(asdict(here)))))
         if home == here:
             return
-        shared = [
-            f"the link {path}" for path in (self.work, self.kafka, self.path / ACCEPTED) if _leads_out(path, here)
-        ]
+        written = self.work, self.kafka, self.path / ACCEPTED, self.path / EMBEDDINGS
+        shared = [f"the link {path}" for path in written if _leads_out(path, here)]
         if owner.shares_topics:
             shared.append("its topics on the cluster")
         # A rename keeps the inode. Some file systems give out new ones whenever they are mounted.

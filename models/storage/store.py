@@ -131,17 +131,21 @@ def _refusal(uri: str, problem: str) -> Fault:
     return Fault(Reason.URI_NOT_ALLOWED, f"{uri[:300]!r} {problem}")
 
 
+def s3_store(bucket: str, folder: str | None = None) -> Any:
+    """Returns obstore's client for a bucket, which the AWS_ variables configure."""
+    if not any(map(os.environ.get, CREDENTIALS)):
+        raise PairsiftError(f"There are no credentials for s3://{bucket}. Set one of {', '.join(CREDENTIALS)}.")
+    try:
+        return obstore.store.S3Store(bucket, prefix=folder)
+    except (BaseError, ValueError) as error:
+        raise PairsiftError(f"The AWS_ variables are not right: {str(error).splitlines()[0]}") from None
+
+
 class _Bucket:
     """Reads from S3. obstore finds the credentials and signs, but would follow any redirect, so it sends no request."""
 
     def __init__(self, name: str, folder: str) -> None:
-        if not any(map(os.environ.get, CREDENTIALS)):
-            raise PairsiftError(f"There are no credentials for s3://{name}. Set one of {', '.join(CREDENTIALS)}.")
-        try:
-            self._store: Any = obstore.store.S3Store(name)
-        except (BaseError, ValueError) as error:
-            raise PairsiftError(f"The AWS_ variables are not right: {str(error).splitlines()[0]}") from None
-        self._folder, self._session = folder, requests.Session()
+        self._store, self._folder, self._session = s3_store(name), folder, requests.Session()
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(pool_maxsize=READERS))
 

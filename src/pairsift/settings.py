@@ -21,7 +21,7 @@ from pairsift.streams.monitoring.health import STUCK_AFTER_S
 UTF8 = "utf-8-sig"
 WINDOW_UNITS = {"s": 1, "m": 60, "h": 3600}
 MAX_WINDOWS, LONGEST_WINDOW_S = 4, 24 * 3600
-OUT_HELP = "The folder for the shards, verdicts, summary and report."
+OUT_HELP = "The folder for the shards, verdicts, summary and report, on a disk or as s3://BUCKET/FOLDER."
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +183,23 @@ class OutputSettings(Settings):
 
 class ExportSettings(Settings):
     out: Annotated[Path | None, Help(OUT_HELP, "DIR", default="the folder of --run")] = None
+
+
+class ShardSettings(Settings):
+    """Shapes the shards. One that is not given stays as the folder was last written."""
+
+    images: Annotated[
+        Literal["jpg", "png", "original"] | None,
+        Help("Export the scored picture as JPEG or as lossless PNG, or export the crawled file.", default="jpg"),
+    ] = None
+    max_side: Annotated[
+        int | None, Field(ge=0), Help("Scale exported images down to this many pixels a side. 0 sets no limit.")
+    ] = None
+    shard_size: Annotated[
+        int | None,
+        Field(ge=0),
+        Help("The most pairs in a shard. 0 lets the export choose.", default="up to 10,000, in 8 shards or more"),
+    ] = None
 
 
 class SiftSettings(Settings):

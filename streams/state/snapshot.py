@@ -36,9 +36,10 @@ class Snapshot:
     def offsets(self) -> Offsets:
         """Returns the output topics' ends. Whatever a later `walk` does not see stands at these offsets or after."""
         ends = {route: self._reader.ends(topic) for route, topic in OUTPUT_TOPICS.items()}
-        for partition, end in enumerate(ends[Route.ACCEPT]):
-            # Waits out an open transaction, which may have written the pair but not yet its state.
-            list(self._reader.read(Topic.ACCEPTED, partition, max(end - 1, 0)))
+        for route, topic in OUTPUT_TOPICS.items():
+            for partition, end in enumerate(ends[route]):
+                if end:  # Waits out an open transaction, which may have written the pair but not yet its state.
+                    list(self._reader.read(topic, partition, end - 1))
         return ends
 
     def walk(
@@ -46,18 +47,25 @@ class Snapshot:
         on_verdict: Callable[[Verdict], None],
         on_accepted: Callable[[Routed], None],
         is_wanted: Callable[[Verdict], bool] = lambda _: True,
+        on_pair: Callable[[Routed], None] | None = None,
     ) -> None:
-        """Calls `on_verdict` once with each id's latest verdict, and `on_accepted` with each wanted accepted pair."""
+        """Calls `on_verdict` once with each id's latest verdict, and `on_accepted` with each wanted accepted pair.
+
+        `on_pair` gets the stored pairs of every route, for which all four output topics have to be read.
+        """
         unless_blocked = partial(_unless_blocked, Rules(None, 0, self.blocks()))
         for partition, cache in self._caches():
             wanted = 0
             for verdict in map(unless_blocked, cache):
                 on_verdict(verdict)
                 wanted += verdict.route is Route.ACCEPT and is_wanted(verdict)
-            for routed in map(decode_routed, self._records(Route.ACCEPT, partition)):
+            routes = OUTPUT_TOPICS if on_pair else [Route.ACCEPT]
+            for routed in (decode_routed(record) for route in routes for record in self._records(route, partition)):
                 current = cache.get(routed.verdict.id)
                 if not current or current.revision != routed.verdict.revision:
                     continue
+                if on_pair:
+                    on_pair(Routed(routed.pair, current))
                 if unless_blocked(current).route is Route.ACCEPT and is_wanted(current):
                     on_accepted(Routed(routed.pair, current))
                     wanted -= 1

@@ -20,7 +20,7 @@ FAST_RUN = [*FAST, "--no-recaption"]
 
 
 def results(out):
-    shards = sorted(map(str, (out / "accepted").iterdir()))
+    shards = sorted(map(str, (out / "accepted").glob("*.tar")))
     samples = list(webdataset.WebDataset(shards, shardshuffle=False)) if shards else []
     return json.loads((out / "summary.json").read_text()), pq.read_table(out / "verdicts.parquet").to_pylist(), samples
 

@@ -43,10 +43,12 @@ BORROWED = {
     ("demo", "out"),
     ("detector eval", "html"),
     ("detector train", "out"),
+    ("export", "format"),
     ("gold label", "out"),
     ("gold label", "port"),
     ("gold sample", "out"),
     ("replay", "policy"),
+    ("run", "format"),
 }
 
 

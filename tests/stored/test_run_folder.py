@@ -5,6 +5,7 @@ after the first four, and the green circle was then blocked.
 """
 
 import json
+import shutil
 import tarfile
 
 import pyarrow.parquet as pq
@@ -26,7 +27,7 @@ def test_an_interrupted_run_is_resumed_replayed_and_exported(folder, tmp_path):
     with tarfile.open(folder / "run.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     out = tmp_path / "out"
-    stored = verdicts(out)
+    stored, copy = verdicts(out), shutil.copytree(out, tmp_path / "copy", ignore=shutil.ignore_patterns("kafka"))
 
     resumed = pairsift("run", "crawl/pairs.jsonl", "--model", "clip-b32", "--no-recaption", "--out", out, cwd=tmp_path)
     assert "Going on after 4 of 9" in resumed.stderr
@@ -46,3 +47,7 @@ def test_an_interrupted_run_is_resumed_replayed_and_exported(folder, tmp_path):
     }
     moved = verdicts(out)["A drawing of a red square on a white background"]
     assert (stored[moved["text"]]["route"], moved["route"], moved["policy_version"]) == ("recaption", "accept", 2)
+
+    pairsift("export", "--run", out, "--out", tmp_path / "increment", "--after", copy)
+    pairsift("apply-increment", tmp_path / "increment", "--to", copy)
+    assert shards(copy).keys() == shards(out).keys()

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar
 
 from pairsift.api.records import Pair, StrPath
 from pairsift.batch.readers.discover import Inputs
@@ -34,6 +34,11 @@ class RunOptions(FileOptions, total=False):
     recaption: bool
     calibrate: bool
     blocks: StrPath
+    format: Literal["webdataset", "parquet"]
+    images: Literal["jpg", "png", "original"]
+    max_side: int
+    shard_size: int
+    embeddings: bool
     bootstrap_servers: str
     topic_prefix: str
     kafka: Mapping[str, str] | StrPath

@@ -32,7 +32,7 @@ from pairsift.jobs.control import Control
 from pairsift.jobs.feed import open_feed
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.score import measure_inputs, verdicts_on
-from pairsift.jobs.wiring import cluster_of_run, read_options
+from pairsift.jobs.wiring import cluster_of_run, export_options, read_options
 from pairsift.models.signals.catalog import Catalog, SignalCode
 
 
@@ -100,9 +100,12 @@ class Sifter(Closable):
                 options.get("calibrate", False),
                 CaptionChoice(captions, self._settings.device) if options.get("recaption", True) else None,
                 read_blocks(Path(blocks)) if (blocks := options.get("blocks")) else frozenset(),
+                export_options(
+                    settings_from(s.ShardSettings, options), options.get("format"), options.get("embeddings")
+                ),
             )
             tally = run_job.run(_open(inputs, options), OutDir(Path(out)), choice, settings, control)
-        return Summary._of(Path(out), tally)
+        return Summary._of(OutDir(Path(out)).path, tally)
 
     def calibrate(self, inputs: Input, **options: Unpack[CalibrateOptions]) -> Policy:
         """Returns a policy whose banks and bands fit these files or pairs, or those in the folder of a finished run.

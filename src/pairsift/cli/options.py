@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -24,6 +24,14 @@ Run = Annotated[
 BlockFile = Annotated[
     Path | None,
     typer.Option("--blocks", help="Block the ids and hashes in this file, from `block --list`.", metavar="FILE"),
+]
+ShardFormat = Annotated[
+    Literal["webdataset", "parquet"] | None,
+    typer.Option("--format", help="Write tars, or parquet files with a dataset card.", show_default="webdataset"),
+]
+Embeddings = Annotated[
+    bool | None,
+    typer.Option("--embeddings/--no-embeddings", help="Also write the exported pairs' embeddings.", show_default=False),
 ]
 Encoding = Annotated[ReadSettings, Flags(only=["encoding"])]
 

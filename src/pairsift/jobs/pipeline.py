@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pairsift.batch.writers.out_dir import BLOCKS, EMBEDDED, RUN, VERDICTS, OutDir, Owner
+from pairsift.batch.writers.out_dir import BLOCKS, EMBEDDED, IDENTITY, RUN, VERDICTS, OutDir, Owner
 from pairsift.schemas.errors import PairsiftError
 from pairsift.streams.embedded.broker import embedded_broker
 from pairsift.streams.embedded.jars import cache_dir
@@ -18,7 +18,6 @@ from pairsift.streams.kafka.topics import TopicSet, ensure_topics
 
 log = logging.getLogger(__name__)
 
-IDENTITY = "pipeline"  # This file in the work folder says which pipeline the output came from.
 CLOCK_SKEW_S = 5  # The clocks of this machine and of a broker may differ by this much.
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from pairsift.batch.readers.discover import Inputs
 from pairsift.batch.reports.tally import Tally
+from pairsift.batch.writers.options import ExportOptions
 from pairsift.batch.writers.out_dir import EMBEDDED, RUN, OutDir, Owner
 from pairsift.jobs.captioning import CaptionChoice
 from pairsift.jobs.control import Control
-from pairsift.jobs.export import export
+from pairsift.jobs.export import AS_BEFORE, export, prepare_export
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import Pipeline, open_run
 from pairsift.jobs.recalibrate import Recalibration, recalibrate
@@ -39,6 +40,7 @@ class RunSettings:
     calibrate: bool = False
     captioning: CaptionChoice | None = None
     blocks: Set[str] = frozenset()
+    export: ExportOptions = AS_BEFORE
 
 
 def run(
@@ -61,6 +63,7 @@ def run(
         settings.captioning.check(policy)
     choice.measurer()
     with open_run(out, owner, shared) as pipeline:
+        prepare_export(pipeline.topic_set, out, settings.export)
         _sift(source, out, choice, RequestedPolicy(policy), pipeline, settings, control)
         if settings.calibrate and (recalibration := recalibrate(pipeline, control.on_progress)):
             on_calibrated(recalibration)

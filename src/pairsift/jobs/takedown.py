@@ -1,13 +1,14 @@
 """Takes pairs down: records their blocks, and moves the stored pairs that match out of their output topics."""
 
 import hashlib
+import logging
 from collections.abc import Sequence, Set
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pairsift.batch.writers.block_file import format_blocks, stored_blocks
-from pairsift.batch.writers.out_dir import BLOCKS, OutDir
+from pairsift.batch.writers.out_dir import BLOCKS, VERDICTS, OutDir
 from pairsift.jobs.pipeline import Pipeline, open_pipeline
 from pairsift.jobs.wiring import cluster_of
 from pairsift.schemas.errors import PairsiftError
@@ -24,6 +25,8 @@ from pairsift.streams.replay.plan import Findings, Selection
 from pairsift.streams.replay.run import Request, replay
 from pairsift.streams.state.block_list import BlockList
 from pairsift.streams.state.live_policy import LivePolicy
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +48,27 @@ def block_pairs(
 ) -> Takedown:
     """Blocks pairs for good. `digests` are pair ids and image hashes, and `images` are as for `image_hash`."""
     with open_pipeline(run, cluster_of(kafka)) as pipeline:
-        hashes = {image_hash(pipeline.topic_set, name) for name in images}
-        takedown = take_down(pipeline, digests | hashes, pipeline.state_dir(work.state_dir), on_progress)
+        named = digests | {image_hash(pipeline.topic_set, name) for name in images}
+        originals = _originals(pipeline, images, named)
+        takedown = take_down(pipeline, named | originals.keys(), pipeline.state_dir(work.state_dir), on_progress)
         if pipeline.folder:  # A run's shards and its report hold the pairs too.
             from pairsift.jobs.export import export
 
             export(pipeline.topic_set, pipeline.folder)
-    return takedown
+    return replace(takedown, unmatched=sorted(set(takedown.unmatched) - set(originals.values())))
+
+
+def _originals(pipeline: Pipeline, images: Sequence[str], digests: Set[str]) -> dict[str, str]:
+    """A complaint may come with a file that an export converted. This maps the crawled file's hash to that file's."""
+    from pairsift.batch.writers.conversion import converted_from
+    from pairsift.batch.writers.verdict_table import originals_of
+
+    originals = originals_of(pipeline.folder.path / VERDICTS, digests) if pipeline.folder else {}
+    for name in images:
+        if Path(name).is_file() and (crawled := converted_from(Path(name))):
+            log.info("%s says that an export made it from the image %s, which is blocked too", name, crawled)
+            originals[crawled] = image_hash(pipeline.topic_set, name)
+    return originals
 
 
 def image_hash(topic_set: TopicSet, name: str) -> str:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.setting_sources import SettingError, Source
-from pairsift.settings import ClusterSettings, ModelSettings, ReadSettings, StoreSettings
+from pairsift.settings import ClusterSettings, ModelSettings, ReadSettings, ShardSettings, StoreSettings
 from pairsift.streams.kafka.cluster import Cluster
 from pairsift.streams.kafka.connection import read_connection, servers_in
 
 if TYPE_CHECKING:
     from pairsift.batch.readers.tables.rows import ReadOptions
+    from pairsift.batch.writers.options import ExportOptions
     from pairsift.models.storage.store import ImageStore
 
 STORE_TIMEOUT_S = 120  # This limits a command that somebody waits for. A worker waits for ever.
@@ -75,3 +76,13 @@ def read_options(settings: ReadSettings, store: StoreSettings | None = None) -> 
 
     read = image_store(store).read if store and store.allow_images else None
     return ReadOptions(settings.image_column, settings.text_column, settings.encoding, read_reference=read)
+
+
+def export_options(shards: ShardSettings, format_: str | None, embeddings: bool | None) -> "ExportOptions":
+    """Returns options in which only what the user gave is set."""
+    from pairsift.batch.writers.options import ExportOptions, Format
+
+    if format_ not in (None, *Format):
+        raise SettingError("'--format'", f"it takes {' or '.join(Format)}.")
+    given = shards.model_dump() | {"format": format_, "embeddings": embeddings}
+    return ExportOptions.model_validate({name: value for name, value in given.items() if value is not None})

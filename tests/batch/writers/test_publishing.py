@@ -39,7 +39,7 @@ def export_of(text, shards):
 
 def test_files_that_it_did_not_write_stay(tmp_path, caplog):
     publish(tmp_path, "old", 3)
-    mine = dict.fromkeys(["accepted/sizes.json", "accepted/00007.tar", "accepted/a/00000.tar", "withdrawn.txt"], "mine")
+    mine = dict.fromkeys(["accepted/notes.json", "accepted/00007.tar", "accepted/a/00000.tar", "withdrawn.txt"], "mine")
     (tmp_path / "accepted/a").mkdir()
     for name, text in mine.items():
         (tmp_path / name).write_text(text)

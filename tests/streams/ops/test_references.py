@@ -1,15 +1,10 @@
 import errno
-import json
 import os
 import signal
-import subprocess
-import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import obstore
 import pytest
-import requests
 
 from pairsift.batch.readers.discover import open_inputs
 from pairsift.batch.readers.tables.rows import ReadOptions
@@ -34,7 +29,8 @@ from pairsift.streams.stages.recaption import RecaptionStage
 from pairsift.streams.stages.requested_policy import RequestedPolicy
 from pairsift.streams.stages.route import RouteStage
 from pairsift.streams.stages.score import ScoreStage
-from tests.pipelines import replayed
+from tests.pipelines import replayed, shards
+from tests.s3 import log_in, s3_server
 from tests.support import (
     B32,
     compacted,
@@ -42,11 +38,8 @@ from tests.support import (
     encoded,
     eventually,
     expire,
-    free_ports,
     photo,
-    program,
     running,
-    started,
     write_jsonl,
 )
 from tests.vlms import SCENE, serving
@@ -55,47 +48,10 @@ CAT, COFFEE = (encoded(photo(name), "JPEG") for name in ("chelsea.png", "coffee.
 ODD = "a b+%2e%20?#é.jpg"
 
 
-def log_in(patch, port):
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        patch.delenv(name)
-    variables = {"ACCESS_KEY_ID": "id", "SECRET_ACCESS_KEY": "hunter2", "ENDPOINT_URL": f"http://127.0.0.1:{port}"}
-    for name, value in (variables | {"ALLOW_HTTP": "true"}).items():
-        patch.setenv(f"AWS_{name}", value)
-
-
 @pytest.fixture(scope="module")
 def seaweed(tmp_path_factory):
-    folder, names = (
-        tmp_path_factory.mktemp("s3"),
-        [f"{n}.port{g}" for n in ("s3", "master", "volume", "filer") for g in ("", ".grpc")],
-    )
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    user = {
-        "name": "u",
-        "credentials": [{"accessKey": "id", "secretKey": "hunter2"}],
-        "actions": ["Admin", "Read", "Write"],
-    }
-    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
-    flags = "server -s3 -dir=. -ip=127.0.0.1 -s3.config=s3.json -s3.port.iceberg=0 -master.volumeSizeLimitMB=64"
-    command = [
-        program("weed"),
-        *flags.split(),
-        "-master.telemetry=false",
-        *(f"-{n}={port}" for n, port in ports.items()),
-    ]
-    with started(command, cwd=folder, stderr=subprocess.DEVNULL) as server, pytest.MonkeyPatch.context() as patch:
-        log_in(patch, ports["s3.port"])
-        bucket = obstore.store.S3Store("crawl")
-
-        def is_up():
-            try:
-                requests.post(f"http://127.0.0.1:{ports['filer.port']}/buckets/crawl/", timeout=5)
-                return bucket.put("secret.jpg", CAT)
-            except (requests.RequestException, obstore.exceptions.BaseError):
-                return False
-
-        eventually(is_up)
-        yield server, bucket
+    with s3_server(tmp_path_factory.mktemp("s3")) as running_server:
+        yield running_server
 
 
 def test_only_what_is_under_an_allowed_prefix_is_read(seaweed):
@@ -275,8 +231,7 @@ def test_references_go_through_the_pipeline_and_outlast_an_outage(
     assert all(routed.pair.image is None for routed in accepted.values()) and "Signature" not in caplog.text
 
     export_to(Pipeline(topic_set), tmp_path / "out", None, store)
-    with tarfile.open(tmp_path / "out/accepted/00000.tar") as tar:
-        assert tar.extractfile(f"{pair_id(CAT, SCENE)}.jpg").read() == CAT
+    assert shards(tmp_path / "out")[pair_id(CAT, SCENE)] == (SCENE, CAT)
     with pytest.raises(PairsiftError, match="--allow-images"):
         export_to(Pipeline(topic_set), tmp_path / "out", None)
     bucket.put("p/cat.jpg", COFFEE)

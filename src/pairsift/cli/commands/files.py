@@ -18,7 +18,7 @@ from pairsift.cli.signals import stop_on_signal
 from pairsift.jobs.captioning import VLM_TIMEOUT_S, CaptionChoice
 from pairsift.jobs.control import Control
 from pairsift.jobs.model_choice import ModelChoice
-from pairsift.jobs.wiring import cluster_of_run, model_choice, read_options
+from pairsift.jobs.wiring import cluster_of_run, export_options, model_choice, read_options
 from pairsift.schemas.errors import PairsiftError
 
 if TYPE_CHECKING:
@@ -74,6 +74,9 @@ def run(
     reading: s.ReadSettings,
     store: s.StoreSettings,
     kafka: RunCluster,
+    shards: s.ShardSettings,
+    format: o.ShardFormat = None,
+    embeddings: o.Embeddings = None,
     blocks: o.BlockFile = None,
 ) -> None:
     """Sift files into a clean dataset. If it is interrupted, the same command goes on.
@@ -92,6 +95,7 @@ def run(
         steps.calibrate,
         None if steps.no_recaption else CaptionChoice(captions, scoring.device),
         read_blocks(blocks) if blocks else frozenset(),
+        export_options(shards, format, embeddings),
     )
     _run_and_print(source, output.out, choice, settings)
 
@@ -103,7 +107,7 @@ def _run_and_print(source: "Inputs", out: Path, choice: ModelChoice, settings: "
     with step_bars() as on_progress:
         control = Control(on_progress, while_stoppable=stop_on_signal)
         tally = run_job(source, OutDir(out), choice, settings, control, partial(print_recalibration, out))
-    print_tally(tally, out)
+    print_tally(tally, OutDir(out).url or out)
 
 
 @app.command()

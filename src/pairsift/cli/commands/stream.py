@@ -1,4 +1,4 @@
-"""The commands that work on a cluster: broker, submit and export."""
+"""The commands that work on a cluster and its exports: broker, submit, export and apply-increment."""
 
 import logging
 import sys
@@ -11,13 +11,14 @@ import typer
 from platformdirs import user_data_path
 
 from pairsift import settings as s
+from pairsift.batch.writers.out_dir import s3_url
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
 from pairsift.cli.render.terminal import print_tally, progress_bar
 from pairsift.cli.signals import stop_on_signal
 from pairsift.jobs.pipeline import open_pipeline
 from pairsift.jobs.submit import has_policy, read_pairs, submit_pairs
-from pairsift.jobs.wiring import cluster_of, image_store
+from pairsift.jobs.wiring import cluster_of, export_options, image_store
 from pairsift.schemas.records import Pair
 from pairsift.setting_sources import Source
 
@@ -85,6 +86,9 @@ def export(
         Path | None,
         typer.Option(help="An earlier export to go on from: write only new pairs, and withdrawn.txt.", metavar="DIR"),
     ] = None,
+    shards: s.ShardSettings,
+    format: o.ShardFormat = None,
+    embeddings: o.Embeddings = None,
     store: s.StoreSettings,
     run: o.Run = None,
     kafka: s.ClusterSettings,
@@ -100,10 +104,29 @@ def export(
     if out is None:
         raise typer.BadParameter("name a folder with --out.")
     with open_pipeline(run, cluster_of(kafka)) as pipeline:
-        written = export_to(pipeline, out, after, image_store(store))
-    print_tally(written.tally, out)
+        written = export_to(pipeline, out, after, image_store(store), export_options(shards, format, embeddings))
+    print_tally(written.tally, s3_url(out) or out)
     if written.waiting:
         print(f"Still waiting for a score worker or a router, and not counted above: {written.waiting:,} pairs.")
     if after:
         changes = written.changes
-        print(f"Since {after}: {changes.added:,} pairs added, and {changes.withdrawn:,} withdrawn (withdrawn.txt).")
+        since = s3_url(after) or after
+        print(f"Since {since}: {changes.added:,} pairs added, and {changes.withdrawn:,} withdrawn (withdrawn.txt).")
+
+
+@app.command()
+@with_settings
+def apply_increment(
+    increment: Annotated[Path, typer.Argument(metavar="INCREMENT", help="The --out of an `export --after`.")],
+    to: Annotated[Path, typer.Option(help="The trainer's copy of the export before it.", metavar="DIR")],
+) -> None:
+    """Bring a trainer's copy up to date. It removes the withdrawn pairs and adds the new shards, without Kafka.
+
+    Example: pairsift apply-increment tuesday/ --to training/
+    """
+    from pairsift.batch.writers.apply_increment import apply_increment as apply
+
+    if changes := apply(increment, to):
+        print(f"{to} is up to date: {changes.added:,} pairs added, and {changes.withdrawn:,} withdrawn.")
+    else:
+        print(f"{to} already has this increment.")

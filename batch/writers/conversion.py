@@ -1,0 +1,88 @@
+"""Makes the image file that a trainer gets. Any loader must see in it the picture that was scored."""
+
+import hashlib
+import io
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import ExifTags, Image
+from PIL.PngImagePlugin import PngInfo
+
+from pairsift.batch.writers.options import ExportOptions, Images
+from pairsift.models.image.decode import decode
+from pairsift.models.image.pillow_settings import pillow_settings
+from pairsift.models.image.repair import loadable
+from pairsift.schemas.records import ImageFacts
+
+JPEG_QUALITY = 95
+JPEG_SIDE = 65_500  # libjpeg reads and writes nothing longer.
+JPEG_PIXELS = 25_000_000  # open_clip's trainer skips any larger image, unless it is told otherwise.
+# A converted file names the one that it was made from, so that a complaint about it leads to the stored pairs.
+ORIGIN = "pairsift:converted-from="
+ORIGIN_BYTES = 1024  # The note stands within this many bytes of the file's start.
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    data: bytes
+    suffix: str
+    size: tuple[int, int]
+    sha256: str
+
+
+def unconverted(data: bytes, facts: ImageFacts, options: ExportOptions) -> ImageFile | None:
+    """Returns the crawled file, repaired if Pillow would refuse it, or None if it has to be converted."""
+    size = facts.width, facts.height
+    if options.images is Images.ORIGINAL or (
+        options.images == facts.format == Images.JPG and _fitted(size, options) == size and not _is_unusual_jpeg(data)
+    ):
+        whole = loadable(data)
+        return ImageFile(
+            whole, facts.format, size, facts.sha256 if whole is data else hashlib.sha256(whole).hexdigest()
+        )
+    return None
+
+
+def convert(data: bytes, options: ExportOptions) -> ImageFile:
+    """Saves the scored pixels, with none of the crawled file's tags or colour profile."""
+    image, facts = decode(data)
+    if (size := _fitted(image.size, options)) != image.size:
+        image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
+    image.info.clear()
+    file, origin = io.BytesIO(), ORIGIN + facts.sha256
+    if options.images is Images.PNG:
+        (texts := PngInfo()).add_text("Comment", origin)
+        image.save(file, "PNG", pnginfo=texts, compress_level=3)
+    else:
+        image.save(file, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4", comment=origin)
+    return ImageFile(file.getvalue(), options.images.value, size, hashlib.sha256(file.getbuffer()).hexdigest())
+
+
+def converted_from(path: Path) -> str | None:
+    """Returns the SHA-256 of the crawled image, if an export made this file from one."""
+    with path.open("rb") as file:
+        found = re.search(ORIGIN.encode() + rb"([0-9a-f]{64})", file.read(ORIGIN_BYTES))
+    return found[1].decode() if found else None
+
+
+def _fitted(size: tuple[int, int], options: ExportOptions) -> tuple[int, int]:
+    width, height = size
+    longer = target = max(size)
+    if options.images is Images.JPG:
+        target = min(target, JPEG_SIDE, math.isqrt(JPEG_PIXELS * longer // min(size)))
+    target = min(target, options.max_side or target)
+    return max(1, width * target // longer), max(1, height * target // longer)
+
+
+def _is_unusual_jpeg(data: bytes) -> bool:
+    """Says whether loaders may disagree on the file: it is grey or CMYK, has several frames, or is to be turned."""
+    if not data.startswith(b"\xff\xd8"):
+        return False
+    try:
+        with pillow_settings(), Image.open(io.BytesIO(data), formats=["JPEG"]) as image:  # This reads only the header.
+            is_turned = image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+            return is_turned or (image.format, image.mode) != ("JPEG", "RGB")
+    except Exception:  # Damaged EXIF raises nearly every type, and would do so in a loader that reads it too.
+        return True
