@@ -53,9 +53,10 @@ def feed(count, seed=0):
 
 
 def decoded(text, image, score=IN_BAND):
-    """With the image's true facts, for an export that converts it."""
+    """With the image's true hash, format and size, for an export that converts it."""
     made = proposal(text, score, image=image)
-    return replace(made, measurements=replace(made.measurements, image=decode(image)[1]))
+    facts = replace(decode(image)[1], blankness=PHOTO.blankness)
+    return replace(made, measurements=replace(made.measurements, image=facts))
 
 
 def sifted(broker, policy, proposals, state_dir, partitions=2):

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 PAGE = (Path(__file__).parents[1] / "docs/training.md").read_text(encoding="utf-8")
-WEBDATASET, DATASETS_TARS, DATASETS_PARQUET = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+WEBDATASET, DATASETS_TARS, DATASETS_PARQUET, EMBEDDINGS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 def pixels(image):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from pairsift.batch.writers.dataset import Changes
+from pairsift.batch.writers.embeddings import embeddings_name
 from pairsift.batch.writers.increment import UNREADABLE, not_an_export, read_position, sha256_of
 from pairsift.batch.writers.out_dir import (
     ACCEPTED,
@@ -28,7 +29,7 @@ from pairsift.batch.writers.out_dir import (
 )
 from pairsift.batch.writers.publishing import Draft, list_files, publishing, written_files
 from pairsift.batch.writers.row_groups import rows_of
-from pairsift.batch.writers.shards import SIZES, copy_without, ids_in, shards_in
+from pairsift.batch.writers.shards import SIZES, copy_without, has_end, ids_in, shards_in
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Route
 
@@ -106,7 +107,7 @@ def _apply(increment: Path, out: OutDir, draft: Draft) -> Changes:
             elif leaving[name] < count:  # Loaders fail on an empty shard, so that is left out.
                 copy_without(out.path / file, drafted(file), withdrawn)
     for name, count in added.items():
-        _require_whole(increment / ACCEPTED / name, count)
+        _require_whole(increment, name, count)
         copied += _files_of(name)
     for file in copied:
         if (increment / file).exists():
@@ -148,9 +149,11 @@ def _files_of(shard: str) -> list[Path]:
     """Returns the shard's file and that of its embeddings, which may not exist."""
     if Path(shard).name != shard:
         raise PairsiftError(f"{shard!r} is not the name of a shard. Copy the export again.")
-    return [Path(ACCEPTED, shard), Path(EMBEDDINGS, shard).with_suffix(".parquet")]
+    return [Path(ACCEPTED, shard), Path(EMBEDDINGS, embeddings_name(shard))]
 
 
-def _require_whole(shard: Path, count: int) -> None:
-    if not shard.exists() or len(ids_in(shard)) != count:
+def _require_whole(increment: Path, name: str, count: int) -> None:
+    shard, embeddings = (increment / file for file in _files_of(name))
+    is_whole = shard.exists() and has_end(shard) and len(ids_in(shard)) == count
+    if not is_whole or (embeddings.exists() and not has_end(embeddings)):
         raise PairsiftError(f"{shard} is missing or cut short. Is it still being copied?")

@@ -9,6 +9,7 @@ from pairsift.batch.reports.gallery import FetchImages, Gallery
 from pairsift.batch.reports.report import render_report
 from pairsift.batch.reports.tally import Tally
 from pairsift.batch.writers.card import Card
+from pairsift.batch.writers.embeddings import EmbeddingsFile, embeddings_name
 from pairsift.batch.writers.increment import EarlierExport, Position, unique_prefix
 from pairsift.batch.writers.options import ExportOptions, Format
 from pairsift.batch.writers.out_dir import CARD, OPTIONS, REPORT, SUMMARY, VERDICTS, WITHDRAWN
@@ -48,9 +49,9 @@ class DatasetWriter:
         self._policy = policy.policy if policy else None
         self._gallery, self._card = Gallery(self._policy), Card(policy, options, is_increment=earlier is not None)
         self.tally, self.changes, self.waiting = Tally(self._policy), Changes(), waiting
-        self._earlier_pairs_found = 0
+        self._earlier_pairs_found = self.without_embeddings = 0
         with ExitStack() as stack:
-            table = VerdictTable(draft.top / VERDICTS, earlier.path if earlier else None)
+            table = VerdictTable(draft.top / VERDICTS, self._policy, earlier.path if earlier else None)
             self._verdicts = stack.enter_context(closing(table))
             self._shuffle = stack.enter_context(closing(Shuffle(draft.shards)))
             self._samples = stack.enter_context(closing(SampleMaker(options, self._shuffle.add)))
@@ -104,8 +105,14 @@ class DatasetWriter:
         counts = shard_sizes(self._shuffle.count, self._shuffle.bytes, options.shard_size)
         sizes = {prefix + shard_name(number, options.format): count for number, count in enumerate(counts)}
         for name, count in sizes.items():
-            with closing(new_shard(self._draft.shards / name)) as shard:
+            embeddings = EmbeddingsFile(self._draft.embeddings / embeddings_name(name))
+            with closing(new_shard(self._draft.shards / name)) as shard, closing(embeddings):
                 for sample in itertools.islice(samples, count):
                     shard.add(sample)
                     self._verdicts.add_place(sample.id, name, sample.image.sha256)
+                    # Two models' vectors cannot be compared, and may differ in width.
+                    if sample.vectors and self._policy and sample.vectors.fingerprint == self._policy.fingerprint:
+                        embeddings.add(sample.id, sample.vectors)
+                    elif options.embeddings:
+                        self.without_embeddings += 1
         (self._draft.shards / SIZES).write_text(json.dumps(sizes, indent=2) + "\n")

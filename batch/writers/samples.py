@@ -13,7 +13,7 @@ from pairsift.batch.writers.options import ExportOptions
 from pairsift.models.image.decoder_pool import run_in_subprocess
 from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.limits import DECODE_S
-from pairsift.schemas.records import Routed
+from pairsift.schemas.records import Routed, Vectors
 
 CONVERT_S = 4 * DECODE_S  # Saving a PNG takes several times as long as decoding it.
 QUEUED_A_CORE = 4
@@ -22,7 +22,8 @@ QUEUED_A_CORE = 4
 FIELDS = pa.schema(
     {
         **dict.fromkeys(("id", "text", "lang", "text_origin", "original_text"), pa.string()),
-        "score": pa.float64(),
+        **dict.fromkeys(("score", "margin"), pa.float64()),
+        "has_margin": pa.bool_(),
         **dict.fromkeys(("width", "height"), pa.int32()),
         **dict.fromkeys(("key", "url", "source", "domain", "image_sha256", "metadata"), pa.string()),
     }
@@ -34,6 +35,7 @@ class Sample:
     id: str
     image: ImageFile
     fields: dict[str, Any]
+    vectors: Vectors | None  # These are the embeddings of the image and of the exported text.
 
 
 class SampleMaker:
@@ -85,6 +87,8 @@ def _sample(routed: Routed, image: ImageFile) -> Sample:
         "text_origin": "generated" if verdict.recaptioned else "crawled",
         "original_text": verdict.crawled_text,
         "score": float(judged.score),
+        "margin": judged.margin or 0.0,
+        "has_margin": judged.margin is not None,
         "width": image.size[0],
         "height": image.size[1],
         "key": verdict.key or "",
@@ -94,4 +98,4 @@ def _sample(routed: Routed, image: ImageFile) -> Sample:
         "image_sha256": verdict.image_sha256,
         "metadata": pair.metadata or "{}",
     }
-    return Sample(verdict.id, image, fields)
+    return Sample(verdict.id, image, fields, judged.vectors)

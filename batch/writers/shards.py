@@ -19,6 +19,7 @@ SHARD_BYTES = 1 << 30
 # open_clip gives each GPU four loader workers, and each worker needs a shard and a batch of its own.
 FEW_WORKERS, MANY_WORKERS, WORKER_PAIRS = 8, 32, 256
 IMAGE_GROUP_ROWS = 100  # The Hugging Face Hub advises this for images.
+TAR_END = bytes(2 * tarfile.BLOCKSIZE)
 SIZES = "sizes.json"  # open_clip reads each shard's number of samples from this file beside them.
 SUFFIXES = {Format.WEBDATASET: ".tar", Format.PARQUET: ".parquet"}
 
@@ -89,6 +90,15 @@ def ids_in(shard: Path) -> set[str]:
         return {id_ for (id_,) in rows_of(shard, ["id"])}
     with tarfile.open(shard) as tar:
         return set(map(_id_of, tar))
+
+
+def has_end(shard: Path) -> bool:
+    """Says whether the file has been written to its end. tarfile would read a cut one without an error."""
+    if not _is_tar(shard):
+        return bool(pq.read_metadata(shard))
+    with shard.open("rb") as file:
+        file.seek(max(shard.stat().st_size - len(TAR_END), 0))
+        return file.read() == TAR_END
 
 
 def images_in(shard: Path, ids: Collection[str]) -> Iterator[tuple[str, bytes]]:

@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 
 from pairsift.batch.writers.increment import POSITION, POSITION_KEY, UNREADABLE, Position
 from pairsift.batch.writers.row_groups import GROUP_BYTES, RowWriter, row_groups, rows_of
-from pairsift.batch.writers.verdict_rows import SCHEMA, verdict_row
+from pairsift.batch.writers.verdict_rows import SCHEMA, signal_values, verdict_row
+from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import Reason, Route, Routed, Verdict
+from pairsift.schemas.routing.needs import Needs
 
 GROUP_ROWS = 5_000
 LATE_COLUMNS = ("url", "metadata", "shard", "exported_sha256")  # A verdict does not hold these.
@@ -21,11 +23,14 @@ LATE_COLUMNS = ("url", "metadata", "shard", "exported_sha256")  # A verdict does
 class VerdictTable:
     """The verdicts come before the pairs and the shards. So they wait in a file, and are joined to those at the end."""
 
-    def __init__(self, path: Path, earlier: Path | None) -> None:
+    def __init__(self, path: Path, policy: Policy | None, earlier: Path | None) -> None:
         """An increment reads only the pairs that have changed, and takes the others' values from the `earlier` file."""
         self._path, self._scratch = path, tempfile.TemporaryDirectory(dir=path.parent)
         self._first = Path(self._scratch.name, path.name)
-        self._schema = SCHEMA.append(pa.field("arrived_at", pa.timestamp("ms", "UTC")))
+        fixed = SCHEMA.append(pa.field("arrived_at", pa.timestamp("ms", "UTC")))
+        taken, signals = {*fixed.names, *LATE_COLUMNS}, Needs(policy).setups if policy else ()
+        self._signal_columns = {name: f"signal.{name}" if name in taken else name for name in signals}
+        self._schema = pa.schema([*fixed, *(pa.field(name, pa.float64()) for name in self._signal_columns.values())])
         self._rows = RowWriter(self._first, self._schema, GROUP_ROWS)
         self._late = sqlite3.connect("")  # SQLite spills this database to disk.
         self._late.execute(f"CREATE TABLE late (id TEXT PRIMARY KEY, {', '.join(LATE_COLUMNS)})")
@@ -33,7 +38,9 @@ class VerdictTable:
             self._late.executemany("INSERT INTO late VALUES (?, ?, ?, ?, ?)", rows_of(earlier, ["id", *LATE_COLUMNS]))
 
     def add(self, verdict: Verdict) -> None:
-        self._rows.add(verdict_row(verdict) | {"arrived_at": verdict.arrived_at or None}, len(verdict.text))
+        row, values = verdict_row(verdict) | {"arrived_at": verdict.arrived_at or None}, signal_values(verdict)
+        row |= {column: values.get(name) for name, column in self._signal_columns.items()}
+        self._rows.add(row, len(verdict.text))
 
     def add_origin(self, routed: Routed) -> None:
         self._late.execute(

@@ -1,7 +1,7 @@
 """The present state of a pipeline, read while its workers may be running."""
 
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -48,10 +48,13 @@ class Snapshot:
         on_accepted: Callable[[Routed], None],
         is_wanted: Callable[[Verdict], bool] = lambda _: True,
         on_pair: Callable[[Routed], None] | None = None,
+        *,
+        with_vectors: bool = False,
     ) -> None:
         """Calls `on_verdict` once with each id's latest verdict, and `on_accepted` with each wanted accepted pair.
 
         `on_pair` gets the stored pairs of every route, for which all four output topics have to be read.
+        `with_vectors` adds the stored embeddings to the verdicts that `on_accepted` gets.
         """
         unless_blocked = partial(_unless_blocked, Rules(None, 0, self.blocks()))
         for partition, cache in self._caches():
@@ -59,16 +62,14 @@ class Snapshot:
             for verdict in map(unless_blocked, cache):
                 on_verdict(verdict)
                 wanted += verdict.route is Route.ACCEPT and is_wanted(verdict)
-            routes = OUTPUT_TOPICS if on_pair else [Route.ACCEPT]
-            for routed in (decode_routed(record) for route in routes for record in self._records(route, partition)):
-                current = cache.get(routed.verdict.id)
-                if not current or current.revision != routed.verdict.revision:
-                    continue
-                if on_pair:
-                    on_pair(Routed(routed.pair, current))
-                if unless_blocked(current).route is Route.ACCEPT and is_wanted(current):
-                    on_accepted(Routed(routed.pair, current))
-                    wanted -= 1
+            with self._embeddings(partition) if with_vectors else nullcontext() as embeddings:
+                for routed in self._current(partition, cache, OUTPUT_TOPICS if on_pair else [Route.ACCEPT]):
+                    verdict = routed.verdict
+                    if on_pair:
+                        on_pair(routed)
+                    if unless_blocked(verdict).route is Route.ACCEPT and is_wanted(verdict):
+                        on_accepted(Routed(routed.pair, embeddings.attach([verdict])[0]) if embeddings else routed)
+                        wanted -= 1
             if wanted:
                 raise PairsiftError(
                     f"Partition {partition} of {self._topic_set.cluster.name(Topic.ACCEPTED)} differs from `state` by "
@@ -106,6 +107,19 @@ class Snapshot:
             with closing(StateCache(None, partition)) as cache:
                 cache.catch_up(self._reader)
                 yield partition, cache
+
+    def _current(self, partition: int, cache: StateCache, routes: Iterable[Route]) -> Iterator[Routed]:
+        """Yields the stored pairs that have not moved since, each with its latest verdict."""
+        for route in routes:
+            for routed in map(decode_routed, self._records(route, partition)):
+                if (verdict := cache.get(routed.verdict.id)) and verdict.revision == routed.verdict.revision:
+                    yield Routed(routed.pair, verdict)
+
+    @contextmanager
+    def _embeddings(self, partition: int) -> Iterator[StoredEmbeddings]:
+        """They get a reader of their own, because they are read in the middle of an output topic."""
+        with Reader(self._topic_set.cluster) as reader, closing(StoredEmbeddings(reader, partition)) as embeddings:
+            yield embeddings
 
     def _records(self, route: Route, partition: int) -> Generator[Message, None, None]:
         start = self._start[route][partition] if self._start else 0

@@ -23,7 +23,7 @@ from tests.pipelines import decoded, sifted
 from tests.support import BELOW_BAND, caption, encoded, photo, policy
 
 ONE_STEP = 256  # open_clip's four workers give only full batches of 64, and repeat pairs to fill an epoch.
-ANY_IMAGE = policy(0.2, more="[image]\nmin_side = 1\nmax_blankness = 1.0")
+ANY_IMAGE = policy(0.2, more="[image]\nmin_side = 1\n[recaption]\nmin_side = 1\nmin_sharpness = 0\nmax_aspect = 1000")
 
 
 def pictures(data):
@@ -49,7 +49,8 @@ def test_each_loader_returns_every_pair_with_the_scored_pixels(broker, data, tmp
         proposals.append(made)
     assert len({made.measurements.image.format for made in proposals}) == 9
     pipeline = Pipeline(sifted(broker, ANY_IMAGE, proposals, tmp_path, partitions=1))
-    export_to(pipeline, tmp_path / "out", None)
+    outcomes = export_to(pipeline, tmp_path / "out", None).tally.total.outcomes
+    assert outcomes == {("accept", "in_band"): len(scored)}
     export_to(pipeline, tmp_path / "hub", None, given=ExportOptions(format="parquet"))
 
     offline = {"HF_HOME": str(tmp_path / "hf"), "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}

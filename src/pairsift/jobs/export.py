@@ -1,5 +1,6 @@
 """Writes the present state of a pipeline's topics to an output folder, as a dataset."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -36,6 +37,8 @@ from pairsift.streams.ops.backlog import backlog
 from pairsift.streams.ops.references import ReferenceFiller
 from pairsift.streams.state.block_list import BlockList
 from pairsift.streams.state.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
 
 AS_BEFORE = ExportOptions()  # It gives no option, so those that the folder remembers hold.
 
@@ -109,6 +112,12 @@ def export(
                 blocks.add(found.originals)
     if out.url:
         S3Folder(out.url).publish(out)
+    if written.without_embeddings:
+        log.warning(
+            "%s of the exported pairs have no embeddings, since pairsift 0.1.0 or an earlier model scored them. "
+            "`pairsift replay --rescore` has them scored again, for the next whole export.",
+            f"{written.without_embeddings:,}",
+        )
     return written
 
 
@@ -136,7 +145,9 @@ def _write(
         live = snapshot.policy().file
         with closing(DatasetWriter(draft, live, options, earlier, waiting)) as writer:
             references = ReferenceFiller(store or ImageStore(), writer.add_accepted)
-            snapshot.walk(writer.add_verdict, references.add, writer.wants, writer.add_origin)
+            snapshot.walk(
+                writer.add_verdict, references.add, writer.wants, writer.add_origin, with_vectors=options.embeddings
+            )
             if gone := references.finish():
                 # The folder of an export to S3 is a temporary one, which would take the list with it.
                 listing = (Path(tempfile.mkdtemp(prefix="pairsift-")) if out.url else out.work) / "gone.txt"

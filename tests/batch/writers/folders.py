@@ -15,12 +15,12 @@ from tests.support import B32, encoded, photo
 JPEG = encoded(photo(), "JPEG")
 
 
-def publish(folder, proposals, after=None, **options):
+def publish(folder, proposals, after=None, policy=B32, **options):
     """Returns the summary."""
     with ExitStack() as stack:
         earlier = after and stack.enter_context(closing(EarlierExport(after)))
         draft = stack.enter_context(publishing(OutDir(folder)))
-        writer = stack.enter_context(closing(DatasetWriter(draft, B32, ExportOptions(**options), earlier)))
+        writer = stack.enter_context(closing(DatasetWriter(draft, policy, ExportOptions(**options), earlier)))
         for proposed in proposals:
             writer.add_verdict(verdict := verdict_on(proposed, B32.policy, 1))
             writer.add_origin(routed := Routed(proposed.pair, verdict))

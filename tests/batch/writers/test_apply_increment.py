@@ -35,7 +35,8 @@ def test_a_copy_follows_every_increment(tmp_path, format_, has_work_folder):
     (copy / "accepted/notes.txt").write_text("mine")
     for step, accepted in enumerate([range(5, 25), range(5, 25), [0, 24, 29], []], 1):
         publish(increment := tmp_path / str(step), now := pairs(accepted), last, format=format_)
-        assert apply_increment(last := increment, copy) and apply_increment(increment, copy) is None
+        last = increment
+        assert apply_increment(increment, copy) and apply_increment(increment, copy) is None
         assert held(copy).keys() == {now[n].id for n in accepted}
         rows = pq.read_table(copy / "verdicts.parquet").to_pylist()
         assert held(copy) == {row["id"]: row["shard"] for row in rows if row["shard"]}
