@@ -18,6 +18,7 @@ from pairsift.jobs.export import export_to
 from pairsift.jobs.pipeline import Pipeline
 from pairsift.models.image.decode import decode
 from pairsift.schemas.errors import Unreadable
+from pairsift.schemas.routing.decide import TRACKING_PIXEL_SIDE
 from tests import trainers
 from tests.pipelines import decoded, sifted
 from tests.support import BELOW_BAND, caption, encoded, photo, policy
@@ -27,12 +28,14 @@ ANY_IMAGE = policy(0.2, more="[image]\nmin_side = 1\n[recaption]\nmin_side = 1\n
 
 
 def pictures(data):
-    """Each file that pairsift can read, with the picture that it scores."""
+    """Each file that a policy can accept, with the picture that it scores."""
     folders = ["awkward-images", *(f"failing-inputs/{name}" for name in ("formats", "transparent", "png-metadata"))]
     files = [path.read_bytes() for folder in folders for path in sorted((data / folder).rglob("*")) if path.is_file()]
     for file in [*files, *(encoded(photo(), kind) for kind in ("PPM", "ICO")), encoded(photo(), "JPEG")[:-2]]:
         with suppress(Unreadable):
-            yield file, trainers.pixels(decode(file)[0])
+            image, facts = decode(file)
+            if facts.side > TRACKING_PIXEL_SIDE:
+                yield file, trainers.pixels(image)
 
 
 def test_each_loader_returns_every_pair_with_the_scored_pixels(broker, data, tmp_path, monkeypatch):

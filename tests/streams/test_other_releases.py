@@ -104,7 +104,7 @@ def test_a_release_with_a_new_topic_exports_an_older_pipeline_even_if_it_cannot_
     admin.create_topics([NewTopic(rival, 1)])[rival].result()
     result = pairsift("export", "--out", tmp_path / "out", *on(cluster), env=later)
     assert f"Could not create the topic {cluster.name('later')}" in result.stderr
-    assert list((tmp_path / "out/accepted").iterdir())
+    assert list((tmp_path / "out/accepted").glob("*.tar"))
     admin.delete_topics([rival])[rival].result()
     assert "later" not in pairsift("audit", *on(cluster), env=later).stderr
     assert cluster.name("later") in cluster.describe().topics
