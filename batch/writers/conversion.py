@@ -5,12 +5,12 @@ import io
 import math
 import re
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 from PIL import ExifTags, Image
 from PIL.PngImagePlugin import PngInfo
 
-from pairsift.batch.writers.options import ExportOptions, Images
 from pairsift.models.image.decode import decode
 from pairsift.models.image.pillow_settings import pillow_settings
 from pairsift.models.image.repair import loadable
@@ -23,6 +23,15 @@ JPEG_PIXELS = 25_000_000  # open_clip's trainer skips any larger image, unless i
 ORIGIN = "pairsift:converted-from="
 ORIGIN_BYTES = 1024  # The note stands within this many bytes of the file's start.
 
+# These are JPEG's markers for frames of the usual kinds, for the image data, and for what no loader acts on.
+_FRAMES, _SCAN, _HARMLESS = b"\xc0\xc1\xc2", 0xDA, b"\xc4\xdb\xdd\xe0\xfe"
+
+
+class Images(StrEnum):
+    JPG = "jpg"
+    PNG = "png"
+    ORIGINAL = "original"
+
 
 @dataclass(frozen=True, slots=True)
 class ImageFile:
@@ -32,11 +41,11 @@ class ImageFile:
     sha256: str
 
 
-def unconverted(data: bytes, facts: ImageFacts, options: ExportOptions) -> ImageFile | None:
+def unconverted(data: bytes, facts: ImageFacts, images: Images, max_side: int) -> ImageFile | None:
     """Returns the crawled file, repaired if Pillow would refuse it, or None if it has to be converted."""
     size = facts.width, facts.height
-    if options.images is Images.ORIGINAL or (
-        options.images == facts.format == Images.JPG and _fitted(size, options) == size and not _is_unusual_jpeg(data)
+    if images is Images.ORIGINAL or (
+        images == facts.format == Images.JPG and _fitted(size, images, max_side) == size and not _is_unusual_jpeg(data)
     ):
         whole = loadable(data)
         return ImageFile(
@@ -45,19 +54,19 @@ def unconverted(data: bytes, facts: ImageFacts, options: ExportOptions) -> Image
     return None
 
 
-def convert(data: bytes, options: ExportOptions) -> ImageFile:
+def convert(data: bytes, images: Images, max_side: int) -> ImageFile:
     """Saves the scored pixels, with none of the crawled file's tags or colour profile."""
     image, facts = decode(data)
-    if (size := _fitted(image.size, options)) != image.size:
+    if (size := _fitted(image.size, images, max_side)) != image.size:
         image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
     image.info.clear()
     file, origin = io.BytesIO(), ORIGIN + facts.sha256
-    if options.images is Images.PNG:
+    if images is Images.PNG:
         (texts := PngInfo()).add_text("Comment", origin)
         image.save(file, "PNG", pnginfo=texts, compress_level=3)
     else:
         image.save(file, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4", comment=origin)
-    return ImageFile(file.getvalue(), options.images.value, size, hashlib.sha256(file.getbuffer()).hexdigest())
+    return ImageFile(file.getvalue(), images.value, size, hashlib.sha256(file.getbuffer()).hexdigest())
 
 
 def converted_from(path: Path) -> str | None:
@@ -67,18 +76,18 @@ def converted_from(path: Path) -> str | None:
     return found[1].decode() if found else None
 
 
-def _fitted(size: tuple[int, int], options: ExportOptions) -> tuple[int, int]:
+def _fitted(size: tuple[int, int], images: Images, max_side: int) -> tuple[int, int]:
     width, height = size
     longer = target = max(size)
-    if options.images is Images.JPG:
+    if images is Images.JPG:
         target = min(target, JPEG_SIDE, math.isqrt(JPEG_PIXELS * longer // min(size)))
-    target = min(target, options.max_side or target)
+    target = min(target, max_side or target)
     return max(1, width * target // longer), max(1, height * target // longer)
 
 
 def _is_unusual_jpeg(data: bytes) -> bool:
     """Says whether loaders may disagree on the file: it is grey or CMYK, has several frames, or is to be turned."""
-    if not data.startswith(b"\xff\xd8"):
+    if not _needs_a_closer_look(data):
         return False
     try:
         with pillow_settings(), Image.open(io.BytesIO(data), formats=["JPEG"]) as image:  # This reads only the header.
@@ -86,3 +95,15 @@ def _is_unusual_jpeg(data: bytes) -> bool:
             return is_turned or (image.format, image.mode) != ("JPEG", "RGB")
     except Exception:  # Damaged EXIF raises nearly every type, and would do so in a loader that reads it too.
         return True
+
+
+def _needs_a_closer_look(data: bytes) -> bool:
+    """Clears a JPEG that has three colours and no tags, much faster than Pillow can open it."""
+    at = 2
+    while data.startswith(b"\xff\xd8") and (segment := data[at : at + 10])[1:2] != bytes([_SCAN]):
+        if len(segment) < 10 or segment[0] != 0xFF:
+            return True
+        if not (segment[1] in _HARMLESS or (segment[1] in _FRAMES and segment[9] == 3)):
+            return True
+        at += 2 + int.from_bytes(segment[2:4])
+    return False

@@ -5,14 +5,9 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from pairsift.batch.writers.conversion import Images
 from pairsift.batch.writers.out_dir import OPTIONS, OutDir
 from pairsift.schemas.errors import PairsiftError
-
-
-class Images(StrEnum):
-    JPG = "jpg"
-    PNG = "png"
-    ORIGINAL = "original"
 
 
 class Format(StrEnum):

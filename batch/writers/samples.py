@@ -42,14 +42,14 @@ class SampleMaker:
     """Calls `on_sample` once for each pair that it is given, in any order, and always in the caller's thread."""
 
     def __init__(self, options: ExportOptions, on_sample: Callable[[Sample], None]) -> None:
-        self._options, self._on_sample = options, on_sample
+        self._shape, self._on_sample = (options.images, options.max_side), on_sample
         self._cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._threads = ThreadPoolExecutor(self._cores, "convert")
         self._converting: set[Future[Sample]] = set()
 
     def add(self, routed: Routed) -> None:
         assert routed.pair.image and routed.verdict.measurements
-        if image := unconverted(routed.pair.image, routed.verdict.measurements.image, self._options):
+        if image := unconverted(routed.pair.image, routed.verdict.measurements.image, *self._shape):
             self._on_sample(_sample(routed, image))
         else:
             self._converting.add(self._threads.submit(self._convert, routed))
@@ -69,7 +69,7 @@ class SampleMaker:
 
     def _convert(self, routed: Routed) -> Sample:
         try:
-            return _sample(routed, run_in_subprocess(convert, routed.pair.image, self._options, limit_s=CONVERT_S))
+            return _sample(routed, run_in_subprocess(convert, routed.pair.image, *self._shape, limit_s=CONVERT_S))
         except Unreadable as error:  # The score worker may have had a decoder that this machine lacks.
             raise PairsiftError(
                 f"The image of {routed.verdict.id} cannot be converted here: {error.fault.detail}. Export on a machine "

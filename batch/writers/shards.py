@@ -1,6 +1,5 @@
 """Cuts samples into shards, which are WebDataset tars or parquet files, and reads and trims such shards."""
 
-import io
 import json
 import math
 import tarfile
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 from pairsift.batch.writers.options import Format
 from pairsift.batch.writers.row_groups import RowWriter, row_groups, rows_of
 from pairsift.batch.writers.samples import FIELDS, Sample
+from pairsift.schemas.limits import MIB
 
 SHARD_PAIRS = 10_000
 SHARD_BYTES = 1 << 30
@@ -20,6 +20,8 @@ SHARD_BYTES = 1 << 30
 FEW_WORKERS, MANY_WORKERS, WORKER_PAIRS = 8, 32, 256
 IMAGE_GROUP_ROWS = 100  # The Hugging Face Hub advises this for images.
 TAR_END = bytes(2 * tarfile.BLOCKSIZE)
+_HEADER = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
+_REST_CHECKSUM = sum(b" " * 8 + _HEADER[156:])  # The checksum's own field counts as spaces.
 SIZES = "sizes.json"  # open_clip reads each shard's number of samples from this file beside them.
 SUFFIXES = {Format.WEBDATASET: ".tar", Format.PARQUET: ".parquet"}
 
@@ -48,7 +50,7 @@ class TarShard:
     """Holds each sample as ID.jpg (or the image's true suffix), ID.txt and ID.json."""
 
     def __init__(self, path: Path) -> None:
-        self._tar = tarfile.TarFile(path, "w", format=tarfile.USTAR_FORMAT, copybufsize=1 << 20)
+        self._file = path.open("wb", buffering=MIB)
 
     def add(self, sample: Sample) -> None:
         members = {
@@ -57,12 +59,18 @@ class TarShard:
             "json": json.dumps(sample.fields, ensure_ascii=False).encode(),
         }
         for suffix, data in members.items():
-            header = tarfile.TarInfo(f"{sample.id}.{suffix}")
-            header.size = len(data)
-            self._tar.addfile(header, io.BytesIO(data))
+            padding = bytes(-len(data) % tarfile.BLOCKSIZE)
+            self._file.writelines((_tar_header(f"{sample.id}.{suffix}", len(data)), data, padding))
 
     def close(self) -> None:
-        self._tar.close()
+        with self._file:
+            self._file.write(TAR_END)
+
+
+def _tar_header(name: str, size: int) -> bytes:
+    """Fills in a header that tarfile has made. Having it make each one would take a quarter of an export's time."""
+    start = b"%b%b%011o\0%b" % (name.encode().ljust(100, b"\0"), _HEADER[100:124], size, _HEADER[136:148])
+    return b"%b%06o\0 %b" % (start, sum(start) + _REST_CHECKSUM, _HEADER[156:])
 
 
 class ParquetShard:

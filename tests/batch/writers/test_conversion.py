@@ -16,7 +16,8 @@ SMALL = photo().resize((60, 40))
 
 def exported(file, **options):
     chosen = ExportOptions(**options)
-    return unconverted(file, decode(file)[1], chosen) or convert(file, chosen)
+    shape = chosen.images, chosen.max_side
+    return unconverted(file, decode(file)[1], *shape) or convert(file, *shape)
 
 
 def turned(orientation):

@@ -1,4 +1,6 @@
+import io
 import json
+import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,6 +47,16 @@ def test_shards_open_with_webdataset_and_have_unique_keys(tmp_path):
     assert json.loads(samples[0]["json"]).items() >= {"key": "../same.key", "metadata": '{"n": [1]}'}.items()
     rows = pq.read_table(tmp_path / "verdicts.parquet").to_pylist()
     assert {row["id"]: row["shard"] for row in rows} == {s["__key__"]: Path(s["__url__"]).name for s in samples}
+
+
+def test_a_shard_is_the_tar_that_tarfile_would_write(tmp_path):
+    publish(tmp_path, [proposal("é" * size, image=b"x" * size) for size in (1, 256, 512, 513)], shard_size=4)
+    shard, again = tmp_path / "accepted/00000.tar", io.BytesIO()
+    with tarfile.open(shard) as ours, tarfile.open(fileobj=again, mode="w") as theirs:
+        for member in ours:
+            (header := tarfile.TarInfo(member.name)).size = member.size
+            theirs.addfile(header, ours.extractfile(member))
+    assert len(theirs.members) == 12 and again.getvalue().startswith(shard.read_bytes())
 
 
 def test_every_shard_mixes_the_sources_from_its_start(tmp_path):
