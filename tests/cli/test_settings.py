@@ -158,7 +158,7 @@ def give(name, values):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_flag_beats_a_variable_which_beats_the_file_which_beats_the_default(command, parse):
     names = [name for one, name in sorted(NAMED_LIKE_A_SETTING - BORROWED) if one == command]
-    assert names
+    assert bool(names) == (command != "apply-increment")  # Only that command has no setting.
     for name in names:
         untouched = group_with(name, parse(command))
         field, values = type(untouched).model_fields[name], samples(name)
