@@ -6,6 +6,7 @@ python -m benchmarks.flickr val.jsonl
 import argparse
 import json
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ LANGUAGES = ("en", "de", "fr", "cs", "ar", "zh")
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
+    whole_path = cache(lambda image: str((path.parent / image).resolve()))
     with path.open(encoding="utf-8") as file:
-        return [row | {"image": str((path.parent / row["image"]).resolve())} for row in map(json.loads, file)]
+        return [row | {"image": whole_path(row["image"])} for row in map(json.loads, file)]
 
 
 def flickr_rows(data: Path, split: str, photos: int = 1000, captions: int = 2) -> list[dict[str, Any]]:

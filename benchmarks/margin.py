@@ -45,7 +45,7 @@ class Sets:
 
     def __init__(self, data: Path) -> None:
         self.data, self.store, self.base = data, Store(MODEL), load_policy(MODEL)
-        self.corpus = cache(self._corpus)
+        self.corpus, self._rows = cache(self._corpus), cache(read_rows)
 
     def _corpus(self, name: str) -> Corpus:
         if (self.data / name).is_dir():
@@ -54,7 +54,7 @@ class Sets:
             rows = [
                 row
                 for file in ("captions", "more_languages")
-                for row in read_rows(self.data / f"flickr8k/{file}.jsonl")
+                for row in self._rows(self.data / f"flickr8k/{file}.jsonl")
             ]
             rows = [row for row in rows if row["lang"] == name and row["split"] == "test"]
             rows = list({row["image"]: row for row in reversed(rows)}.values())
@@ -98,7 +98,7 @@ def outside(sets: Sets, name: str, seed: int) -> float:
     random = np.random.default_rng(seed)
     count = len(sets.corpus(name).texts)
     left_out, rows = np.split(random.permutation(count), [count // 5])
-    mismatches = sets.pairs(name, random.choice(rows, 2000), random.choice(left_out, 2000))
+    mismatches = sets.pairs(name, random.choice(rows, 1000), random.choice(left_out, 1000))
     return in_band(mismatches, sets.fit(sets.swapped(name, seed, rows)[0])).mean()
 
 
@@ -108,7 +108,7 @@ def alone(sets: Sets, seeds: range) -> None:
         feeds = [sets.swapped(name, seed) for seed in seeds]
         before = np.mean([shares(*feed, sets.base) for feed in feeds], 0)
         kept, accepted = np.array([shares(feed, true, sets.fit(feed)) for feed, true in feeds]).T
-        figures = (*before, kept.mean(), accepted.mean(), np.mean([outside(sets, name, seed) for seed in seeds]))
+        figures = (*before, kept.mean(), accepted.mean(), np.mean([outside(sets, name, seed) for seed in seeds[:5]]))
         met = f"{((kept >= keep) & (accepted <= let_in)).sum()} of {len(seeds)}"
         table.append([name, f"{len(feeds[0][0]):,}", *(f"{share:.1%}" for share in figures), met])
     headings = ["pairs", "shipped: kept", "swaps accepted", "calibrated: kept", "swaps accepted", "outside", "goal met"]
@@ -136,11 +136,11 @@ def mixed(sets: Sets, seeds: range) -> None:
 
 def languages(sets: Sets, seeds: range) -> None:
     results = {}
-    for lang in (*LANGUAGES, "de", "en"):
+    for lang in (*LANGUAGES, "de"):
         corpus, figures = sets.corpus(lang), []
         scores = corpus.text_vectors @ corpus.image_vectors.T
         on_score = (np.diag(scores) >= np.quantile(scores[~np.eye(len(scores), dtype=np.bool_)], 0.99)).mean()
-        for feed, true in (sets.swapped(lang, seed) for seed in seeds[:5]):
+        for feed, true in (sets.swapped(lang, seed) for seed in seeds[:2]):
             files = (sets.fit(feed, mismatch_rate=0.01), sets.fit(feed))
             figures.append([on_score, *(share for file in files for share in shares(feed, true, file))])
         results[lang] = np.mean(figures, 0)
