@@ -1,4 +1,4 @@
-"""What the policies keep and let in, on flickr8k's test split and other held-out data.
+"""What the shipped policies keep and let in, on flickr8k's test split and other held-out data.
 
     python -m benchmarks.filtering
 
@@ -48,12 +48,6 @@ class Scores:
         ]
         return (low <= self.matrix) & (self.matrix <= high) & np.array(sound)[:, None]
 
-    def standardised(self) -> "Scores":
-        others = np.where(self.own, np.nan, self.matrix)
-        return Scores(
-            self.texts, (self.matrix - np.nanmean(others, 1)[:, None]) / np.nanstd(others, 1)[:, None], self.own
-        )
-
     def passing(self, share: float) -> float:
         return float(np.quantile(self.matrix[~self.own], 1 - share))
 
@@ -84,7 +78,7 @@ def shipped(store: Store, data: Path) -> None:
         )
         shares = (*scores.shares(scores.accepted(store.policy)), over)
         table.append([name, f"{len(rows):,}", *(f"{share:.1%}" for share in shares)])
-    print_table("The default policy", ["", "pairs", "kept", "mismatches accepted", "over high"], table)
+    print_table("The shipped policy", ["", "pairs", "kept", "mismatches accepted", "over high"], table)
 
 
 def recipes(store: Store, data: Path) -> None:
@@ -159,19 +153,6 @@ def limits(store: Store, data: Path) -> None:
     )
 
 
-def carry_over(store: Store, data: Path) -> None:
-    table = []
-    for lang, name, share in (("en", "coco", 0.01), ("zh", "web-zh", 0.05)):
-        tuned, other = (
-            score(store, of(flickr_rows(data, "val"), lang)),
-            score(store, read_rows(data / name / "pairs.jsonl")),
-        )
-        pairs = ((tuned, other), (tuned.standardised(), other.standardised()), (other, other))
-        table.append([f"{name}, aiming at {share:.0%}", *(to.cell(to.matrix >= on.passing(share)) for on, to in pairs)])
-    headings = ["", "flickr8k's score", "flickr8k's standardised score", "calibrated on the feed"]
-    print_table("Carrying a threshold over: kept / mismatches accepted", headings, table)
-
-
 def chinese(store: Store, data: Path) -> None:
     def bare(text: str) -> str:
         return regex.sub(r"\p{P}+", " ", text).strip()
@@ -192,7 +173,7 @@ def chinese(store: Store, data: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (shipped, recipes, long_captions, limits, carry_over, chinese)}
+    parts = {part.__name__: part for part in (shipped, recipes, long_captions, limits, chinese)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
