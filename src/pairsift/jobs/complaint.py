@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from pairsift.batch.writers.out_dir import VERDICTS
 from pairsift.jobs.pipeline import Pipeline
 from pairsift.jobs.wiring import pipeline_model
 from pairsift.models.blocked_pictures import BlockedPictures, copies_block
@@ -64,6 +65,7 @@ def resolve(pipeline: Pipeline, complaint: Complaint, scoring: ModelSettings) ->
             implied[block] = implied.get(digest, digest)
         found = dict(copies(reader, BlockedPictures(originals, originals)))
     covered = {picture_of(block)[0] for block in (*recorded, *originals)}
+    covered |= {implied[digest] for digest in covered & implied.keys()}
     implied |= {digest: block for digest, block in found.items() if digest not in hashes}
     return Resolved(named, implied, sorted(name for digest, name in images.items() if digest not in covered))
 
@@ -86,7 +88,15 @@ def _image_hash(topic_set: TopicSet, reader: Reader, name: str) -> str:
 
 def _originals(pipeline: Pipeline, files: Mapping[str, Path], digests: Set[str]) -> Implied:
     """A complaint may come with a file that an export converted. This maps the crawled file's hash to that file's."""
-    return {}
+    from pairsift.batch.writers.conversion import converted_from
+    from pairsift.batch.writers.verdict_table import originals_of
+
+    originals = originals_of(pipeline.folder.path / VERDICTS, digests) if pipeline.folder else {}
+    for digest, path in files.items():
+        if crawled := converted_from(path):
+            log.info("%s says that an export made it from the image %s, which is blocked too", path, crawled)
+            originals[crawled] = digest
+    return originals
 
 
 def _pictures(
