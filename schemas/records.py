@@ -34,6 +34,7 @@ class Reason(StrEnum):
     SMALL_IMAGE = "small_image"
     CAPTION_REJECTED = "caption_rejected"
     BLOCKED = "blocked"
+    NEAR_DUPLICATE = "near_duplicate"
     SUPERSEDED = "superseded"  # In a proposal only: this dead record has been read after all, under another id.
     # The causes of a dead record. They stand last, since DEAD_CAUSES takes all from here on.
     NOT_AVRO = "not_avro"
@@ -230,6 +231,19 @@ class Resent:
     caption: Caption | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """What dedup has against a pair: it is a copy of `duplicate_of`, or its picture has many unrelated texts."""
+
+    duplicate_of: str | None = None
+    repeated: bool = False
+
+
+UNMARKED = Mark()
+REPEATED_IMAGE = Reason("repeated_image")  # It is not listed, since a policy may have a rule of this name.
+MANY_TEXTS = "found by dedup"  # This detail tells dedup's `repeated_image` from that of the policy's rule.
+
+
 class _Measured:
     """Gives the codec the signals of a record's measurements.
 
@@ -270,6 +284,7 @@ class Proposal(_Measured):
     caption: Caption | None = None
     counted: bool = False
     arrived_at: int = 0
+    mark: Mark | None = None  # None leaves the verdict's mark as it is.
     cleaning: bool = False  # Whether the text went through cleaning before it was measured.
 
     @property
@@ -309,6 +324,21 @@ class Verdict(_Measured):
     caption: Caption | None = None
     arrived_at: int = 0
     failed: tuple[Reason, ...] = ()
+    duplicate_of: str | None = None
+
+    @property
+    def mark(self) -> Mark:
+        if self.duplicate_of:
+            return Mark(self.duplicate_of)
+        return Mark(repeated=True) if self.detail == MANY_TEXTS and self.route is Route.DROP else UNMARKED
+
+    @property
+    def own_route(self) -> Route:
+        """The route that the pair would take without dedup, which marks only pairs that would not be dropped."""
+        if self.mark == UNMARKED:
+            return self.route
+        return Route.RECAPTION if self.failed[1:] else Route.ACCEPT
+
     uncleaned_text: str | None = None  # The crawled text, if cleaning changed it.
 
     @property

@@ -8,6 +8,7 @@ from hypothesis import settings
 from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
 from pairsift.streams.kafka.cluster import Cluster
 from pairsift.streams.kafka.topics import ensure_topics
+from tests.postgres import running_postgres
 from tests.support import jsonl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -16,7 +17,7 @@ settings.load_profile("seeded")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Two tests run at once, and spinning threads starve the other.
 
 DATA = Path(__file__).parents[2] / "shared/data"
-SLOW_FIXTURES = {"data", "broker", "b32", "extractor", "seaweed"}
+SLOW_FIXTURES = {"data", "broker", "b32", "extractor", "seaweed", "postgres"}
 
 
 def pytest_collection_modifyitems(items):
@@ -36,6 +37,12 @@ def data():
 def broker(tmp_path_factory):
     with embedded_broker(tmp_path_factory.mktemp("kafka"), settings=NO_FLUSH) as running:
         yield running.address
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as url:
+        yield url
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pairsift.batch.calibration.observations import Observation, embeddings_of
 from pairsift.models.clip.embedder import Embeddings
 from pairsift.models.noise.decoys import SAME_PICTURE
-from pairsift.models.signals.repeated_image import RepeatedImage
+from pairsift.models.signals.repeated_image import MANY, MIN_FITTING, RepeatedImage
 from pairsift.models.signals.vectors import STORED, arrays_in, asset_of
 from pairsift.schemas.policy.assets import asset_digest
 from pairsift.schemas.policy.file import PolicyFile, shipped_for
@@ -19,8 +19,7 @@ from pairsift.schemas.policy.rules import Rule, SignalSetup
 NAME = RepeatedImage.name
 SEARCHED_PAIRS, SEARCHED_PICTURES = 8192, 1024
 # A picture has many texts if it has MANY, or if it has FEW and that is OUTLIER times what the others have.
-FEW, MANY, OUTLIER = 10, 50, 4
-MIN_FITTING = 0.4  # If this share of a picture's texts fit it, then they are its captions.
+FEW, OUTLIER = 10, 4
 MAX_PICTURES = 256
 
 

@@ -4,27 +4,30 @@ Embeddings alone take banners that differ in one word for copies. The pixels tel
 """
 
 import io
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-SIDE, QUALITY = 64, 80  # About 1 kB.
-CELL = 4  # Two thumbnails are compared in squares of this many pixels a side.
-CELL_DIFFERS = 16  # A cell differs if its grey levels are this far apart, as a root mean square.
-EDGE_SLACK = 0.35  # Resampling moves edges a little, so a cell may differ by this share of its edges' strength too.
-BORDER = 4  # In cells. A logo stands this close to an edge, and a banner's words do not.
-MAX_LOGO = 0.12  # The share of a photo's cells that may differ.
-FLAT_STEP, GRAPHIC = 2, 0.75  # A graphic has this share of its pixels within so many levels of their neighbours.
-MIN_OVERLAP = 0.6
-ALIGNMENT_STEPS = ((8, 4), (16, 4), (32, 3), (64, 2))  # The side of each level of the pyramid, and its steps.
+SIDE, QUALITY = 96, 75  # About 2 kB. At 64 pixels, "20% OFF" and "30% OFF" look the same.
+MIN_LIKENESS = 0.7  # Two thumbnails must correlate this well at an eighth of their size, which is quick to check.
+CELL = 2  # They are then compared in squares of this many pixels a side.
+# A cell may differ by NOISE grey levels, by a share of its edges' strength, and by a multiple of the median error.
+NOISE, EDGE_SLACK, MEDIAN_SLACK = 13, 0.33, 4.4
+BORDER = SIDE // CELL // 4  # In cells. A logo stands this close to an edge, and a banner's words do not.
+MAX_LOGO = 0.1  # The share of a photo's cells that may differ.
+MAX_ERROR = 0.3  # How far the median cell may be off, as a share of the picture's contrast.
+FLAT_STEP, GRAPHIC = 2, 0.7  # A graphic has this share of its pixels within so many levels of their neighbours.
+MIN_OVERLAP = 0.5
+ALIGNMENT_STEPS = ((12, 4), (24, 3), (48, 2), (96, 2))  # The side of each level of the pyramid, and its steps.
 
 Grey = NDArray[np.float32]
 
 
 def thumbnail_of(image: Image.Image) -> bytes:
     out = io.BytesIO()
-    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
+    small = image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3)
     small.convert("L").save(out, "JPEG", quality=QUALITY)
     return out.getvalue()
 
@@ -33,12 +36,29 @@ def look_alike(first: bytes, second: bytes) -> bool:
     """Tells whether two thumbnails agree, apart from a light crop, their brightness, and a logo on a photo."""
     if first == second:
         return True
-    a, b = map(_pixels, sorted((first, second)))  # Sorted, so that the answer is the same both ways round.
+    if _outline(first) @ _outline(second) < MIN_LIKENESS:
+        return False
+    a, b = map(pixels_of, sorted((first, second)))  # Sorted, so that the answer is the same both ways round.
     return _agree(a, b, np.zeros(4)) or _agree(a, b, _align(a, b))
 
 
-def _pixels(thumbnail: bytes) -> Grey:
+@lru_cache(maxsize=1024)
+def _outline(thumbnail: bytes) -> Grey:
+    """Returns a thumbnail at an eighth of its size, as a unit vector with a mean of zero."""
+    image = Image.open(io.BytesIO(thumbnail), formats=["JPEG"])
+    image.draft("L", (SIDE // 8, SIDE // 8))
+    levels = np.asarray(image, np.float32).ravel()
+    levels -= levels.mean()
+    levels /= max(float(np.linalg.norm(levels)), 1)
+    return levels
+
+
+def pixels_of(thumbnail: bytes) -> Grey:
     return np.asarray(Image.open(io.BytesIO(thumbnail), formats=["JPEG"]), np.float32)
+
+
+def is_graphic(pixels: Grey) -> bool:
+    return bool((np.hypot(*np.gradient(pixels)) < FLAT_STEP).mean() > GRAPHIC)
 
 
 def _align(a: Grey, b: Grey) -> NDArray[np.float64]:
@@ -51,7 +71,7 @@ def _align(a: Grey, b: Grey) -> NDArray[np.float64]:
         slopes = np.stack([dy * at[:, None], dy * side, dx * at, dx * side], -1)
         for _ in range(steps):
             moved, inside = _warped(small_b, warp)
-            if inside.mean() < MIN_OVERLAP / 2:
+            if inside.mean() < MIN_OVERLAP:
                 return warp
             error = _residual(small_a, moved, inside)[inside]
             # Large errors count for less, so that a logo does not pull the picture towards itself.
@@ -65,7 +85,10 @@ def _warped(image: Grey, warp: NDArray[np.float64]) -> tuple[Grey, NDArray[np.bo
     side = len(image)
     pixels, middle = np.arange(side), (side - 1) / 2
     sources = (pixels - middle) * (1 + warp[::2, None]) + warp[1::2, None] * side + middle
-    rows, columns = np.maximum(1 - np.abs(sources.clip(0, side - 1)[..., None] - pixels), 0).astype(np.float32)
+    # These are the weights of cubic interpolation. Linear ones would blur fine detail, which would then differ.
+    gap = np.abs(sources.clip(0, side - 1)[..., None] - pixels).astype(np.float32).clip(0, 2)
+    weights = np.where(gap < 1, (1.25 * gap - 2.25) * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
+    rows, columns = weights / weights.sum(-1, keepdims=True)
     inside = np.abs(sources - middle) <= middle + 0.25
     return rows @ image @ columns.T, np.outer(*inside)
 
@@ -78,17 +101,20 @@ def _residual(a: Grey, b: Grey, inside: NDArray[np.bool_]) -> Grey:
 
 def _agree(a: Grey, b: Grey, warp: NDArray[np.float64]) -> bool:
     moved, inside = _warped(b, warp)
-    if inside.mean() * min(1, 1 / max(abs((1 + warp[0]) * (1 + warp[2])), 1e-6)) < MIN_OVERLAP / 2:
+    if inside.mean() < MIN_OVERLAP or inside.mean() * (1 + warp[0]) * (1 + warp[2]) < MIN_OVERLAP:
         return False
     steps = np.hypot(*np.gradient(a))
     errors = np.sqrt(_cells(_residual(a, moved, inside) ** 2, CELL))
-    differs = errors > CELL_DIFFERS + EDGE_SLACK * np.sqrt(_cells(steps**2, CELL))
-    if (steps < FLAT_STEP).mean() > GRAPHIC:
+    if (usual := np.median(errors)) > MAX_ERROR * a.std():
+        return False
+    differs = errors > NOISE + EDGE_SLACK * np.sqrt(_cells(steps**2, CELL)) + MEDIAN_SLACK * usual
+    if is_graphic(a):
         return not differs.any()
     return not differs[BORDER:-BORDER, BORDER:-BORDER].any() and bool(differs.mean() <= MAX_LOGO)
 
 
 def _cells(image: Grey, size: int) -> Grey:
-    count = len(image) // size
-    means: Grey = image.reshape(count, size, count, size).mean((1, 3))
+    """Returns the mean of each square of `size` pixels a side."""
+    rows = image.reshape(-1, size, len(image)).sum(1)
+    means: Grey = rows.T.reshape(-1, size, len(rows)).sum(1).T / size**2
     return means

@@ -9,8 +9,8 @@ from pairsift.schemas.records import Measurements, Reason, Route, Verdict
 
 
 def crawled_route(verdict: Verdict) -> Route:
-    """Returns the route that a pair took with its crawled text."""
-    return Route.RECAPTION if verdict.recaptioned else verdict.route
+    """Returns the route that a pair took with its crawled text, or would take if it were no copy."""
+    return Route.RECAPTION if verdict.recaptioned else verdict.own_route
 
 
 @dataclass(slots=True)

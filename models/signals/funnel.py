@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pairsift.models.signals.reading import current_banded
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.policy.rules import Action
-from pairsift.schemas.records import DEAD_CAUSES, Reason, Route, Verdict
+from pairsift.schemas.records import DEAD_CAUSES, REPEATED_IMAGE, Reason, Route, Verdict
 from pairsift.schemas.routing.decide import decide
 
 DEAD = Route.DEAD.value  # The funnel has one step for all the causes of a dead record.
@@ -64,6 +64,7 @@ def rule_order(policy: Policy | None) -> list[str]:
     own = {action: [name for name, rule in rules.items() if rule.action is action] for action in Action}
     order = [DEAD, Reason.BLOCKED, Reason.JUNK_IMAGE, Reason.SMALL_IMAGE, *own[Action.DROP], Reason.JUNK_TEXT]
     order += [Reason.UNREADABLE_LANGUAGE, *own[Action.RECAPTION], Reason.BELOW_BAND, Reason.ABOVE_BAND]
+    order += [name for name in (REPEATED_IMAGE,) if policy and policy.dedup and name not in order]
     order += [reason for reason in Reason if reason not in (*order, *DEAD_CAUSES, Reason.IN_BAND, Reason.SUPERSEDED)]
     return [*map(str, order), EARLIER]
 

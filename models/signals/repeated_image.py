@@ -8,6 +8,9 @@ from pairsift.models.clip.embedder import Embeddings
 from pairsift.models.signals.base import DerivedSignal
 from pairsift.models.signals.vectors import Arrays
 
+MANY = 50  # In any feed, a picture with this many different texts has many.
+MIN_FITTING = 0.4  # If this share of a picture's texts fit it, then they are its captions.
+
 
 class RepeatedImage(DerivedSignal):
     """The cosine with the nearest of `pictures`, which calibration finds."""

@@ -94,6 +94,13 @@ class RecaptionRules(Section):
     max_blankness: Share = 0.95
 
 
+class DedupRules(Section):
+    """Which copies of a picture stay."""
+
+    max_captions: Annotated[int, Field(ge=1, le=1000, strict=True)] = 5  # The kept file's different good captions.
+    min_cosine: Annotated[float, Field(ge=0.5, le=1, strict=True)] | None = None  # By default, the model's own.
+
+
 class Policy(Section):
     """The bands and rules that route pairs. It holds only for scores from the model with this `fingerprint`."""
 
@@ -111,6 +118,7 @@ class Policy(Section):
     banks: dict[Annotated[str, AfterValidator(_bank_name)], AssetDigest] = {}
     signals: dict[SignalName, SignalSetup] = {}
     rules: dict[RuleName, Rule] = {}
+    dedup: DedupRules | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -10,7 +10,20 @@ from typing import NamedTuple, Self
 from pairsift.schemas.limits import TEXT_CHARS, clip
 from pairsift.schemas.policy.model import Band, ImageRules, Policy
 from pairsift.schemas.policy.rules import Action
-from pairsift.schemas.records import Caption, ImageFacts, Measurements, Proposal, Reason, Route, TextFlag, Verdict
+from pairsift.schemas.records import (
+    MANY_TEXTS,
+    REPEATED_IMAGE,
+    UNMARKED,
+    Caption,
+    ImageFacts,
+    Mark,
+    Measurements,
+    Proposal,
+    Reason,
+    Route,
+    TextFlag,
+    Verdict,
+)
 
 TRACKING_PIXEL_SIDE = 3
 IMAGE_FAULTS = frozenset({Reason.JUNK_IMAGE, Reason.SMALL_IMAGE})  # A new caption cannot mend these.
@@ -24,14 +37,25 @@ class Decision(NamedTuple):  # A dry run builds one for every pair, and a frozen
     detail: str | None = None
     recaptioned: bool = False
     failed: tuple[Reason, ...] = ()  # The reasons of all the rules that failed.
+    duplicate_of: str | None = None
 
     @classmethod
     def of(cls, verdict: Verdict) -> Self:
-        return cls(verdict.route, verdict.reason, verdict.detail, verdict.recaptioned, verdict.failed)
+        return cls(
+            verdict.route, verdict.reason, verdict.detail, verdict.recaptioned, verdict.failed, verdict.duplicate_of
+        )
 
     def moves(self, verdict: Verdict) -> bool:
         """Tells whether this decision is a new revision of the verdict. A change in `failed` alone is not."""
-        return self[:4] != (verdict.route, verdict.reason, verdict.detail, verdict.recaptioned)
+        stored = verdict.route, verdict.reason, verdict.detail, verdict.recaptioned
+        return self[:4] != stored or self.duplicate_of != verdict.duplicate_of
+
+    def marked(self, mark: Mark) -> "Decision":
+        """Drops a pair that dedup has marked, unless it is dropped anyway. `failed` keeps the pair's own faults."""
+        if self.route in (Route.DROP, Route.DEAD) or mark == UNMARKED:
+            return self
+        reason, detail = (REPEATED_IMAGE, MANY_TEXTS) if mark.repeated else (Reason.NEAR_DUPLICATE, None)
+        return Decision(Route.DROP, reason, detail, self.recaptioned, (reason, *self.failed), mark.duplicate_of)
 
 
 def decide(m: Measurements, policy: Policy) -> Decision:
@@ -137,5 +161,6 @@ def verdict_from(proposal: Proposal, decision: Decision, policy_version: int) ->
         caption=proposal.caption,
         arrived_at=proposal.arrived_at,
         failed=decision.failed,
+        duplicate_of=decision.duplicate_of,
         uncleaned_text=None if cleaned is None else crawled,
     )

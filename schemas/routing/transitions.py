@@ -7,8 +7,10 @@ from functools import cached_property
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import (
     NO_SIGNALS,
+    UNMARKED,
     Caption,
     Fault,
+    Mark,
     Measurements,
     Proposal,
     Reason,
@@ -57,7 +59,7 @@ class Rules:
         if verdict.is_blocked:
             return Decision.of(verdict)
         takedown = self.takedown(verdict.id, verdict.image_sha256)
-        return takedown or self._decide(verdict.measurements, verdict.caption, _fault_of(verdict))
+        return takedown or self._decide(verdict.measurements, verdict.caption, _fault_of(verdict), verdict.mark)
 
     def takedown(self, id_: str, image_sha256: str | None) -> Decision | None:
         if id_ in self.blocks:
@@ -81,7 +83,8 @@ class Rules:
         else:
             if self._needs and facts.measurements:
                 facts = replace(facts, measurements=self._needs.with_fields(facts.measurements, facts.pair))
-            decision = self._decide(facts.measurements, facts.caption, facts.fault)
+            mark = (proposal.mark or known.mark) if known else UNMARKED
+            decision = self._decide(facts.measurements, facts.caption, facts.fault, mark)
             if self.policy and proposal.measurements and proposal.cleaning != self.policy.text.clean:
                 decision = None
         if decision is None:
@@ -152,7 +155,7 @@ class Rules:
         return new if before != after else None
 
     def _decide(
-        self, measurements: Measurements | None, caption: Caption | None, fault: Fault | None
+        self, measurements: Measurements | None, caption: Caption | None, fault: Fault | None, mark: Mark
     ) -> Decision | None:
         if fault:
             return Decision(Route.DEAD, *cause_of_death(fault.reason, fault.detail))
@@ -161,7 +164,8 @@ class Rules:
             return None
         if caption and not self._can_judge_caption(caption):
             return None
-        return decide_with_caption(measurements, caption, self._needs.policy)
+        decision = decide_with_caption(measurements, caption, self._needs.policy)
+        return decision.marked(mark) if self._needs.policy.dedup else decision
 
     def _can_judge_caption(self, caption: Caption) -> bool:
         m = caption.measurements
@@ -218,4 +222,4 @@ def _comparable(verdict: Verdict) -> tuple[object, ...]:
     if verdict.route is Route.DEAD:  # The same cause may be worded otherwise each time.
         return verdict.route, verdict.reason
     bare = remeasured(verdict, _without_signals)
-    return bare.route, bare.reason, bare.detail, bare.recaptioned, bare.measurements, bare.caption
+    return bare.route, bare.reason, bare.detail, bare.duplicate_of, bare.recaptioned, bare.measurements, bare.caption

@@ -232,6 +232,11 @@ class WorkerSettings(StateSettings):
     worker_name: Annotated[
         str | None, Help("A name of its own, under which a restarted worker takes over at once.")
     ] = None
+    dedup_elsewhere: Annotated[bool, Help("Route without dedup, which other workers then run.")] = False
+    dedup_database: Annotated[
+        SecretStr | None,
+        Help("Keep dedup's index in this PostgreSQL database with pgvector.", "URL", default="in --state-dir"),
+    ] = None
     skip_expired: Annotated[bool, Help("Go on past records that retention has removed.")] = False
     metrics_host: Annotated[str, Help("The address that serves /metrics, /healthz and /readyz.")] = "127.0.0.1"
     metrics_port: Annotated[

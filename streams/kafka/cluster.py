@@ -45,10 +45,11 @@ class Role(StrEnum):
     SCORE = "score"
     ROUTE = "route"
     RECAPTION = "recaption"
+    DEDUP = "dedup"
     STATS = "stats"
 
 
-SOURCES = {Role.SCORE: Topic.RAW, Role.ROUTE: Topic.SCORED, Role.RECAPTION: Topic.RECAPTION}
+SOURCES = {Role.SCORE: Topic.RAW, Role.ROUTE: Topic.SCORED, Role.RECAPTION: Topic.RECAPTION, Role.DEDUP: Topic.STATE}
 OUTPUT_TOPICS = {
     Route.ACCEPT: Topic.ACCEPTED,
     Route.RECAPTION: Topic.RECAPTION,

@@ -34,6 +34,7 @@ PAIRS = _counter("pairs", "New pairs, by their first verdict.", "route", "reason
 DUPLICATES = _counter("duplicate_pairs", "Pairs that came again.")
 RECAPTIONED = _counter("recaptioned_pairs", "Pairs judged by a new caption, by where they went.", "route")
 REPLAYED = _counter("replayed_pairs", "Stored pairs that were judged again, by where they went.", "route")
+COPIES_MOVED = _counter("dedup_moves", "Pairs that dedup has dropped or brought back, by where they went.", "route")
 RECORDS = _counter("records", "Records that a worker has handled.", "role")
 ABORTED = _counter("aborted_transactions", "Transactions that failed. Their batches are done again.", "role")
 BATCH_SIZE = _histogram("batch_size_records", "Records in a batch.", (2**n for n in range(11)), "role")
@@ -52,6 +53,7 @@ def start_router() -> None:
             PAIRS.labels(route, reason)
     for route in (Route.ACCEPT, Route.DROP):
         RECAPTIONED.labels(route)
+        COPIES_MOVED.labels(route)
 
 
 def count_move(known: Verdict | None, verdict: Verdict) -> None:
@@ -61,5 +63,7 @@ def count_move(known: Verdict | None, verdict: Verdict) -> None:
             LATENCY.observe(max(time.time() - verdict.arrived_at / 1000, 0))
         return
     DUPLICATES.inc(verdict.duplicates - known.duplicates)
-    if verdict.revision != known.revision:
+    if verdict.mark != known.mark:
+        COPIES_MOVED.labels(verdict.route).inc()
+    elif verdict.revision != known.revision:
         (RECAPTIONED if verdict.caption and not known.caption else REPLAYED).labels(verdict.route).inc()

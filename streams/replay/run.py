@@ -9,7 +9,9 @@ from pathlib import Path
 from pairsift.schemas.policy.file import PolicyFile
 from pairsift.schemas.progress import OnProgress
 from pairsift.schemas.routing.transitions import Rules
-from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.dedup.settle import settle_copies
+from pairsift.streams.kafka.cluster import Role, Topic
+from pairsift.streams.kafka.groups import Group
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
 from pairsift.streams.replay.partition import Progress
@@ -67,6 +69,9 @@ def replay(
         result = _scan(topic_set, reader, plan, request.processes, on_progress, routers.ensure_running)
         if result.findings.moved or result.findings.cases[Case.UPDATED]:
             routers.wait(partial(on_progress, "Routing"))
+        # Another copy must take the place of one that has left. A dedup worker sees to that by itself.
+        if sole_router or not Group(topic_set.cluster, Role.DEDUP).has_members():
+            settle_copies(topic_set, reader, routers, on_progress)
         return result
 
 

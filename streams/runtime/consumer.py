@@ -43,6 +43,8 @@ class BatchConsumer:
         skip_expired: bool,
         on_revoke: Callable[[], None],
         fetch_wait_s: float,
+        *,
+        is_sole: bool = False,
     ) -> None:
         self._source, self._topic = source, cluster.name(source)
         self._skip_expired, self._on_revoke = skip_expired, on_revoke
@@ -53,6 +55,7 @@ class BatchConsumer:
         self._paused: set[int] = set()
         self._failure: Exception | None = None
         self._reader = Reader(cluster)
+        self._all_or_none = self._reader.partitions(source) if is_sole else None
         settings = {
             # An eager assignor: a rebalance takes every partition away, so no batch outlives its generation.
             "partition.assignment.strategy": "range",
@@ -147,6 +150,9 @@ class BatchConsumer:
             self._next[partition] = self._batch.positions[partition] = offset
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if self._all_or_none:  # The broker checks a member's generation, but not which partitions it reads.
+            numbers = self._all_or_none if any(at.partition == 0 for at in partitions) else ()
+            partitions = [TopicPartition(self._topic, number) for number in numbers]
         self.has_joined, self.partitions = True, frozenset(at.partition for at in partitions)
         try:
             consumer.assign(self._committed(partitions))

@@ -66,6 +66,7 @@ class Stage:
     ahead = 0  # How many more batches to start before the oldest is finished, if `start` works in the background.
     # Set this if a batch may take any time. The consumer is paused after so long, which discards what it read ahead.
     pause_after_s: float | None = None
+    is_sole = False  # Whether one worker takes all the partitions, while the others stand by.
     heartbeat = Heartbeat()  # The loop sets its own here, so that a long batch can show that it is not stuck.
 
     def start(self, records: list[Message]) -> Callable[[], BatchResult]:
@@ -136,6 +137,7 @@ class TransactionLoop:
             settings.skip_expired,
             self._drop_work,
             settings.fetch_wait_s,
+            is_sole=stage.is_sole,
         )
         with closing(consumer):
             while not (settings.stop.is_set() or settings.done.is_set()):

@@ -14,8 +14,9 @@ from pairsift.models.vlm.base import Picture
 from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.records import NO_SIGNALS, Caption, Pair, Proposal, Reason, Routed, TextFlag, Verdict
 from pairsift.schemas.wire.codec import PROPOSAL
+from pairsift.streams.dedup.gate import DedupGate
 from pairsift.streams.kafka.cluster import Role, Topic
-from pairsift.streams.kafka.reader import Reader, partition_of, time_of
+from pairsift.streams.kafka.reader import Reader, offset_of, partition_of, time_of
 from pairsift.streams.kafka.topics import TopicSet
 from pairsift.streams.ops.references import with_images
 from pairsift.streams.runtime.loop import BatchResult, Output, Stage
@@ -44,7 +45,7 @@ class RecaptionStage(Stage):
         self.batch_size = captioner.vlm.batch_size
         self._reader = Reader(topic_set.cluster)
         self._live = LivePolicy(topic_set.cluster, self._reader)
-        self._departures = Departures(self._reader)
+        self._departures, self._gate = Departures(self._reader), DedupGate(topic_set.cluster, self._reader)
         self._check_policy()
 
     def start(self, records: list[Message]) -> Callable[[], BatchResult]:
@@ -63,6 +64,8 @@ class RecaptionStage(Stage):
 
     def _caption(self, records: list[Message]) -> BatchResult:
         self._check_policy()
+        if self._live.policy and self._live.policy.dedup:
+            self._gate.wait({partition_of(record): offset_of(record) for record in records})
         waiting = list(self._still_waiting([record for record in records if record.value() is not None]))
         pairs = list(with_images(self._store, [routed for _, routed in waiting]))
         ids, texts = [routed.verdict.id for _, routed in waiting], [routed.verdict.own_text for _, routed in waiting]

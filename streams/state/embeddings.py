@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from pairsift.schemas.errors import PairsiftError, Unreadable
-from pairsift.schemas.records import Measurements, Verdict
+from pairsift.schemas.records import Measurements, Vectors, Verdict
 from pairsift.schemas.wire.codec import VECTORS
 from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.reader import Reader, key_of
@@ -23,6 +23,13 @@ def embedding_outputs(partition: int, known: Verdict | None, verdict: Verdict) -
             yield Output(Topic.EMBEDDINGS, partition, key, VECTORS.encode(m.vectors))
         elif old and old.signals.embedded and not (m and m.signals.embedded):
             yield Output(Topic.EMBEDDINGS, partition, key, None)
+
+
+def decode_vectors(key: str, value: bytes | None) -> Vectors | None:
+    try:
+        return VECTORS.decode(value) if value else None
+    except Unreadable as error:
+        raise PairsiftError(f"The embeddings of {key} are from a newer pairsift, or from none: {error}") from error
 
 
 class StoredEmbeddings:
@@ -49,12 +56,7 @@ class StoredEmbeddings:
         found = dict(self._copy().execute(query, keys)) if keys else {}
 
         def attached(key: str, m: Measurements) -> Measurements:
-            try:
-                vectors = VECTORS.decode(value) if (value := found.get(key)) else None
-            except Unreadable as error:
-                raise PairsiftError(
-                    f"The embeddings of {key} are from a newer pairsift, or from none: {error}"
-                ) from error
+            vectors = decode_vectors(key, found.get(key))
             return replace(m, vectors=vectors) if vectors and vectors.fingerprint == m.fingerprint else m
 
         return [

@@ -116,6 +116,7 @@ class Verdict:
     `failed` has the reasons of all the rules that it failed. It has a `margin` only under a policy with a bank.
     If it was re-captioned, `original_text` is set, and `text`, `lang`, `score` and `margin` are the new caption's.
     If cleaning changed its text, `uncleaned_text` is the one that was crawled.
+    A `near_duplicate` has the id of the pair that is kept instead in `duplicate_of`.
     """
 
     id: str
@@ -128,6 +129,7 @@ class Verdict:
     reason: Reason
     failed: tuple[Reason, ...]
     detail: str | None
+    duplicate_of: str | None
     original_text: str | None
     uncleaned_text: str | None
     signals: Mapping[str, float | str | None] = field(hash=False)

@@ -54,6 +54,8 @@ def open_worker(
         )
     choice = model_choice(scoring)
     captioning = CaptionChoice(captions, scoring.device) if Role.RECAPTION in roles else None
+    if Role.ROUTE in roles and not work.dedup_elsewhere:
+        roles = [*roles, Role.DEDUP]
     health = Health({role: Heartbeat() for role in roles}, stop, work.stuck_after, STALLED_AFTER_S + work.batch_wait)
     grace = {role: DelayedStop(stop, work.grace, heartbeat) for role, heartbeat in health.loops.items()}
     stores = {role: ImageStore(store.allow_images, grace[role]) for role in MODEL_ROLES & {*roles}}
@@ -79,6 +81,12 @@ def open_worker(
         elif choice.named_policy or choice.rules:
             with Reader(topic_set.cluster) as reader:
                 adopt(topic_set, reader, requested)  # A policy that was named must not go unused.
+        if Role.DEDUP in roles:
+            from pairsift.streams.stages.dedup import DedupStage
+
+            url = work.dedup_database.get_secret_value() if work.dedup_database else None
+            # A run's folder gets no index, whose thumbnails a takedown would have to erase.
+            stages.append(DedupStage(topic_set, None if run else pipeline.state_dir(work.state_dir), url))
         other_loops = []
         if Role.STATS in roles:
             from pairsift.streams.stats.app import StatsWorker

@@ -48,7 +48,12 @@ def init(
 @with_settings
 def worker(
     *,
-    roles: Annotated[list[Role], typer.Argument(metavar="ROLE...", help="Any of score, route, recaption and stats.")],
+    roles: Annotated[
+        list[Role],
+        typer.Argument(
+            metavar="ROLE...", help="Any of score, route, recaption, stats and dedup. route includes dedup."
+        ),
+    ],
     scoring: Annotated[s.ModelSettings, Flags(help=FIRST_POLICY_HELP)],
     store: s.StoreSettings,
     captions: s.CaptionSettings,

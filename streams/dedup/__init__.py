@@ -1,0 +1,1 @@
+"""Runs dedup on a pipeline: follows its topics, and proposes moves to the routers."""
