@@ -71,6 +71,6 @@ def _remaining_copies(takedown: Takedown) -> Iterator[str]:
         if takedown.new_version:
             yield f"{name(Topic.ASSETS)}, as embeddings in the banks of earlier versions of the policy"
     if any(taken.match in (Match.ID, Match.SOURCE) for taken in takedown.taken):
-        yield "any other pair with the same image, unless you block that with --image"
+        yield "any other pair with the same image or a copy, unless you block that with --image"
     yield "earlier exports and their reports, until you export again or apply the withdrawn.txt of `export --after`"
     yield "the input files, or the store that a reference leads to"
