@@ -43,7 +43,7 @@ def stored_vectors(reader: Reader, partition: int, ids: Set[str] | None = None) 
 
 def copies(reader: Reader, pictures: BlockedPictures) -> Iterator[tuple[str, str]]:
     for partition in reader.partitions(Topic.EMBEDDINGS) if pictures else ():
-        found = {}
+        found: Implied = {}
         for chunk in chunked(stored_vectors(reader, partition), VECTORS_AT_ONCE):
             matches = pictures.matches([vectors for _, vectors in chunk])
             found |= {id_: block for (id_, _), block in zip(chunk, matches, strict=True) if block}

@@ -174,8 +174,8 @@ def _export(pipeline: Pipeline) -> None:
         export(pipeline.topic_set, pipeline.folder)
 
 
-def _blocked_ids(topic_set: TopicSet, reader: Reader) -> frozenset[str]:
-    return frozenset(verdict.id for verdict in Snapshot(topic_set, reader).stored_verdicts() if verdict.is_blocked)
+def _blocked_ids(topic_set: TopicSet, reader: Reader) -> set[str]:
+    return {verdict.id for verdict in Snapshot(topic_set, reader).stored_verdicts() if verdict.is_blocked}
 
 
 def _survey(pipeline: Pipeline, reader: Reader, named: Set[str], implied: Implied) -> tuple[Takedown, set[str]]:
