@@ -22,9 +22,9 @@ from pairsift.schemas.records import Vectors
 
 EMBEDDING_PLANES, THUMBNAIL_PLANES = 4096, 1024
 SCALE = np.dtype("<f4")
-# A copy meets one of these: the least cosine, and the largest share of the thumbnail's bits that may differ. One word
-# may be all that tells a graphic from another, while a photo may have gained a logo or lost its edges.
-GRAPHIC_BOUNDS, PHOTO_BOUNDS = [(MIN_COSINE, 0.025)], [(MIN_COSINE, 0.06), (0.92, 0.2)]
+# The largest share of the thumbnail's bits that may differ. One digit may be all that tells a graphic from another.
+SAME_GRAPHIC = 0.025
+SAME_PHOTO = ((MIN_COSINE, 0.06), (0.92, 0.2))  # With a higher cosine, a photo may have a logo or have lost its edges.
 MIN_COSINE_UNSEEN = 0.99  # This holds where there is no thumbnail to compare.
 
 
@@ -60,7 +60,7 @@ class BlockedPictures:
     """The sketches among some blocks. Each holds only for embeddings from the model that it was made with."""
 
     def __init__(self, blocks: Iterable[str] = (), originals: Mapping[str, Vectors] | None = None) -> None:
-        """`originals` has the pictures of some of the blocks. Whatever is a near-duplicate of one matches it too."""
+        """`originals` has the pictures of some of the blocks. A photo that is a near-duplicate of one matches it too."""
         self._originals = originals or {}
         self._blocks = defaultdict[str, list[re.Match[str]]](list)
         self._directions: dict[str, Embeddings] = {}
@@ -98,8 +98,10 @@ class BlockedPictures:
     def _is_copy(self, block: re.Match[str], picture: Vectors, cosine: float) -> bool:
         if not (block["thumbnail"] and picture.thumbnail):
             return cosine >= MIN_COSINE_UNSEEN
-        if (original := self._originals.get(block.string)) and is_same_picture(original, picture):
-            return True
         different = (int(block["thumbnail"], 16) ^ int.from_bytes(_thumbnail_bits(picture.thumbnail))).bit_count()
-        bounds = GRAPHIC_BOUNDS if is_graphic(pixels_of(picture.thumbnail)) else PHOTO_BOUNDS
-        return any(cosine >= least and different / THUMBNAIL_PLANES <= most for least, most in bounds)
+        share, original = different / THUMBNAIL_PLANES, self._originals.get(block.string)
+        if is_graphic(pixels_of(picture.thumbnail)):
+            return share <= SAME_GRAPHIC
+        if any(cosine >= least and share <= most for least, most in SAME_PHOTO):
+            return True
+        return original is not None and is_same_picture(original, picture)
