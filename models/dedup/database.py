@@ -55,7 +55,7 @@ class Database(Protocol):
 def code_of(image: bytes) -> bytes:
     """Reduces an embedding to the side of BITS random planes that it lies on (SimHash), a 24th of its size."""
     vector = np.frombuffer(image, STORED).astype(np.float32)
-    return np.packbits(np.einsum("ij,j->i", _planes(len(vector)), vector) > 0).tobytes()
+    return np.packbits(np.einsum("ij,j->i", planes(len(vector)), vector) > 0).tobytes()
 
 
 def radius_for(cosine: float) -> int:
@@ -65,7 +65,7 @@ def radius_for(cosine: float) -> int:
 
 
 @cache
-def _planes(width: int) -> NDArray[np.float32]:
+def planes(width: int) -> NDArray[np.float32]:
     """They come from a hash, since numpy does not promise the same random numbers in every version."""
     bits = np.unpackbits(np.frombuffer(hashlib.shake_128(b"pairsift").digest(BITS * width // 8), np.uint8))
     return bits.reshape(BITS, width).astype(np.float32) * 2 - 1
