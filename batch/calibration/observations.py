@@ -18,8 +18,8 @@ from pairsift.models.clip.embedder import Embeddings
 from pairsift.models.signals import margin
 from pairsift.models.signals.vectors import unpack
 from pairsift.schemas.policy.model import Policy
-from pairsift.schemas.records import MARGIN, Measurements, Proposal, Reason, SignalValue, Verdict
-from pairsift.schemas.routing.needs import Needs
+from pairsift.schemas.records import MARGIN, Measurements, Pair, Proposal, Reason, SignalValue, Verdict
+from pairsift.schemas.routing.needs import LABELS, Needs
 
 log = logging.getLogger(__name__)
 
@@ -64,20 +64,35 @@ def from_verdicts(verdicts: Iterable[Verdict], policy: Policy | None) -> Iterato
 def from_folder(folder: Path) -> Iterator[Observation]:
     def observations() -> Iterator[Observation]:
         with pq.ParquetFile(folder / VERDICTS) as file:
-            columns = [name for name in file.schema_arrow.names if name != "metadata"]  # That may be large.
-            for batch in file.iter_batches(5000, columns=columns):
+            has_fields = bool(needs and needs.fields)  # Only then is the metadata read, since it may be large.
+            columns = [name for name in file.schema_arrow.names if has_fields or name != "metadata"]
+            for batch in file.iter_batches(100 if has_fields else 5000, columns=columns):
                 for row in map(as_crawled, batch.to_pylist()):
-                    if row["reason"] != Reason.BLOCKED and (measurements := row_measurements(row)):
-                        yield Observation(row["id"], row["text"], _with_margin(measurements, row, needs))
+                    if row["reason"] != Reason.BLOCKED and (m := row_measurements(row)):
+                        yield Observation(row["id"], row["text"], _with_signals(m, row, needs) if needs else m)
 
     used = OutDir(folder).policy()
-    needs = Needs(used.policy) if used and used.policy.banks else None
+    needs = Needs(used.policy) if used else None
     return _of_one_model(observations(), used.policy if used else None)
 
 
-def _with_margin(m: Measurements, row: dict[str, Any], needs: Needs | None) -> Measurements:
+def _with_signals(m: Measurements, row: dict[str, Any], needs: Needs) -> Measurements:
+    """Adds the signals and the fields that the folder's policy names, so that its rules hold for the pair again."""
+    columns = {name: column for name in needs.setups for column in (name, f"signal.{name}") if column in row}
+    if columns:
+        values = {name: SignalValue(row[column], needs.setup_digest(name, m.lang)) for name, column in columns.items()}
+        m = replace(m, signals=replace(m.signals, values=values))
+    if needs.fields:
+        m = needs.with_fields(m, Pair(**{name: row.get(name) for name in (*LABELS, "metadata")}))
+    return _with_margin(m, row, needs)
+
+
+def _with_margin(m: Measurements, row: dict[str, Any], needs: Needs) -> Measurements:
     """Adds the crawled text's margin, which is taken to be from the bank of the folder's policy."""
-    if needs is None or (value := row["margin" if row["original_text"] is None else "original_margin"]) is None:
+    if (
+        not needs.policy.banks
+        or (value := row["margin" if row["original_text"] is None else "original_margin"]) is None
+    ):
         return m
     values = m.signals.values | {MARGIN: SignalValue(value, needs.setup_digest(MARGIN, m.lang), margin.VERSION)}
     return replace(m, signals=replace(m.signals, values=values, decoy_margins=tuple(row["decoy_margins"] or ())))

@@ -1,5 +1,7 @@
 import json
 
+from pairsift.jobs.export import export_to
+from pairsift.jobs.pipeline import Pipeline
 from tests.banks import bank_of, banked, embedded_feed
 from tests.pipelines import replayed, sifted
 from tests.support import apply, on, pairsift, policy
@@ -28,5 +30,7 @@ def test_explain_and_sweep_show_the_margin_and_every_rule(broker, tmp_path):
     assert "site fails: field.source is 'site2', and must be none of" in story and "replay" not in story
 
     flags = ["--signal", "punsafe", "--thresholds", "0.5,2", "--format", "json"]
-    rows = json.loads(pairsift("sweep", *flags, *on(topic_set.cluster)).stdout)
-    assert [(row["under"], row["over"]) for row in rows] == [(0.5, 0.4), (1, 0)]
+    export_to(Pipeline(topic_set), tmp_path / "out", None)
+    for source in (on(topic_set.cluster), [tmp_path / "out"]):
+        rows = json.loads(pairsift("sweep", *flags, *source).stdout)
+        assert [(row["under"], row["over"]) for row in rows] == [(0.5, 0.4), (1, 0)]

@@ -127,9 +127,14 @@ def _output_folders(paths: Sequence[Path]) -> list[Path]:
 
 
 def _scored(source: Inputs, choice: ModelChoice, control: Control) -> Generator[Observation, None, None]:
+    proposals = measure_inputs(source, choice, control)
     if choice.named_policy:
-        choice.policy()  # This refuses a policy for another model before the weights load.
-    yield from from_proposals(measure_inputs(source, choice, control))
+        signals = SignalSet(choice.policy(), choice.catalog)  # This refuses another model's before the weights load.
+        proposals = (
+            replace(p, measurements=p.measurements and signals.needs.with_fields(p.measurements, p.pair))
+            for p in signals.measure_stream(proposals)
+        )
+    yield from from_proposals(proposals)
 
 
 def _from_folders(
