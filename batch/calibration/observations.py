@@ -83,16 +83,15 @@ def _with_signals(m: Measurements, row: dict[str, Any], needs: Needs) -> Measure
         values = {name: SignalValue(row[column], needs.setup_digest(name, m.lang)) for name, column in columns.items()}
         m = replace(m, signals=replace(m.signals, values=values))
     if needs.fields:
-        m = needs.with_fields(m, Pair(**{name: row.get(name) for name in (*LABELS, "metadata")}))
+        labels: dict[str, Any] = {name: row.get(name) for name in LABELS}
+        m = needs.with_fields(m, Pair(**labels, metadata=row.get("metadata")))
     return _with_margin(m, row, needs)
 
 
 def _with_margin(m: Measurements, row: dict[str, Any], needs: Needs) -> Measurements:
     """Adds the crawled text's margin, which is taken to be from the bank of the folder's policy."""
-    if (
-        not needs.policy.banks
-        or (value := row["margin" if row["original_text"] is None else "original_margin"]) is None
-    ):
+    value = row["margin" if row["original_text"] is None else "original_margin"] if needs.policy.banks else None
+    if value is None:
         return m
     values = m.signals.values | {MARGIN: SignalValue(value, needs.setup_digest(MARGIN, m.lang), margin.VERSION)}
     return replace(m, signals=replace(m.signals, values=values, decoy_margins=tuple(row["decoy_margins"] or ())))
