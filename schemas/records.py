@@ -336,6 +336,8 @@ class Routed:
 class AppliedPolicy:
     version: int
     toml: str
+    automatic: bool = False  # Whether pairsift may replace this version with one that it has fitted to the feed.
+    fitted_from: int = 0  # The version that calibration started from, or 0 if pairsift did not fit this one.
 
 
 @dataclass(frozen=True, slots=True)

@@ -184,7 +184,7 @@ SIGNAL_UPDATE = Codec(SignalUpdate)
 VECTORS = Codec(Vectors)
 ASSET_PART = Codec(AssetPart)
 RESENT = Codec(Resent)
-APPLIED_POLICY = Codec(AppliedPolicy)
+APPLIED_POLICY = Codec(AppliedPolicy, ends_before=["automatic"])
 BLOCK = Codec(Block)
 
 

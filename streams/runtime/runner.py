@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Protocol
 
 from confluent_kafka import KafkaException
 
@@ -17,6 +19,16 @@ WATCH_S = 0.1
 STANDING_FETCH_WAIT_S = 0.5
 
 
+class Background(Protocol):
+    """Work that goes on beside the stages, and that may give them more to do."""
+
+    def run(self, settings: LoopSettings) -> None:
+        """Works until `stop` or `done` is set."""
+
+    def finish(self) -> bool:
+        """Says whether nothing is left to do. It is called only while the stages have caught up and wait to end."""
+
+
 def run_stages(
     topic_set: TopicSet,
     stages: Sequence[Stage],
@@ -24,6 +36,7 @@ def run_stages(
     until_idle: bool,
     feed: Callable[[], None] = lambda: None,
     watch: Callable[[], None] = lambda: None,
+    background: Background | None = None,
 ) -> None:
     """Runs `feed` and the stages side by side. One that fails stops the others, and its error is raised.
 
@@ -42,7 +55,7 @@ def run_stages(
             raise
 
     loops = [TransactionLoop(topic_set, stage, settings) for stage in stages]
-    jobs = [feed, *(loop.run for loop in loops)]
+    jobs = [feed, *(loop.run for loop in loops), *([partial(background.run, settings)] if background else [])]
     groups = {stage.source: Group(topic_set.cluster, stage.role, source=stage.source) for stage in stages if until_idle}
     with Reader(topic_set.cluster) as reader, ThreadPoolExecutor(len(jobs), "stage") as pool:
 
@@ -55,12 +68,15 @@ def run_stages(
                 reader.ends(topic) == offsets for topic, offsets in ends.items()
             )
 
+        def is_idle() -> bool:
+            return all_caught_up() and (background is None or (background.finish() and all_caught_up()))
+
         running = [pool.submit(guarded, job) for job in jobs]
         try:
             while wait(running, timeout=WATCH_S).not_done:
                 watch()
                 with suppress(KafkaException):  # The loops report a broker that stays away.
-                    if until_idle and running[0].done() and not settings.stop.is_set() and all_caught_up():
+                    if until_idle and running[0].done() and not settings.stop.is_set() and is_idle():
                         settings.done.set()
         except BaseException:
             settings.stop.set()

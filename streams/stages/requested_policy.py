@@ -19,38 +19,57 @@ SCORED_BY = "the model that scored the waiting pairs"
 
 @dataclass(frozen=True, slots=True)
 class RequestedPolicy:
-    """The policy or model that the user named. With neither, a new pipeline gets its scoring model's default."""
+    """The policy or model that the user named.
+
+    With no `file`, a new pipeline starts on `default`, or else on its model's shipped policy, and is automatic.
+    """
 
     file: PolicyFile | None = None
     fingerprint: str | None = None
     model: str = ""
+    default: PolicyFile | None = None
 
 
 def adopt(topic_set: TopicSet, reader: Reader, requested: RequestedPolicy) -> LivePolicy:
-    """Publishes the requested policy on a new pipeline. On any other, refuses one that it has never had."""
+    """Publishes the requested policy on a new pipeline. On any other, refuses one that it has never had.
+
+    To name a policy that the pipeline has had only as an automatic version ends its automatic calibration.
+    """
     require_same_topics(topic_set.cluster, topic_set.topic_ids, reader)  # A model may have taken minutes to load.
     live = LivePolicy(topic_set.cluster, reader)
     if live.file is None and (candidate := _candidate(requested)):
         if waiting := _waiting_fingerprint(topic_set, reader):
             candidate.require(waiting, SCORED_BY)
-        live.establish(candidate)
+        if requested.file:
+            live.try_apply(candidate)
+        else:
+            live.establish(candidate)
     live.seal()
     if requested.fingerprint:
         live.require(requested.fingerprint, requested.model)
-    if live.file and requested.file and live.file.policy != requested.file.policy:
-        # A worker's command line outlives the policy that it first brought.
-        if all(version.policy != requested.file.policy for version in live.versions):
-            raise PairsiftError(
-                f"This pipeline runs under {live.file.name}, which differs from {requested.file.name}, and a worker "
-                "never replaces the live policy. Leave out --policy, or run "
-                f"`pairsift policy apply {requested.file.name}` first."
-            )
-        log.info("%s is an earlier version of the policy. Going by %s.", requested.file.name, live.file.name)
+    if requested.file:
+        _reconcile(live, requested.file)
     return live
 
 
+def _reconcile(live: LivePolicy, named: PolicyFile) -> None:
+    same = [version for version in live.versions if version.policy == named.policy]
+    if not same:
+        raise PairsiftError(
+            f"This pipeline runs under {live.get().file.name}, which differs from {named.name}, and a worker never "
+            f"replaces the live policy. Leave out --policy, or run `pairsift policy apply {named.name}` first."
+        )
+    # A worker's command line outlives the policy that it first brought, so it must not undo `apply --automatic`.
+    if live.is_automatic and all(version.automatic for version in same) and live.try_apply(named):
+        log.warning("%s is now the live policy, which ends automatic calibration. See `pairsift replay`.", named.name)
+    elif live.policy != named.policy:
+        log.info("%s is an earlier version of the policy. Going by %s.", named.name, live.get().name)
+
+
 def _candidate(requested: RequestedPolicy) -> PolicyFile | None:
-    return requested.file or (default_policy(requested.fingerprint, requested.model) if requested.fingerprint else None)
+    if file := requested.file or requested.default:
+        return file
+    return default_policy(requested.fingerprint, requested.model) if requested.fingerprint else None
 
 
 def _waiting_fingerprint(topic_set: TopicSet, reader: Reader) -> str | None:

@@ -30,6 +30,17 @@ class Version:
     policy: Policy | None  # None if this release cannot read it.
     name: str
     problem: str = ""  # Why it cannot be read.
+    automatic: bool = False  # Whether pairsift may replace it with a version that it has fitted to the feed.
+    fitted_from: int = 0  # The version that calibration started from, or 0 if pairsift did not fit this one.
+
+    @property
+    def base(self) -> int:
+        """The number of the version that calibration starts from, which is the last one that it did not fit."""
+        return self.fitted_from or self.number
+
+    @property
+    def record(self) -> AppliedPolicy:
+        return AppliedPolicy(self.number, self.toml, self.automatic, self.fitted_from)
 
     @property
     def file(self) -> PolicyFile:
@@ -66,6 +77,10 @@ class LivePolicy:
     def policy(self) -> Policy | None:
         return file.policy if (file := self.file) else None
 
+    @property
+    def is_automatic(self) -> bool:
+        return bool(self.versions) and self.versions[-1].automatic
+
     def readable_policy(self, number: int) -> Policy | None:
         """Returns the policy of one version, or None if there is no such version or it is unreadable."""
         return self.versions[number - 1].policy if 1 <= number <= self.version else None
@@ -95,7 +110,7 @@ class LivePolicy:
     def seal(self) -> None:
         """Records which topics the pipeline has, unless that is recorded already, by repeating the live version."""
         if self.versions and recorded_ids(self._reader) != present_ids(self._reader):
-            self._append(self.version, self.get().toml)
+            self._append(self.get().record)
 
     def require(self, fingerprint: str, model: str) -> None:
         """Stops a worker whose model is not, or no longer, the live policy's."""
@@ -103,30 +118,43 @@ class LivePolicy:
         if file := self.file:
             file.require(fingerprint, model)
 
-    def establish(self, candidate: PolicyFile) -> None:
-        """Makes the candidate version 1 if there is none. It never replaces a live policy."""
+    def establish(self, default: PolicyFile) -> None:
+        """Makes a model's default policy version 1, which is automatic. It never replaces a live policy."""
         if not self.versions:
-            self._claim(candidate)
+            self._claim(default, automatic=True)
 
-    def apply(self, candidate: PolicyFile) -> None:
-        """Makes the candidate the version after the one that was last read, unless another has got there first."""
-        number = self.version + 1
-        if not self._claim(candidate):
+    def apply(self, candidate: PolicyFile, *, automatic: bool = False) -> int:
+        """Publishes an operator's policy and returns its version, unless another operator has got there first."""
+        if (number := self.try_apply(candidate, automatic=automatic)) is None:
             raise PairsiftError(
-                f"Another apply has just published version {number}, so {candidate.name} was not applied. "
+                f"Another apply has just published version {self.version}, so {candidate.name} was not applied. "
                 "See `pairsift policy show`, and apply again if you still want to."
             )
+        return number
 
-    def _claim(self, candidate: PolicyFile) -> bool:
-        number = self.version + 1
+    def try_apply(self, candidate: PolicyFile, *, automatic: bool = False) -> int | None:
+        """If pairsift itself has taken the next number since the last `refresh`, this claims the one after it."""
+        while True:
+            known = self.version
+            if self._claim(candidate, automatic=automatic):
+                return known + 1
+            if not all(new.automatic and (new.fitted_from or new.number == 1) for new in self.versions[known:]):
+                return None
+
+    def apply_fitted(self, fitted: PolicyFile) -> bool:
+        """Publishes a calibration of the version that was last read. Returns False if that is no longer live."""
+        return self._claim(fitted, automatic=self.is_automatic, fitted_from=self.get().base)
+
+    def _claim(self, candidate: PolicyFile, *, automatic: bool, fitted_from: int = 0) -> bool:
+        record = AppliedPolicy(self.version + 1, candidate.toml, automatic, fitted_from)
         self.with_assets(candidate).require_assets()
         publish_assets(self._cluster, self._reader, candidate.assets)  # They must be there before the version.
-        self._append(number, candidate.toml)
+        self._append(record)
         self.refresh()
-        return self.get(number).toml == candidate.toml
+        return self.get(record.version).record == record
 
-    def _append(self, number: int, toml: str) -> None:
-        self._topic.append([AppliedPolicy(number, toml)], seal(present_ids(self._reader)))
+    def _append(self, record: AppliedPolicy) -> None:
+        self._topic.append([record], seal(present_ids(self._reader)))
 
     def _take(self, message: Message) -> None:
         version = self._decode(message)
@@ -156,4 +184,5 @@ class LivePolicy:
             policy = None if problem else parse_policy(applied.toml, name).policy
         except PairsiftError as error:
             problem = str(error)
-        return Version(applied.version, time_of(message), applied.toml, policy, name, problem)
+        origin = applied.automatic, applied.fitted_from
+        return Version(applied.version, time_of(message), applied.toml, policy, name, problem, *origin)

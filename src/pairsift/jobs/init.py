@@ -29,8 +29,9 @@ def init_pipeline(
     if digests:  # The blocks come first, because workers can start as soon as the policy records the new topics.
         record_blocks(pipeline, digests)
     with Reader(topic_set.cluster) as reader:
-        first_policy = choice.policy() if not LivePolicy(topic_set.cluster, reader).versions else None
-        live = adopt(topic_set, reader, RequestedPolicy(first_policy, choice.fingerprint, choice.name))
+        named, before = choice.named_policy and choice.policy(), LivePolicy(topic_set.cluster, reader).policy
+        wanted = named if named and before in (None, named.policy) else None
+        live = adopt(topic_set, reader, RequestedPolicy(wanted, choice.fingerprint, choice.name))
     if digests:
         takedown = take_down(pipeline, digests, pipeline.state_dir(), lambda *_: None)
         log.info("Stored pairs taken down: %d", takedown.findings.moved.total())

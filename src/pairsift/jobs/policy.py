@@ -34,17 +34,19 @@ def read_policies(run: Path | None, kafka: ClusterSettings) -> LivePolicy:
 class PolicyChange:
     """A candidate for the next version of the policy, which the caller can show before it applies it."""
 
-    def __init__(self, topic_set: TopicSet, reader: Reader, source: PolicyFile | int) -> None:
+    def __init__(self, topic_set: TopicSet, reader: Reader, source: PolicyFile | int, *, automatic: bool) -> None:
         self._topic_set, self._reader, self._live = topic_set, reader, LivePolicy(topic_set.cluster, reader)
+        self.automatic, self.was_automatic = automatic, self._live.is_automatic
         self.candidate = self._live.with_assets(self._live.get(source).file if isinstance(source, int) else source)
         signals = SignalSet(self.candidate)
         signals.check()  # A mistyped name or option would stop every score worker.
         self.old_version = self._live.version  # A new pipeline has 0.
         self.old = self._live.readable_policy(self.old_version)
-        self.is_empty = self.candidate.policy == self.old and not self._has_lost_assets()
+        is_same = self.candidate.policy == self.old
+        self.is_empty = is_same and automatic == self.was_automatic and not self._has_lost_assets()
         known = next((version.policy for version in reversed(self._live.versions) if version.policy), None)
         self.changes_model = known is not None and known.fingerprint != self.candidate.policy.fingerprint
-        self.why_nothing_passes = None if self.is_empty else why_nothing_passes(signals, topic_set, reader)
+        self.why_nothing_passes = None if is_same else why_nothing_passes(signals, topic_set, reader)
 
     def _has_lost_assets(self) -> bool:
         return bool(self._live.with_assets(self._live.get().file).missing_assets)
@@ -59,17 +61,17 @@ class PolicyChange:
         if self.why_nothing_passes and not confirm():
             raise PairsiftError("A policy that passes nothing was not applied. If it is meant, pass --yes.")
         require_same_topics(self._topic_set.cluster, self._topic_set.topic_ids, self._reader)
-        self._live.apply(self.candidate)
-        return self.old_version + 1
+        return self._live.apply(self.candidate, automatic=self.automatic)
 
 
 @contextmanager
 def open_policy_change(
-    source: str | int, run: Path | None, kafka: TopicSettings, *, create: bool = False
+    source: str | int, run: Path | None, kafka: TopicSettings, *, create: bool = False, automatic: bool = False
 ) -> Iterator[PolicyChange]:
     """`source` is a policy's file or shipped name, or the number of an earlier version.
 
-    With `create`, a policy from a file or a name may start a new pipeline.
+    With `create`, a policy from a file or a name may start a new pipeline. With `automatic`, pairsift goes on to
+    fit its banks and bands to the feed.
     """
     loaded = load_policy(source) if isinstance(source, str) else source
     may_create = create and isinstance(source, str)
@@ -77,4 +79,4 @@ def open_policy_change(
         open_pipeline(run, cluster_of(kafka), create=may_create, partitions=kafka.partitions) as pipeline,
         Reader(pipeline.topic_set.cluster) as reader,
     ):
-        yield PolicyChange(pipeline.topic_set, reader, loaded)
+        yield PolicyChange(pipeline.topic_set, reader, loaded, automatic=automatic)

@@ -13,6 +13,7 @@ from pairsift.cli.render.terminal import moment
 from pairsift.jobs.policy import open_policy_change, read_policies, read_policy
 from pairsift.schemas.policy.assets import join_assets
 from pairsift.schemas.policy.diff import differences
+from pairsift.streams.state.live_policy import Version
 
 app = typer.Typer(
     no_args_is_help=True, help="Show or change the live policy.\n\nExample: pairsift policy apply policy.toml"
@@ -36,7 +37,7 @@ def show(
     Example: pairsift policy show > policy.toml
     """
     shown, assets = read_policy(version, run, kafka)
-    print(f"# Version {shown.number}, applied {moment(shown.applied_at)}.")
+    print(f"# Version {shown.number}, applied {moment(shown.applied_at)}{_origin(shown)}.")
     print(join_assets(HEADING.sub("", shown.toml), {} if sys.stdout.isatty() else assets).rstrip("\n"))
     if assets and sys.stdout.isatty():
         print("# The banks and other assets follow here only when this is written to a file.")
@@ -53,7 +54,7 @@ def list_versions(*, run: o.Run = None, kafka: s.ClusterSettings) -> None:
     latest, before = live.get(), None
     for version in live.versions:
         policy, state = version.policy, " (live)" if version is latest else ""
-        heading = f"Version {version.number}{state}, {moment(version.applied_at)}"
+        heading = f"Version {version.number}{state}, {moment(version.applied_at)}{_origin(version)}"
         if policy is None:
             print(f"{heading}, which this release cannot read")
             before = None
@@ -76,6 +77,9 @@ def apply(
     version: Annotated[
         int | None, typer.Option("--version", help="Apply an earlier version again.", metavar="N")
     ] = None,
+    automatic: Annotated[
+        bool, typer.Option("--automatic", help="Keep its rules, but let pairsift fit its banks and bands to the feed.")
+    ] = False,
     change_model: Annotated[
         bool, typer.Option("--change-model", help="Allow a policy for another model. The score workers then stop.")
     ] = False,
@@ -91,15 +95,17 @@ def apply(
     source = version if file is None else file
     if source is None or None not in (file, version):
         raise typer.BadParameter("name a FILE, or else a --version.")
-    with open_policy_change(source, run, kafka, create=not dry_run) as change:
+    with open_policy_change(source, run, kafka, create=not dry_run, automatic=automatic) as change:
         if change.is_empty:
             print(f"No difference: version {change.old_version} stays live.")
             return
-        if change.old:
+        if change.old and change.old != change.candidate.policy:
             lines = differences(change.old, change.candidate.policy)
             print(f"Difference from version {change.old_version}:", *lines, sep="\n  ")
-        elif change.old_version:
+        elif change.old_version and not change.old:
             print(f"This release cannot read version {change.old_version}, so it shows no difference.")
+        if change.was_automatic and not automatic:
+            print("This ends automatic calibration. To keep it, apply the policy with --automatic.")
         if change.why_nothing_passes:
             print(f"{change.candidate.name} would pass nothing: {change.why_nothing_passes}.", flush=True)
         if dry_run:
@@ -111,8 +117,16 @@ def apply(
         print(f"This starts a new pipeline: {kafka.topic_prefix}* had no policy before.")
     if change.changes_model:
         print(f"Next: start score workers with the new model, and run `pairsift replay --rescore{o.run_flag(run)}`.")
+    elif automatic:
+        who = "The `pairsift run` that made the folder, given again," if run else "A router"
+        print(f"{who} fits the bands to the feed, and replays the pairs.")
     elif change.old_version:
         print(f"To bring stored pairs under it, run `pairsift replay{o.run_flag(run)}`.")
+
+
+def _origin(version: Version) -> str:
+    fitted = f", fitted from version {version.fitted_from}" if version.fitted_from else ""
+    return (", automatic" if version.automatic else "") + fitted
 
 
 def _ask(question: str) -> bool:
