@@ -14,7 +14,7 @@ kafka:
   certificateSecret: {}  # For mutual TLS: {name: SECRET, certificate: tls.crt, key: tls.key}
 
 model: siglip2-b16
-policy: ""  # The first policy, as TOML: --set-file policy=policy.toml. Default: the model's own.
+policy: ""  # The first policy, as TOML: --set-file policy=policy.toml. Default: fitted to the feed.
 allowImages: []  # Prefixes of images by reference, such as s3://crawl/images/.
 logFormat: json
 metricsPort: 9464

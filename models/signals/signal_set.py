@@ -38,6 +38,10 @@ class SignalSet:
         self._signals: dict[str, Signal] = {}
         self._banks: dict[str, margin.Bank] = {}
 
+    def under(self, file: PolicyFile) -> "SignalSet":
+        """Returns the signals of another policy, from the same catalog."""
+        return SignalSet(file, self._catalog)
+
     def check(self) -> None:
         """Sets every signal up now, so that a fault in the policy shows before any pair is scored."""
         self.file.require_assets()

@@ -130,7 +130,7 @@ class ModelSettings(Settings):
     model: Annotated[
         str, Help(f"{', '.join(PRESETS)}, an open_clip name (ARCHITECTURE/TAG or hf-hub:ORG/REPO), or a folder.")
     ] = DEFAULT_MODEL
-    policy: Annotated[str | None, Help("A policy file, or `classic`. Default: the model's own.")] = None
+    policy: Annotated[str | None, Help("A policy file, or a shipped one. Default: fitted to the input.")] = None
     device: Device = None
     batch_size: Annotated[int | None, Field(ge=1), Help("Pairs in a batch. Default: 32 to 128; 256 on CUDA.")] = None
 
@@ -206,7 +206,7 @@ class SiftSettings(Settings):
     """Chooses the steps of a run that follow scoring."""
 
     no_recaption: Annotated[bool, Help("Leave pairs routed to recaption waiting, and load no VLM.")] = False
-    calibrate: Annotated[bool, Help("Once all is scored, fit the bands to this feed, and route by those.")] = False
+    calibrate: Annotated[bool, Help("Fit the bands of --policy to the input too, and show them.")] = False
 
 
 class StateSettings(Settings):

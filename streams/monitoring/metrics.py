@@ -1,7 +1,7 @@
 """This process's metrics. No label takes a crawler's text, and a counter of work moves only after its commit."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -42,6 +42,10 @@ LATENCY = _histogram("submit_to_verdict_seconds", "From reaching raw to the firs
 LAG = _gauge("lag_records", "Offsets that a role's whole group has yet to handle.", "group")
 BACKLOG = _gauge("recaption_backlog_records", "Offsets of the topic recaption that no worker has handled.")
 POLICY_VERSION = _gauge("policy_version", "The policy that this router goes by.", "role")
+POLICY_AUTOMATIC = _gauge("policy_automatic", "1 if pairsift fits that policy to the feed itself, and else 0.", "role")
+DECOYS_PASSING = _gauge("decoys_passing_recent", "The share of recent decoys that a band lets in.", "lang")
+DECOYS_TARGET = _gauge("decoys_passing_target", "The share of decoys that a band was made to let in.", "lang")
+CALIBRATION_FAILURES = _counter("calibration_failures", "Attempts to measure, fit or replay that failed.")
 
 
 def start_router() -> None:
@@ -52,6 +56,14 @@ def start_router() -> None:
             PAIRS.labels(route, reason)
     for route in (Route.ACCEPT, Route.DROP):
         RECAPTIONED.labels(route)
+
+
+def report_decoys(bands: Mapping[str, tuple[float, float]]) -> None:
+    """Takes each band's share and its target. A band that is left out is no longer reported."""
+    for gauge, column in ((DECOYS_PASSING, 0), (DECOYS_TARGET, 1)):
+        gauge.clear()
+        for lang, shares in bands.items():
+            gauge.labels(lang).set(shares[column])
 
 
 def count_move(known: Verdict | None, verdict: Verdict) -> None:

@@ -36,6 +36,7 @@ def run_stages(
     until_idle: bool,
     feed: Callable[[], None] = lambda: None,
     watch: Callable[[], None] = lambda: None,
+    *,
     background: Background | None = None,
 ) -> None:
     """Runs `feed` and the stages side by side. One that fails stops the others, and its error is raised.
@@ -55,7 +56,9 @@ def run_stages(
             raise
 
     loops = [TransactionLoop(topic_set, stage, settings) for stage in stages]
-    jobs = [feed, *(loop.run for loop in loops), *([partial(background.run, settings)] if background else [])]
+    jobs = [feed, *(loop.run for loop in loops)]
+    if background:
+        jobs.append(partial(background.run, settings))
     groups = {stage.source: Group(topic_set.cluster, stage.role, source=stage.source) for stage in stages if until_idle}
     with Reader(topic_set.cluster) as reader, ThreadPoolExecutor(len(jobs), "stage") as pool:
 

@@ -1,5 +1,6 @@
 """The re-caption stage: reads `recaption`, and proposes a caption on `scored` for the revision that it saw."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -18,10 +19,12 @@ from pairsift.streams.kafka.cluster import Role, Topic
 from pairsift.streams.kafka.reader import Reader, partition_of, time_of
 from pairsift.streams.kafka.topics import TopicSet
 from pairsift.streams.ops.references import with_images
-from pairsift.streams.runtime.loop import BatchResult, Output, Stage
+from pairsift.streams.runtime.loop import BatchResult, NotReady, Output, Stage
 from pairsift.streams.stages.departures import Departures
 from pairsift.streams.state.live_policy import LivePolicy
 from pairsift.streams.state.outputs import decode_routed
+
+HOLD_S = 1
 
 
 class RecaptionStage(Stage):
@@ -37,7 +40,10 @@ class RecaptionStage(Stage):
         on_captioned: Callable[[int], None] = lambda count: None,
         store: ImageStore | None = None,
         catalog: Catalog | None = None,
+        is_held: Callable[[], bool] = lambda: False,
     ) -> None:
+        """While `is_held`, no caption is written, since the pairs that wait may be about to move."""
+        self._is_held = is_held
         self._captioner, self._measurer, self._on_captioned = captioner, measurer, on_captioned
         self._store, self._catalog = store or ImageStore(), catalog or Catalog()
         self.batch_size = captioner.vlm.batch_size
@@ -47,6 +53,9 @@ class RecaptionStage(Stage):
         self._check_policy()
 
     def start(self, records: list[Message]) -> Callable[[], BatchResult]:
+        if self._is_held():
+            time.sleep(HOLD_S)
+            raise NotReady
         return lambda: self._caption(records)
 
     def close(self) -> None:

@@ -122,6 +122,7 @@ class RouteStage(Stage):
         if self._live.file is None and (measured := next((p.measurements for p in proposals if p.measurements), None)):
             self._live.establish(default_policy(measured.fingerprint, SCORED_BY))
         metrics.POLICY_VERSION.labels(self.role).set(self._live.version)
+        metrics.POLICY_AUTOMATIC.labels(self.role).set(self._live.is_automatic)
         return Rules(self._live.policy, self._live.version, self._blocks.digests)
 
     def _lookup(self, partition: int, ids: list[str]) -> dict[str, Verdict]:

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 import pairsift
 from pairsift import Pair, PairsiftError, Policy, Route
 from tests.api.conftest import CAT
-from tests.support import encoded, photo, write_jsonl
+from tests.support import encoded, jsonl, photo, write_jsonl
 
 pytestmark = pytest.mark.slow
 
@@ -83,6 +83,18 @@ def test_calibration_does_not_depend_on_what_the_sifter_saw_before(sifter, loads
     assert loads == ["clip-b32"]
 
 
+def test_a_list_is_fitted_to_and_an_iterator_is_not(sifter, data, caplog):
+    rows = {row["image"]: row["text"] for row in jsonl(data / "coco/pairs.jsonl")}
+    pairs = [Pair(data / "coco" / image, text) for image, text in list(rows.items())[:55]] + [Pair(b"junk", CAT)]
+    verdicts = list(sifter.score(pairs))
+    assert [verdict.id for verdict in verdicts] == [pair.id for pair in pairs]
+    assert [verdict.margin is None for verdict in verdicts] == [False] * 55 + [True]
+    fitted = Policy.from_toml(sifter.policy.toml)
+    assert [pairsift.decide(verdict, fitted).route for verdict in verdicts] == [verdict.route for verdict in verdicts]
+    assert next(sifter.score(iter(pairs))).margin is None and "Using the shipped bands" in caplog.text
+    assert sifter.policy == Policy.load("clip-b32") != fitted
+
+
 def test_a_run_stops_in_a_thread_and_goes_on_under_asyncio(sifter, loads, cluster, tmp_path, monkeypatch, capfd):
     pairs = [Pair(encoded(photo().rotate(n / 4), "JPEG"), CAT, metadata={"n": n}) for n in range(12)]
     options = {"recaption": False, "bootstrap_servers": cluster.bootstrap_servers, "topic_prefix": cluster.prefix}
@@ -101,6 +113,8 @@ def test_a_run_stops_in_a_thread_and_goes_on_under_asyncio(sifter, loads, cluste
     assert summary.reasons == json.loads((tmp_path / "summary.json").read_text())["reasons"] == {"in_band": 12}
     assert ("Sifting", 12, 12) in steps and loads == ["clip-b32"] and capfd.readouterr().out == ""
 
+    with pytest.raises(PairsiftError, match="its policy is not the same"):
+        pairsift.run(pairs, tmp_path, model="clip-b32", policy="clip-b32", **options)
     other = Policy.load("clip-b32").with_band(0.1)
     with pytest.raises(PairsiftError, match=r"its policy is not the same\. Choose another `out`") as refusal:
         pairsift.run(pairs, tmp_path, model="clip-b32", policy=other, **options)

@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import subprocess
 
@@ -8,10 +9,11 @@ import webdataset
 from PIL import Image
 
 from pairsift.batch.demo import build_demo
+from pairsift.schemas.policy.file import load_policy
 from pairsift.streams.kafka.cluster import Cluster, Topic
 from pairsift.streams.kafka.connection import read_connection, servers_in
 from pairsift.streams.kafka.reader import Reader
-from tests.support import B32, PAIRSIFT, eventually, jsonl, on, pairsift, photo, read_all, write_jsonl
+from tests.support import PAIRSIFT, eventually, jsonl, on, pairsift, photo, read_all, write_jsonl
 
 pytestmark = pytest.mark.slow
 
@@ -37,29 +39,33 @@ def test_the_demo_shows_every_route_and_rescues_its_good_pictures(tmp_path):
     assert outcomes["A visitor counter"] == ("drop", "junk_image")
     assert outcomes["A bowl of ripe cherries"] == ("dead", "missing_image")
     assert (summary["submitted"], summary["duplicates"], len(samples)) == (31, 1, summary["routes"]["accept"])
-    assert "retention" in result.stdout and "31/31" in result.stderr
+    assert "retention" in result.stdout and "31/31" in result.stderr and "Used the shipped bands" in result.stderr
     page = (tmp_path / "pairsift-demo/report.html").read_text(encoding="utf-8")
     assert {source[:15] for source in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:image/jpeg"}
 
 
-def test_score_and_run_agree_on_real_pairs(data, tmp_path):
-    inputs = [data / "img2dataset/webdataset", tmp_path / "coco.jsonl"]
-    write_jsonl(
-        inputs[1], [row | {"image": data / "coco" / row["image"]} for row in jsonl(data / "coco/pairs.jsonl")[::4]]
-    )
-    scored = [json.loads(line) for line in pairsift("score", *inputs, *FAST).stdout.splitlines()]
-    assert [row["text"] for row in scored[32:]] == [row["text"] for row in jsonl(inputs[1])]
-    pairsift("run", *inputs, *FAST_RUN, "--batch-size", 21, "--out", tmp_path)
+def test_score_and_run_fit_the_same_bands_to_real_pairs_in_any_order(data, tmp_path):
+    rows = [row | {"image": data / "coco" / row["image"]} for row in jsonl(data / "coco/pairs.jsonl")[::4]]
+    inputs, saved = [data / "img2dataset/webdataset", write_jsonl(tmp_path / "coco.jsonl", rows)], tmp_path / "p.toml"
+    result = pairsift("score", *inputs, *FAST, "--save-policy", saved)
+    scored, fitted = list(map(json.loads, result.stdout.splitlines())), load_policy(str(saved))
+    assert [row["text"] for row in scored[32:]] == [row["text"] for row in rows]
+    assert "Fitted the bands" in result.stderr and fitted.policy.banks and not fitted.missing_assets
+
+    write_jsonl(inputs[1], random.Random(0).sample(rows, len(rows)))
+    command = ["run", *inputs[::-1], *FAST_RUN, "--batch-size", 21, "--out", tmp_path]
+    assert "Fitted the bands" in pairsift(*command).stderr
     summary, verdicts, samples = results(tmp_path)
     by_id = {row["id"]: row for row in verdicts}
     assert summary["submitted"] == len(scored) and by_id.keys() == {row["id"] for row in scored}
     for row in scored:
-        band, other = B32.policy.band_for(row["lang"]), by_id[row["id"]]
-        assert other["score"] == pytest.approx(row["score"], abs=0.005)
-        assert (
-            other["route"] == row["route"] or min(abs(row["score"] - edge) for edge in (band.low, band.high)) <= 0.005
-        )
+        band, other = fitted.policy.band_for(row["lang"]), by_id[row["id"]]
+        assert (other["score"], other["margin"]) == pytest.approx((row["score"], row["margin"]), abs=0.005)
+        assert other["route"] == row["route"] or abs(row["margin"] - band.low) <= 0.005
     assert sorted(s["__key__"] for s in samples) == sorted(row["id"] for row in verdicts if row["route"] == "accept")
+
+    pairsift(*command)
+    assert results(tmp_path)[1] == verdicts and {row["policy_version"] for row in verdicts} == {2}
 
 
 def test_a_killed_run_goes_on_and_never_mixes_with_another(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 from pairsift.jobs.policy import open_policy_change, read_policies
 from pairsift.schemas.errors import PairsiftError
 from pairsift.settings import TopicSettings
-from tests.support import B32, apply
+from tests.support import B32, apply, on, pairsift
 
 
 def test_a_change_of_model_is_refused_unless_the_caller_allows_it(topic_set):
@@ -16,3 +16,13 @@ def test_a_change_of_model_is_refused_unless_the_caller_allows_it(topic_set):
         assert read_policies(None, kafka).version == 1
         assert change.apply(change_model=True) == 2
     assert [version.file.policy.model for version in read_policies(None, kafka).versions] == ["clip-b32", "clip-l14"]
+
+
+def test_applying_the_live_policy_ends_automatic_calibration_and_a_flag_brings_it_back(topic_set):
+    def say(*arguments):
+        return pairsift("policy", *arguments, *on(topic_set.cluster)).stdout
+
+    pairsift("init", "--model", "clip-b32", *on(topic_set.cluster))
+    assert "This ends automatic calibration" in say("apply", "clip-b32")
+    assert "Version 3 is live" in say("apply", "--automatic", "--version", 1)
+    assert [", automatic" in line for line in say("list").splitlines()] == [True, False, True]

@@ -30,7 +30,7 @@ def test_an_interrupted_run_is_resumed_replayed_and_exported(folder, tmp_path):
     stored, copy = verdicts(out), shutil.copytree(out, tmp_path / "copy", ignore=shutil.ignore_patterns("kafka"))
 
     resumed = pairsift("run", "crawl/pairs.jsonl", "--model", "clip-b32", "--no-recaption", "--out", out, cwd=tmp_path)
-    assert "Going on after 4 of 9" in resumed.stderr
+    assert "Going on after 4 of 9" in resumed.stderr and "which is not automatic" in resumed.stderr
     summary = json.loads((out / "summary.json").read_text())
     assert (summary["submitted"], summary["duplicates"], summary["routes"]["dead"]) == (9, 1, 1)
     assert {text: row["score"] for text, row in verdicts(out).items()}.items() >= {
@@ -39,7 +39,9 @@ def test_an_interrupted_run_is_resumed_replayed_and_exported(folder, tmp_path):
 
     (tmp_path / "wide.toml").write_text(policy(0.22).toml)
     pairsift("policy", "apply", tmp_path / "wide.toml", "--run", out)
-    pairsift("replay", "--run", out)
+    assert "scored and routed those pairs itself" in pairsift("replay", "--rescore", "--run", out).stdout
+    again = pairsift("replay", "--rescore", "--dry-run", "--run", out).stdout
+    assert "Would move 0 of 8" in again and "score workers" not in again
     pairsift("export", "--run", out)
     drawings = {f"{colour} {shape}" for colour in ("red", "green", "blue") for shape in ("circle", "square")}
     assert dict(shards(out).values()).keys() == {

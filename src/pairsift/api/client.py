@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TypeVar
 
 from pairsift import settings as s
@@ -24,6 +24,7 @@ from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet, ensure_topics
 from pairsift.streams.ops.backlog import backlog, has_backlog
 from pairsift.streams.ops.references import ReferenceFiller
+from pairsift.streams.state.calibration_mark import CalibrationProgress
 from pairsift.streams.state.snapshot import Snapshot
 
 POLL_S = 0.2
@@ -60,10 +61,16 @@ class Client(Closable):
             return submit_pairs(self._cluster, pair_records(pairs)).pairs
 
     def wait(self, timeout: float | None = None) -> None:
-        """Waits until every submitted pair has a verdict, for at most `timeout` seconds. Captions may come later."""
+        """Waits until every submitted pair has a verdict, and calibration is done with it. Captions may come later."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        with api_errors(), Reader(self._topic_set().cluster) as reader:
-            while has_backlog(self._cluster, reader):
+        with (
+            api_errors(),
+            Reader(self._topic_set().cluster) as reader,
+            closing(CalibrationProgress(self._cluster)) as calibration,
+        ):
+            while (is_behind := has_backlog(self._cluster, reader)) or calibration.is_under_way():
+                if time.monotonic() >= deadline and not is_behind:
+                    raise PairsiftError(f"Every pair has a verdict, but calibration is not done after {timeout:g} s.")
                 if time.monotonic() >= deadline and (waiting := backlog(self._cluster, reader)):
                     raise PairsiftError(
                         f"{waiting:,} pairs still have no verdict after {timeout:g} s. Check that workers are running "

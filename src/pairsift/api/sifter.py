@@ -1,7 +1,8 @@
 """Scoring, whole runs and calibration, in this process."""
 
+import logging
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Unpack
@@ -34,12 +35,17 @@ from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.score import measure_inputs, verdicts_on
 from pairsift.jobs.wiring import cluster_of_run, export_options, read_options
 from pairsift.models.signals.catalog import Catalog, SignalCode
+from pairsift.models.signals.signal_set import SignalSet
+from pairsift.schemas.policy.file import PolicyFile
+from pairsift.schemas.records import Proposal
+
+log = logging.getLogger(__name__)
 
 
 class Sifter(Closable):
     """A model and a policy. The model is loaded when it is first needed, and is then kept until `close`.
 
-    `policy` is a `Policy`, a file or a shipped policy's name. Without it, the model's own policy is used.
+    `policy` is a `Policy`, a file or a shipped policy's name. Without it, each call fits the bands to its pairs.
     `signals` are your own signals' classes or objects, which a policy can then name.
     """
 
@@ -58,33 +64,42 @@ class Sifter(Closable):
             self._settings = settings_from(s.ModelSettings, options)
             self._choice = ModelChoice(self._settings.model, policy_file(policy), device, Catalog(tuple(signals)))
         self._loading = threading.Lock()
+        self._last_policy: PolicyFile | None = None
 
     @property
     def policy(self) -> Policy:
-        """The policy that this sifter routes by."""
+        """The policy that the latest call has routed by. Before any, it is the named one, or else the shipped one."""
         self._require_open()
         with api_errors(), self._loading:
-            return Policy(self._choice.policy())
+            return Policy(self._last_policy or self._choice.policy())
 
     def score(self, pairs: Iterable[Pair]) -> Iterator[Verdict]:
-        """Yields a verdict for each pair, in order. It reads only a few batches ahead, so `pairs` may be endless."""
+        """Yields a verdict for each pair, in order.
+
+        Without a policy, the bands are first fitted to all of `pairs`, if it has a length. Otherwise this reads only a
+        few batches ahead, so `pairs` may be endless.
+        """
         self._require_open()
         with api_errors(), self._loading:
-            signals = self._choice.signals()
+            count = len(pairs) if isinstance(pairs, Sized) else None
+            signals = self._choice.signals(to_fit=count)
             proposals = self._choice.measurer().stream(pair_records(pairs), self._settings.batch_size)
-        return self._iterate(Verdict._of(verdict) for verdict in verdicts_on(proposals, signals))
+        if count is None and not self._choice.named_policy:
+            log.warning("Using the shipped bands, since an iterator may never end. Pass a list, or name a policy.")
+        return self._iterate(self._verdicts(proposals, signals, can_fit=count is not None))
 
     def score_files(self, inputs: StrPath | Iterable[StrPath], **options: Unpack[FileOptions]) -> Iterator[Verdict]:
-        """Yields a verdict for each pair in the files, in order."""
+        """Yields a verdict for each pair in the files, in order. Without a policy, it first fits the bands."""
         check_names(options, FileOptions)
         self._require_open()
         with api_errors(), self._loading:
-            source, signals = _open(inputs, options), self._choice.signals()
+            source = _open(inputs, options)
+            signals = self._choice.signals(to_fit=source.count)
 
         def verdicts() -> Generator[Verdict, None, None]:
             with self._job(options) as (choice, control):
                 proposals = measure_inputs(source, choice, control, self._settings.batch_size)
-                yield from map(Verdict._of, verdicts_on(proposals, signals))
+                yield from self._verdicts(proposals, signals, can_fit=True)
 
         return self._iterate(verdicts())
 
@@ -104,13 +119,14 @@ class Sifter(Closable):
                     settings_from(s.ShardSettings, options), options.get("format"), options.get("embeddings")
                 ),
             )
-            tally = run_job.run(_open(inputs, options), OutDir(Path(out)), choice, settings, control)
-        return Summary._of(OutDir(Path(out)).path, tally)
+            folder = OutDir(Path(out))
+            tally = run_job.run(_open(inputs, options), folder, choice, settings, control, on_policy=self._remember)
+        return Summary._of(folder.path, tally)
 
     def calibrate(self, inputs: Input, **options: Unpack[CalibrateOptions]) -> Policy:
         """Returns a policy whose banks and bands fit these files or pairs, or those in the folder of a finished run.
 
-        It starts from this sifter's policy, and does not change the sifter.
+        It starts from the policy that this sifter was given, and does not change the sifter.
         """
         check_names(options, CalibrateOptions)
         with self._job(options) as (choice, control):
@@ -125,6 +141,16 @@ class Sifter(Closable):
         super().close()
         self._choice.close()
         self._choice = ModelChoice(self._settings.model, None)
+
+    def _verdicts(
+        self, proposals: Iterable[Proposal], signals: SignalSet, *, can_fit: bool
+    ) -> Generator[Verdict, None, None]:
+        fit = can_fit and not self._choice.named_policy
+        with closing(verdicts_on(proposals, signals, fit=fit, on_policy=self._remember)) as verdicts:
+            yield from map(Verdict._of, verdicts)
+
+    def _remember(self, policy: PolicyFile) -> None:
+        self._last_policy = policy
 
     @contextmanager
     def _job(self, options: FileOptions) -> Iterator[tuple[ModelChoice, Control]]:

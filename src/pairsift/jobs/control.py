@@ -35,10 +35,14 @@ class Control:
     def track(self, step: str, items: Iterable[T], total: int) -> Iterator[T]:
         """Yields the items and reports each one as done, until the job is stopped."""
         advance = self.counter(step, total)
+        for item in self.until_stopped(items):
+            yield item
+            advance(1)
+
+    def until_stopped(self, items: Iterable[T]) -> Iterator[T]:
         for item in items:
             self.check()
             yield item
-            advance(1)
 
     def check(self, message: str = "Interrupted.") -> None:
         if self.stop.is_set():

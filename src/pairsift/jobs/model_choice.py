@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 import tomlkit
 
+from pairsift.batch.calibration.pool import MIN_PICTURES
 from pairsift.models.clip.presets import PRESETS
 from pairsift.models.signals.catalog import Catalog
 from pairsift.models.signals.signal_set import SignalSet
+from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.file import PolicyFile, default_policy, load_policy, parse_policy, shipped_for
 
 if TYPE_CHECKING:
@@ -68,16 +70,24 @@ class ModelChoice:
         policy.require(self.fingerprint, self.name)
         return policy
 
-    def signals(self) -> SignalSet:
-        """Returns the signals of `policy`. Refuses a policy that lacks an asset, or names a signal that is not here."""
-        signals = SignalSet(self.policy(), self.catalog)
+    def signals(self, to_fit: int | None = None) -> SignalSet:
+        """Returns the signals of `policy`, or with `to_fit` those of the provisional policy for that many pairs.
+
+        Refuses a policy that lacks an asset, or names a signal that is not here.
+        """
+        signals = SignalSet(self.policy() if to_fit is None else self.provisional_policy(to_fit), self.catalog)
         signals.check()
         return signals
 
-    def provisional_policy(self) -> PolicyFile:
+    def provisional_policy(self, pairs: int) -> PolicyFile:
         """Returns the policy to use until a feed is calibrated. If none is shipped or named, it accepts every score."""
         if self.named_policy or shipped_for(self.fingerprint):
             return self.policy()
+        if pairs < MIN_PICTURES:
+            raise PairsiftError(
+                f"No policy is shipped for {self.name}, and {pairs} pairs are too few to fit one: that takes "
+                f"{MIN_PICTURES} different pictures. Give it more pairs, or pass a --policy for this model."
+            )
         table = {"model": self.name, "fingerprint": self.fingerprint, "default": {"low": -1.0, "high": 1.0}}
         return parse_policy(tomlkit.dumps(table), "the provisional policy")
 

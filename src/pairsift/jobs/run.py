@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Set
 from dataclasses import dataclass
+from functools import partial
 
 from pairsift.batch.readers.discover import Inputs
 from pairsift.batch.reports.tally import Tally
@@ -16,15 +17,16 @@ from pairsift.jobs.pipeline import Pipeline, open_run
 from pairsift.jobs.recalibrate import Recalibration, recalibrate
 from pairsift.jobs.run_identity import policy_digest
 from pairsift.jobs.run_recaption import recaption
+from pairsift.jobs.run_scoring import score_waiting
 from pairsift.jobs.takedown import take_down
 from pairsift.schemas.errors import Interrupted, PairsiftError
+from pairsift.schemas.policy.file import PolicyFile
 from pairsift.streams.kafka.cluster import Cluster
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.ops.submit import ResumableSubmit
-from pairsift.streams.runtime.loop import LoopSettings
-from pairsift.streams.runtime.runner import run_stages
 from pairsift.streams.stages.requested_policy import RequestedPolicy
 from pairsift.streams.stages.route import RouteStage
+from pairsift.streams.state.live_policy import LivePolicy
 from pairsift.streams.state.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -50,9 +52,13 @@ def run(
     settings: RunSettings,
     control: Control,
     on_calibrated: Callable[[Recalibration], None] = lambda _: None,
+    on_policy: Callable[[PolicyFile], None] = lambda _: None,
 ) -> Tally:
-    """Sifts the pairs into the folder `out`. If the folder holds an unfinished run of the same pairs, resumes it."""
-    policy = choice.provisional_policy() if settings.calibrate else choice.policy()
+    """Sifts the pairs into the folder `out`. If the folder holds an unfinished run of the same pairs, resumes it.
+
+    Unless a policy is named, the bands are fitted to the pairs. `on_calibrated` is called only if that was asked for.
+    """
+    policy = choice.provisional_policy(source.count)
     shared, prefix = settings.cluster, settings.topic_prefix
     cluster = str(shared.describe().cluster_id) if shared else EMBEDDED
     owner = Owner(RUN, cluster, prefix, choice.fingerprint, policy_digest(policy.policy), source.count)
@@ -63,10 +69,15 @@ def run(
         settings.captioning.check(policy)
     choice.measurer()
     with open_run(out, owner, shared) as pipeline:
+        _check_origin(pipeline, out, choice, settings)
         prepare_export(pipeline.topic_set, out, settings.export)
-        _sift(source, out, choice, RequestedPolicy(policy), pipeline, settings, control)
-        if settings.calibrate and (recalibration := recalibrate(pipeline, control.on_progress)):
+        requested = RequestedPolicy(choice.named_policy, default=policy)
+        _sift(source, out, choice, requested, pipeline, settings, control)
+        if recalibration := recalibrate(pipeline, control, is_asked=settings.calibrate):
             on_calibrated(recalibration)
+        with Reader(pipeline.topic_set.cluster) as reader:
+            live = LivePolicy(pipeline.topic_set.cluster, reader)
+            on_policy(live.with_assets(live.get().file))
         try:
             if settings.captioning:
                 recaption(pipeline, choice, settings.captioning, control)
@@ -76,6 +87,20 @@ def run(
             kind = Interrupted if isinstance(error, Interrupted) else PairsiftError
             raise kind(f"{error}\nWhat is done is in {out.path}. {RESUME}") from error
         return export(pipeline.topic_set, out).tally
+
+
+def _check_origin(pipeline: Pipeline, out: OutDir, choice: ModelChoice, settings: RunSettings) -> None:
+    """A folder's digest does not tell whether its first policy was named, or was only the start of a calibration."""
+    with Reader(pipeline.topic_set.cluster) as reader:
+        live = LivePolicy(pipeline.topic_set.cluster, reader)
+    if not live.versions:
+        return
+    if choice.named_policy and live.get(1).automatic:
+        raise out.refusal("policy")
+    if not (choice.named_policy or live.is_automatic or settings.calibrate):
+        if live.version == 1:
+            choice.policy()  # This refuses to end on a provisional policy that accepts every score.
+        log.info("Going by version %d of this folder's policy, which is not automatic", live.version)
 
 
 def _sift(
@@ -88,8 +113,6 @@ def _sift(
     control: Control,
 ) -> None:
     """Submits, scores and routes the pairs that an earlier attempt has not finished."""
-    from pairsift.streams.stages.score import ScoreStage
-
     topic_set = pipeline.topic_set
     submit = ResumableSubmit(topic_set.cluster, source.pairs())
     if not submit.skip_sent():
@@ -107,14 +130,6 @@ def _sift(
     if done < source.count:
         log.info("Sampling decoys")
         choice.measurer().sample_decoys(source.count, source.pairs_at, done)
-    with control.while_stoppable(stop := control.stop):
-        router = RouteStage(topic_set, requested, pipeline.state_dir(), control.counter("Sifting", source.count, done))
-        run_stages(
-            topic_set,
-            [ScoreStage(topic_set, choice.measurer(), settings.batch_size, catalog=choice.catalog), router],
-            LoopSettings(RUN, stop=stop),
-            until_idle=True,
-            feed=lambda: submit.send_rest(stop),
-            watch=pipeline.watch,
-        )
+    advance, feed = control.counter("Sifting", source.count, done), partial(submit.send_rest, control.stop)
+    score_waiting(pipeline, choice, requested, control, advance, settings.batch_size, feed)
     control.check(f"Interrupted. {RESUME}")

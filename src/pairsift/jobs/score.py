@@ -1,17 +1,29 @@
 """Scores pairs in this process, without Kafka."""
 
-from collections.abc import Iterable, Iterator
+import logging
+import sqlite3
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 
+from pairsift.batch.calibration.calibrate import Aim
+from pairsift.batch.calibration.observations import from_proposals
 from pairsift.batch.readers.discover import Inputs
+from pairsift.jobs.calibrate import Calibrator
 from pairsift.jobs.control import Control
 from pairsift.jobs.model_choice import ModelChoice
+from pairsift.jobs.recalibrate import FITTED_BY, describe
 from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.chunks import chunked
+from pairsift.schemas.policy.file import PolicyFile
 from pairsift.schemas.records import Proposal, Verdict
 from pairsift.schemas.routing.decide import verdict_on
+from pairsift.schemas.wire.codec import PROPOSAL
+
+log = logging.getLogger(__name__)
 
 DERIVED_AT_ONCE = 8  # More would hold back verdicts until the next batch has been scored.
+SPOOLED_AT_ONCE = 256
 
 
 def measure_inputs(
@@ -23,9 +35,48 @@ def measure_inputs(
     yield from control.track("Scoring", measurer.stream(source.pairs(), batch_size), source.count)
 
 
-def verdicts_on(proposals: Iterable[Proposal], signals: SignalSet) -> Iterator[Verdict]:
+def verdicts_on(
+    proposals: Iterable[Proposal], signals: SignalSet, *, fit: bool, on_policy: Callable[[PolicyFile], None]
+) -> Generator[Verdict, None, None]:
+    """Yields a verdict for each proposal, in order, after telling `on_policy` which policy gives them.
+
+    With `fit`, the policy of `signals` is first fitted to all the proposals, which wait on disk without their images.
+    """
+    measured = signals.measure_stream(proposals)
+    if not fit:
+        on_policy(signals.file)
+        yield from _judged(measured, signals, DERIVED_AT_ONCE)
+        return
+    # SQLite's temporary file is gone even after a kill. Any thread may read the verdicts.
+    with closing(sqlite3.connect("", check_same_thread=False)) as spool:
+        spool.execute("CREATE TABLE proposals (value BLOB)")
+
+        def spooled() -> Iterator[Proposal]:
+            for batch in chunked(map(_without_image, measured), SPOOLED_AT_ONCE):
+                spool.executemany("INSERT INTO proposals VALUES (?)", ((PROPOSAL.encode(p),) for p in batch))
+                yield from _completed(batch, signals)
+
+        fitted = Calibrator(Aim()).fit(from_proposals(spooled()), signals.file, FITTED_BY).file
+        log.info("%s", describe(fitted.policy))
+        fitted = signals.file if fitted.policy == signals.file.policy else fitted
+        on_policy(fitted)
+        rows = spool.execute("SELECT value FROM proposals ORDER BY rowid")
+        yield from _judged((PROPOSAL.decode(value) for (value,) in rows), signals.under(fitted), SPOOLED_AT_ONCE)
+
+
+def _without_image(proposal: Proposal) -> Proposal:
+    fault = proposal.fault and replace(proposal.fault, data=None)
+    return replace(proposal, pair=replace(proposal.pair, image=None, fault=None), fault=fault)
+
+
+def _completed(batch: list[Proposal], signals: SignalSet) -> Iterator[Proposal]:
+    """Adds what a router would: the derived signals, and the fields that the policy's rules name."""
+    for proposal in signals.derive_in(batch):
+        m = proposal.measurements and signals.needs.with_fields(proposal.measurements, proposal.pair)
+        yield replace(proposal, measurements=m)
+
+
+def _judged(proposals: Iterable[Proposal], signals: SignalSet, at_once: int) -> Iterator[Verdict]:
     """Their policy version is 0, because only a pipeline numbers its policies."""
-    for batch in chunked(signals.measure_stream(proposals), DERIVED_AT_ONCE):
-        for proposal in signals.derive_in(batch):
-            m = proposal.measurements and signals.needs.with_fields(proposal.measurements, proposal.pair)
-            yield verdict_on(replace(proposal, measurements=m), signals.file.policy, policy_version=0)
+    for batch in chunked(proposals, at_once):
+        yield from (verdict_on(p, signals.file.policy, policy_version=0) for p in _completed(batch, signals))

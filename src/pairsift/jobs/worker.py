@@ -3,13 +3,14 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence, Set
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from pairsift import settings as s
 from pairsift.jobs.captioning import CaptionChoice
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import open_pipeline
+from pairsift.jobs.stream_calibration import StreamCalibration
 from pairsift.jobs.wiring import cluster_of, model_choice
 from pairsift.models.storage.store import ImageStore
 from pairsift.setting_sources import SettingError
@@ -23,6 +24,7 @@ from pairsift.streams.runtime.loop import LoopSettings, Stage
 from pairsift.streams.runtime.runner import run_stages
 from pairsift.streams.stages.requested_policy import RequestedPolicy, adopt
 from pairsift.streams.stages.route import RouteStage
+from pairsift.streams.state.calibration_mark import CalibrationProgress
 from pairsift.streams.state.live_policy import LivePolicy
 
 log = logging.getLogger(__name__)
@@ -71,9 +73,16 @@ def open_worker(
             from pairsift.streams.stages.recaption import RecaptionStage
 
             captioner = captioning.captioner(grace[Role.RECAPTION])
-            stages.append(RecaptionStage(topic_set, captioner, choice.measurer(), store=stores[Role.RECAPTION]))
+            progress = stack.enter_context(closing(CalibrationProgress(topic_set.cluster)))
+            is_held, images = (lambda: False) if run else progress.is_provisional, stores[Role.RECAPTION]
+            stages.append(RecaptionStage(topic_set, captioner, choice.measurer(), store=images, is_held=is_held))
+        calibration = None
         if Role.ROUTE in roles:
-            stages.append(RouteStage(topic_set, requested, pipeline.state_dir(work.state_dir)))
+            state_dir, router = pipeline.state_dir(work.state_dir), health.loops[Role.ROUTE]
+            stages.append(RouteStage(topic_set, requested, state_dir))
+            if not run:  # A run is calibrated on all of its pairs, by `pairsift run`.
+                calibration = StreamCalibration(topic_set, state_dir, lambda: 0 in router.partitions)
+                stack.callback(calibration.close)
         elif choice.named_policy:
             with Reader(topic_set.cluster) as reader:
                 adopt(topic_set, reader, requested)  # A policy that was named must not go unused.
@@ -88,7 +97,7 @@ def open_worker(
             log.info("Ready to %s", ", ".join("keep stats" if role is Role.STATS else role for role in health.loops))
             name = pipeline.worker_name or work.worker_name
             settings = LoopSettings(name, work.batch_wait, work.skip_expired, stop, heartbeats=health.loops)
-            run_stages(topic_set, stages, settings, work.until_idle, *other_loops)
+            run_stages(topic_set, stages, settings, work.until_idle, *other_loops, background=calibration)
 
         stack.enter_context(watch_lag(topic_set.cluster, health))
         yield work_until_stopped

@@ -20,6 +20,8 @@ from pairsift.jobs.control import Control
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.wiring import cluster_of_run, export_options, model_choice, read_options
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.files import atomic_write
+from pairsift.schemas.policy.file import PolicyFile
 
 if TYPE_CHECKING:
     from pairsift.batch.readers.discover import Inputs
@@ -112,8 +114,18 @@ def _run_and_print(source: "Inputs", out: Path, choice: ModelChoice, settings: "
 
 @app.command()
 @with_settings
-def score(inputs: o.Inputs, scoring: s.ModelSettings, reading: s.ReadSettings, store: s.StoreSettings) -> None:
+def score(
+    inputs: o.Inputs,
+    scoring: s.ModelSettings,
+    reading: s.ReadSettings,
+    store: s.StoreSettings,
+    save_policy: Annotated[
+        Path | None, typer.Option(help="Write the policy that gave the verdicts here.", metavar="FILE", dir_okay=False)
+    ] = None,
+) -> None:
     """Print a JSON verdict for each pair, without Kafka. They come in input order.
+
+    With --policy they come at once. Without it they come when all pairs are scored, and the bands fitted to them.
 
     Example: pairsift score crawl/pairs.jsonl > verdicts.jsonl
     """
@@ -123,9 +135,18 @@ def score(inputs: o.Inputs, scoring: s.ModelSettings, reading: s.ReadSettings, s
 
     choice = model_choice(scoring)
     source = open_inputs(inputs, read_options(reading, store))
-    signals = choice.signals()
+    if save_policy and not save_policy.parent.is_dir():
+        raise typer.BadParameter(f"--save-policy needs the folder {save_policy.parent}, which does not exist.")
+    signals, fit = choice.signals(to_fit=source.count), not choice.named_policy
+
+    def save(policy: PolicyFile) -> None:
+        if save_policy:
+            with atomic_write(save_policy) as draft:
+                draft.write_text(policy.text, encoding="utf-8")
+
     with step_bars(hidden=sys.stdout.isatty()) as on_progress:  # A bar would tear the lines of results.
-        for verdict in verdicts_on(measure_inputs(source, choice, Control(on_progress), scoring.batch_size), signals):
+        proposals = measure_inputs(source, choice, Control(on_progress), scoring.batch_size)
+        for verdict in verdicts_on(proposals, signals, fit=fit, on_policy=save):
             sys.stdout.buffer.write(f"{verdict_line(verdict)}\n".encode())
             sys.stdout.buffer.flush()
 

@@ -115,8 +115,10 @@ def apply(
     print(f"Version {number} is live.")
     if not change.old_version and not run:
         print(f"This starts a new pipeline: {kafka.topic_prefix}* had no policy before.")
-    if change.changes_model:
-        print(f"Next: start score workers with the new model, and run `pairsift replay --rescore{o.run_flag(run)}`.")
+    if change.changes_model and run:
+        print(f"To score the pairs with the new model, run `pairsift replay --rescore{o.run_flag(run)}`.")
+    elif change.changes_model:
+        print("Next: start score workers with the new model, and run `pairsift replay --rescore`.")
     elif automatic:
         who = "The `pairsift run` that made the folder, given again," if run else "A router"
         print(f"{who} fits the bands to the feed, and replays the pairs.")

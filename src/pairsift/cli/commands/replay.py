@@ -12,6 +12,8 @@ from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
 from pairsift.cli.render.replay import print_moves, print_replay, print_takedown
 from pairsift.cli.render.terminal import step_bars
+from pairsift.cli.signals import stop_on_signal
+from pairsift.jobs.control import Control
 from pairsift.jobs.replay import preview_replay, replay_pairs
 from pairsift.jobs.takedown import block_pairs, list_blocks
 from pairsift.jobs.wiring import cluster_of
@@ -73,6 +75,7 @@ def replay(
     ] = False,
     retry_dead: Annotated[bool, typer.Option("--retry-dead", help="Send dead pairs to the score workers.")] = False,
     work: s.ReplaySettings,
+    hardware: s.DeviceSettings,
     run: o.Run = None,
     kafka: s.ClusterSettings,
 ) -> None:
@@ -88,13 +91,14 @@ def replay(
     request = Request(selection, rescore, retry_dead, work.processes, list_moves)
     with step_bars() as on_progress:
         if dry_run:
-            result = preview_replay(request, candidate, run, kafka, on_progress)
+            result, is_waiting = preview_replay(request, candidate, run, kafka, on_progress), False
         else:
-            result = replay_pairs(request, work, run, kafka, on_progress)
+            control = Control(on_progress, while_stoppable=stop_on_signal)
+            result, is_waiting = replay_pairs(request, work, run, kafka, control, hardware.device)
     if list_moves:
         print_moves(result.findings)
     else:
-        print_replay(result, candidate or f"version {result.plan.rules.version}", run)
+        print_replay(result, candidate or f"version {result.plan.rules.version}", run, is_waiting=is_waiting)
 
 
 @app.command()

@@ -16,7 +16,7 @@ from pairsift.streams.kafka.identity import RECREATABLE
 
 app = typer.Typer()
 
-FIRST_POLICY_HELP = {"policy": "A new pipeline's policy: a file, or `classic`. Default: the model's own."}
+FIRST_POLICY_HELP = {"policy": "A new pipeline's policy: a file, or a shipped one. Default: fitted to the feed."}
 
 
 @app.command()

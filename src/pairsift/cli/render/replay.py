@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pairsift.cli.options import run_flag
 from pairsift.cli.render.terminal import moment, percent, print_table
+from pairsift.jobs.replay import SENT_TO_SCORE
 from pairsift.jobs.takedown import Takedown
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Route
@@ -33,7 +34,7 @@ NOTES = {
 }
 
 
-def print_replay(result: Result, policy_name: str, run: Path | None) -> None:
+def print_replay(result: Result, policy_name: str, run: Path | None, *, is_waiting: bool) -> None:
     findings, dry = result.findings, result.plan.dry_run
     if findings.moved:
         rows = [[lang, old, new, f"{count:,}"] for (lang, old, new), count in sorted(findings.moved.items())]
@@ -51,9 +52,9 @@ def print_replay(result: Result, policy_name: str, run: Path | None) -> None:
     for case, note in NOTES.items():
         if count := findings.cases[case]:
             print(note.format(count=count, sent="Would be sent" if dry else "Sent"))
-    if not dry and any(
-        findings.cases[case] for case in (Case.RESCORED, Case.FOR_SIGNALS, Case.RETRIED, Case.UNDER_WAY)
-    ):
+    if run and not (dry or is_waiting) and any(findings.cases[case] for case in SENT_TO_SCORE):
+        print("This command has scored and routed those pairs itself.")
+    if is_waiting:
         if run:
             print(f"Next: `pairsift worker score route --until-idle{run_flag(run)}` with the --model, then export.")
         else:
