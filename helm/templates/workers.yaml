@@ -62,7 +62,9 @@ spec:
             - {name: PAIRSIFT_MODEL, value: {{ quote $.Values.model }}}
             # Named, so that a pod whose GPU is missing fails, and does not crawl along on its CPU.
             - {name: PAIRSIFT_DEVICE, value: {{ empty $own.gpus | ternary "cpu" "cuda" }}}
-            # torch would start a thread for every core of the node.
+            {{- end }}
+            {{- if or $hasModel (eq $role "route") }}
+            # torch, and numpy while a router calibrates, would start a thread for every core of the node.
             - name: OMP_NUM_THREADS
               valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
             {{- end }}

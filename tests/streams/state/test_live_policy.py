@@ -36,8 +36,8 @@ def test_of_several_applies_at_once_one_wins_and_the_others_are_told(topic_set):
 
     with ThreadPoolExecutor(4) as pool:
         told = dict(zip(lows, pool.map(attempt, lows), strict=True))
-    (winner,) = (low for low, message in told.items() if message is None)
-    assert sum("Another apply" in (message or "") for message in told.values()) == 3
+    (winner,) = (low for low, message in told.items() if message == 1)
+    assert sum("Another apply" in str(message) for message in told.values()) == 3
     with Reader(topic_set.cluster) as reader:
         live = LivePolicy(topic_set.cluster, reader)
     assert (live.version, live.policy.default.low) == (1, winner)
