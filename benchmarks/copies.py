@@ -59,7 +59,8 @@ def report(measurer, name):
     for row, verdict in zip(rows, verdicts, strict=True):
         if (first := firsts.setdefault(row[1], verdict)) is not verdict:
             cosines.append(np.dot(*unpack([first.vectors, verdict.vectors])[0]))
-    caught = f"caught {len(dropped) - len(wrong)} of {len(cosines)} copies, whose cosines start at {min(cosines or [0]):.3f}; "
+    right = len(dropped) - len(wrong)
+    caught = f"caught {right} of {len(cosines)} copies (least cosine {min(cosines or [0]):.3f}); "
     print(
         f"{name}: {caught if cosines else ''}dropped {len(wrong)} of {len(firsts)} other pictures", *wrong, flush=True
     )
