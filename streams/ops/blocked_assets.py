@@ -9,6 +9,7 @@ import numpy as np
 from pairsift.models.blocked_pictures import BlockedPictures, image_rows
 from pairsift.models.signals.vectors import arrays_in, asset_of
 from pairsift.schemas.chunks import chunked
+from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.assets import asset_digest
 from pairsift.schemas.policy.file import parse_policy
 from pairsift.schemas.records import Vectors
@@ -48,5 +49,9 @@ def clean_assets(reader: Reader, live: LivePolicy, pictures: BlockedPictures, ta
                 **{name: rows[kept] if kept.any() else rows[:1] * 0 for name, rows in assets[digest].items()}
             )
             toml, cleaned[asset_digest(data)] = toml.replace(digest, asset_digest(data)), data
-        live.apply(replace(parse_policy(toml, file.name), assets=cleaned))
+        file = replace(parse_policy(toml, file.name), assets=cleaned)
+        if not live.get().fitted_from:
+            live.apply(file, automatic=live.is_automatic)
+        elif not live.apply_fitted(file):
+            raise PairsiftError("The blocks are recorded, but the policy has just changed. Run the same command again.")
     return tainted

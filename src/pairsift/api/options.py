@@ -17,7 +17,8 @@ from pairsift.setting_sources import ConfigFile, Settings
 
 STOP_POLL_S = 0.1
 
-Input = StrPath | Iterable[StrPath] | Iterable[Pair]
+Paths = StrPath | Iterable[StrPath]
+Input = Paths | Iterable[Pair]
 Group = TypeVar("Group", bound=Settings)
 
 
@@ -30,7 +31,11 @@ class FileOptions(TypedDict, total=False):
     stop: threading.Event
 
 
-class RunOptions(FileOptions, total=False):
+class ScoreOptions(FileOptions, total=False):
+    exclude: Paths
+
+
+class RunOptions(ScoreOptions, total=False):
     recaption: bool
     calibrate: bool
     blocks: StrPath

@@ -1,6 +1,7 @@
 """Scoring, whole runs and calibration, in this process."""
 
 import logging
+import os
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager
@@ -14,7 +15,9 @@ from pairsift.api.options import (
     CalibrateOptions,
     FileOptions,
     Input,
+    Paths,
     RunOptions,
+    ScoreOptions,
     check_names,
     control_from,
     paths_or_pairs,
@@ -22,6 +25,7 @@ from pairsift.api.options import (
 )
 from pairsift.api.policy import Policy, policy_file
 from pairsift.api.records import Pair, StrPath, Summary, Verdict, pair_records
+from pairsift.batch.gold.frames import Frames
 from pairsift.batch.readers.discover import Inputs, open_inputs
 from pairsift.batch.readers.tables.rows import ReadOptions
 from pairsift.batch.writers.block_file import read_blocks
@@ -30,6 +34,7 @@ from pairsift.jobs import run as run_job
 from pairsift.jobs.calibrate import Calibrator
 from pairsift.jobs.captioning import CaptionChoice
 from pairsift.jobs.control import Control
+from pairsift.jobs.exclude import excluding, open_excluded
 from pairsift.jobs.feed import open_feed
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.score import measure_inputs, verdicts_on
@@ -77,7 +82,7 @@ class Sifter(Closable):
         with api_errors(), self._loading:
             return Policy(self._last_policy or self._choice.policy())
 
-    def score(self, pairs: Iterable[Pair]) -> Iterator[Verdict]:
+    def score(self, pairs: Iterable[Pair], *, exclude: Paths | None = None) -> Iterator[Verdict]:
         """Yields a verdict for each pair, in order.
 
         Without a policy, the bands are first fitted to all of `pairs`, if it has a length. Otherwise this reads only a
@@ -86,25 +91,27 @@ class Sifter(Closable):
         self._require_open()
         with api_errors(), self._loading:
             count = len(pairs) if isinstance(pairs, Sized) else None
-            signals = self._choice.signals(to_fit=count)
+            signals = excluding(self._choice.signals(to_fit=count), _excluded(exclude, {}), self._choice, Control())
             clean = signals.file.policy.text.clean
             proposals = self._choice.measurer().stream(pair_records(pairs), self._settings.batch_size, clean=clean)
         if count is None and not self._choice.named_policy:
             log.warning("Using the shipped bands, since an iterator may never end. Pass a list, or name a policy.")
         return self._iterate(self._verdicts(proposals, signals, can_fit=count is not None))
 
-    def score_files(self, inputs: StrPath | Iterable[StrPath], **options: Unpack[FileOptions]) -> Iterator[Verdict]:
+    def score_files(self, inputs: StrPath | Iterable[StrPath], **options: Unpack[ScoreOptions]) -> Iterator[Verdict]:
         """Yields a verdict for each pair in the files, in order. Without a policy, it first fits the bands."""
-        check_names(options, FileOptions)
+        check_names(options, ScoreOptions)
         self._require_open()
         with api_errors(), self._loading:
             source = _open(inputs, options)
             signals = self._choice.signals(to_fit=source.count)
+            excluded = _excluded(options.get("exclude"), options)
 
         def verdicts() -> Generator[Verdict, None, None]:
             with self._job(options) as (choice, control):
+                own = excluding(signals, excluded, choice, control)
                 proposals = measure_inputs(source, choice, control, self._settings.batch_size)
-                yield from self._verdicts(proposals, signals, can_fit=True)
+                yield from self._verdicts(proposals, own, can_fit=True)
 
         return self._iterate(verdicts())
 
@@ -123,6 +130,7 @@ class Sifter(Closable):
                 export_options(
                     settings_from(s.ShardSettings, options), options.get("format"), options.get("embeddings")
                 ),
+                _excluded(options.get("exclude"), options),
             )
             folder = OutDir(Path(out))
             tally = run_job.run(_open(inputs, options), folder, choice, settings, control, on_policy=self._remember)
@@ -198,6 +206,11 @@ def calibrate(
 
 def _read_options(options: FileOptions) -> ReadOptions:
     return read_options(settings_from(s.ReadSettings, options), settings_from(s.StoreSettings, options))
+
+
+def _excluded(paths: Paths | None, options: FileOptions) -> Frames | None:
+    named = [paths] if isinstance(paths, str | os.PathLike) else paths or []
+    return open_excluded(list(map(Path, named)), _read_options(options))
 
 
 def _open(inputs: Input, options: FileOptions) -> Inputs:

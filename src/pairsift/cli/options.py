@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from pairsift.cli.flags import Flags
-from pairsift.settings import ReadSettings
+from pairsift.settings import ModelSettings, ReadSettings
 
 Inputs = Annotated[
     list[Path],
@@ -32,6 +32,14 @@ ShardFormat = Annotated[
 Embeddings = Annotated[
     bool | None,
     typer.Option("--embeddings/--no-embeddings", help="Also write the exported pairs' embeddings.", show_default=False),
+]
+Exclude = Annotated[
+    list[Path] | None,
+    typer.Option("--exclude", help="Keep these pictures and their copies out. It can be repeated.", metavar="INPUT"),
+]
+PipelineModel = Annotated[
+    ModelSettings,
+    Flags(only=["model", "device"], help={"model": "The pipeline's model, if its policy does not name it."}),
 ]
 Encoding = Annotated[ReadSettings, Flags(only=["encoding"])]
 

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import tomlkit
@@ -15,6 +16,7 @@ from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import Pipeline, open_pipeline
 from pairsift.jobs.wiring import cluster_of, pipeline_model
 from pairsift.models.signals.excluded import Excluded, pictures_asset, pictures_in
+from pairsift.models.signals.signal_set import SignalSet
 from pairsift.models.signals.vectors import arrays_in
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.assets import asset_digest
@@ -22,6 +24,8 @@ from pairsift.schemas.policy.file import PolicyFile, parse_policy
 from pairsift.schemas.records import Fault, Pair, Vectors
 from pairsift.settings import ClusterSettings, ModelSettings
 from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.replay.run import Request, replay
+from pairsift.streams.stages.requested_policy import RequestedPolicy
 from pairsift.streams.state.live_policy import LivePolicy
 
 log = logging.getLogger(__name__)
@@ -77,6 +81,10 @@ def with_exclusion(file: PolicyFile, source: Frames | None, choice: ModelChoice,
     return parse_policy(tomlkit.dumps(document), file.name).with_assets({**file.assets, asset_digest(asset): asset})
 
 
+def excluding(signals: SignalSet, source: Frames | None, choice: ModelChoice, control: Control) -> SignalSet:
+    return signals.under(with_exclusion(signals.file, source, choice, control)) if source else signals
+
+
 def exclude_in(pipeline: Pipeline, source: Frames | None, choice: ModelChoice, control: Control) -> int | None:
     """Publishes the live policy with the exclusion, and returns its version. Returns None if no picture is new."""
     with Reader(pipeline.topic_set.cluster) as reader:
@@ -86,6 +94,22 @@ def exclude_in(pipeline: Pipeline, source: Frames | None, choice: ModelChoice, c
         if (changed := with_exclusion(file, source, choice, control)) is file:
             return None
         return live.apply(changed, automatic=live.is_automatic)
+
+
+def exclude_in_run(
+    pipeline: Pipeline, requested: RequestedPolicy, source: Frames | None, choice: ModelChoice, control: Control
+) -> RequestedPolicy:
+    """Returns what the run's router must start with. A new run has the exclusion from its first version on."""
+    with Reader(pipeline.topic_set.cluster) as reader:
+        live = LivePolicy(pipeline.topic_set.cluster, reader)
+    if not live.versions and (first := requested.file or requested.default):
+        first = with_exclusion(first, source, choice, control)
+        return replace(requested, file=requested.file and first, default=first)
+    if source:
+        exclude_in(pipeline, source, choice, control)
+        replay(pipeline.topic_set, Request(), pipeline.state_dir(), pipeline.worker_name, control.on_progress)
+    # The folder has checked the named policy already, and its first version differs from that by the exclusion.
+    return replace(requested, file=None) if Excluded.name in live.get(1).file.policy.signals else requested
 
 
 def exclude_pictures(

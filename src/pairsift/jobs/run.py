@@ -5,12 +5,14 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass
 from functools import partial
 
+from pairsift.batch.gold.frames import Frames
 from pairsift.batch.readers.discover import Inputs
 from pairsift.batch.reports.tally import Tally
 from pairsift.batch.writers.options import ExportOptions
 from pairsift.batch.writers.out_dir import EMBEDDED, RUN, OutDir, Owner
 from pairsift.jobs.captioning import CaptionChoice
 from pairsift.jobs.control import Control
+from pairsift.jobs.exclude import exclude_in_run
 from pairsift.jobs.export import AS_BEFORE, export, prepare_export
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import Pipeline, open_run
@@ -44,6 +46,7 @@ class RunSettings:
     captioning: CaptionChoice | None = None
     blocks: Set[str] = frozenset()
     export: ExportOptions = AS_BEFORE
+    exclude: Frames | None = None
 
 
 def run(
@@ -129,6 +132,7 @@ def _sift(
         with Reader(topic_set.cluster) as reader:
             done = sum(1 + verdict.duplicates for verdict in Snapshot(topic_set, reader).verdicts())
         log.info("Going on after %s of %s pairs", f"{done:,}", f"{source.count:,}")
+    requested = exclude_in_run(pipeline, requested, settings.exclude, choice, control)
     if settings.blocks:
         take_down(pipeline, settings.blocks, pipeline.state_dir(), control.on_progress)
 

@@ -80,12 +80,14 @@ def run(
     format: o.ShardFormat = None,
     embeddings: o.Embeddings = None,
     blocks: o.BlockFile = None,
+    exclude: o.Exclude = None,
 ) -> None:
     """Sift files into a clean dataset. If it is interrupted, the same command goes on.
 
     Example: pairsift run crawl/pairs.jsonl --out out/
     """
     from pairsift.batch.readers.discover import open_inputs
+    from pairsift.jobs.exclude import open_excluded
     from pairsift.jobs.run import RunSettings
 
     choice = model_choice(scoring)
@@ -98,6 +100,7 @@ def run(
         None if steps.no_recaption else CaptionChoice(captions, scoring.device),
         read_blocks(blocks) if blocks else frozenset(),
         export_options(shards, format, embeddings),
+        open_excluded(exclude or [], read_options(reading, store)),
     )
     _run_and_print(source, output.out, choice, settings)
 
@@ -122,6 +125,7 @@ def score(
     save_policy: Annotated[
         Path | None, typer.Option(help="Write the policy that gave the verdicts here.", metavar="FILE", dir_okay=False)
     ] = None,
+    exclude: o.Exclude = None,
 ) -> None:
     """Print a JSON verdict for each pair, without Kafka. They come in input order.
 
@@ -131,12 +135,14 @@ def score(
     """
     from pairsift.batch.readers.discover import open_inputs
     from pairsift.batch.writers.verdict_rows import verdict_line
+    from pairsift.jobs.exclude import excluding, open_excluded
     from pairsift.jobs.score import measure_inputs, verdicts_on
 
     choice = model_choice(scoring)
     source = open_inputs(inputs, read_options(reading, store))
     if save_policy and not save_policy.parent.is_dir():
         raise typer.BadParameter(f"--save-policy needs the folder {save_policy.parent}, which does not exist.")
+    excluded = open_excluded(exclude or [], read_options(reading, store))
     signals, fit = choice.signals(to_fit=source.count), not choice.named_policy
 
     def save(policy: PolicyFile) -> None:
@@ -145,6 +151,7 @@ def score(
                 draft.write_text(policy.text, encoding="utf-8")
 
     with step_bars(hidden=sys.stdout.isatty()) as on_progress:  # A bar would tear the lines of results.
+        signals = excluding(signals, excluded, choice, Control(on_progress))
         proposals = measure_inputs(source, choice, Control(on_progress), scoring.batch_size)
         for verdict in verdicts_on(proposals, signals, fit=fit, on_policy=save):
             sys.stdout.buffer.write(f"{verdict_line(verdict)}\n".encode())

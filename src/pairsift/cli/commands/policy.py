@@ -1,7 +1,8 @@
-"""The commands for the live policy: show, list and apply."""
+"""The commands for the live policy: show, list, apply and exclude."""
 
 import re
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,8 +10,10 @@ import typer
 from pairsift import settings as s
 from pairsift.cli import options as o
 from pairsift.cli.flags import with_settings
-from pairsift.cli.render.terminal import moment
+from pairsift.cli.render.terminal import moment, step_bars
+from pairsift.jobs.control import Control
 from pairsift.jobs.policy import open_policy_change, read_policies, read_policy
+from pairsift.jobs.wiring import read_options
 from pairsift.schemas.policy.assets import join_assets
 from pairsift.schemas.policy.diff import differences
 from pairsift.schemas.policy.rule_sets import RuleSet
@@ -128,6 +131,31 @@ def apply(
         print(f"{who} fits the bands to the feed, and replays the pairs.")
     elif change.old_version:
         print(f"To bring stored pairs under it, run `pairsift replay{o.run_flag(run)}`.")
+
+
+@app.command()
+@with_settings
+def exclude(
+    *,
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", help="Image files, or any input. It needs no texts.")
+    ],
+    scoring: o.PipelineModel,
+    store: s.StoreSettings,
+    run: o.Run = None,
+    kafka: s.ClusterSettings,
+) -> None:
+    """Publish a version that keeps these pictures and their copies out. Stored pairs move only with replay.
+
+    Example: pairsift policy exclude imagenet-val/
+    """
+    from pairsift.jobs.exclude import exclude_pictures, open_excluded
+
+    source = open_excluded(inputs, read_options(s.ReadSettings(), store))
+    with step_bars() as on_progress:
+        number = exclude_pictures(source, scoring, run, kafka, Control(on_progress))
+    print(f"Version {number} is live." if number else "The live policy excludes all these pictures already.")
+    print(f"To bring stored pairs under it, run `pairsift replay{o.run_flag(run)}`.")
 
 
 def _origin(version: Version) -> str:

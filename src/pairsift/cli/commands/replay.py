@@ -9,13 +9,13 @@ import typer
 from pairsift import settings as s
 from pairsift.batch.writers.block_file import format_blocks, read_blocks
 from pairsift.cli import options as o
-from pairsift.cli.flags import Flags, with_settings
+from pairsift.cli.flags import with_settings
 from pairsift.cli.render.replay import print_moves, print_replay
 from pairsift.cli.render.takedown import print_takedown
 from pairsift.cli.render.terminal import step_bars
 from pairsift.cli.signals import stop_on_signal
-from pairsift.jobs.control import Control
 from pairsift.jobs.complaint import Complaint
+from pairsift.jobs.control import Control
 from pairsift.jobs.replay import preview_replay, replay_pairs
 from pairsift.jobs.takedown import block_pairs, list_blocks
 from pairsift.jobs.wiring import cluster_of
@@ -120,10 +120,7 @@ def block(
     exact: Annotated[bool, typer.Option("--exact", help="Match images by their bytes, and leave copies.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the pairs that would be taken down.")] = False,
     only_list: Annotated[bool, typer.Option("--list", help="Only print the blocks, for --blocks.")] = False,
-    scoring: Annotated[
-        s.ModelSettings,
-        Flags(only=["model", "device"], help={"model": "The pipeline's model, if its policy does not name it."}),
-    ],
+    scoring: o.PipelineModel,
     work: s.StateSettings,
     run: o.Run = None,
     kafka: s.ClusterSettings,
