@@ -27,7 +27,9 @@ def main(data: str, model: str = "siglip2-b16") -> None:
     def vectors_of(paths):
         thumbnails = (thumbnail_of(decode(path.read_bytes())[0]) for path in paths)
         rows = store.images(list(map(str, paths)))
-        return [pack("model", row, row, thumbnail) for row, thumbnail in zip(rows, thumbnails, strict=True)]
+        return [
+            pack(store.policy.fingerprint, row, row, thumbnail) for row, thumbnail in zip(rows, thumbnails, strict=True)
+        ]
 
     def saved(files):
         paths = [Path(tempfile.gettempdir(), "pairsift-takedowns", hashlib.sha256(file).hexdigest()) for file in files]

@@ -12,19 +12,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
+from PIL import Image
 
 from pairsift.models.clip.embedder import Embeddings
-from pairsift.models.dedup.match import MIN_COSINE, is_same_picture
+from pairsift.models.dedup.match import is_same_picture, min_cosine_for
 from pairsift.models.image.thumbnail import is_graphic, pixels_of
 from pairsift.models.signals.vectors import STORED
 from pairsift.schemas.blocks import FORMS, Match
 from pairsift.schemas.records import Vectors
 
 EMBEDDING_PLANES, THUMBNAIL_PLANES = 4096, 1024
+SIDE = 48  # A thumbnail is shrunk to this first, since a light crop changes all of its fine detail.
 SCALE = np.dtype("<f4")
 # The largest share of the thumbnail's bits that may differ. One digit may be all that tells a graphic from another.
 SAME_GRAPHIC = 0.025
-SAME_PHOTO = ((MIN_COSINE, 0.06), (0.92, 0.2))  # With a higher cosine, a photo may have a logo or have lost its edges.
+SAME_PHOTO = 0.06
+EDITED_PHOTO, EDITED_COSINE = 0.2, 0.92  # With so high a cosine, a photo may have gained a logo or lost its edges.
 MIN_COSINE_UNSEEN = 0.99  # This holds where there is no thumbnail to compare.
 
 
@@ -39,7 +42,7 @@ def _signs(bits: bytes) -> Embeddings:
 
 
 def _thumbnail_bits(thumbnail: bytes) -> bytes:
-    pixels = pixels_of(thumbnail).ravel()
+    pixels = np.asarray(Image.fromarray(pixels_of(thumbnail)).resize((SIDE, SIDE), Image.Resampling.BILINEAR)).ravel()
     return np.packbits(_planes(THUMBNAIL_PLANES, len(pixels)) @ (pixels - pixels.mean()) > 0).tobytes()
 
 
@@ -60,7 +63,7 @@ class BlockedPictures:
     """The sketches among some blocks. Each holds only for embeddings from the model that it was made with."""
 
     def __init__(self, blocks: Iterable[str] = (), originals: Mapping[str, Vectors] | None = None) -> None:
-        """`originals` has the pictures of some of the blocks. A photo that is a near-duplicate of one matches it too."""
+        """`originals` has the pictures of some of the blocks. A near-duplicate of such a photo matches too."""
         self._originals = originals or {}
         self._blocks = defaultdict[str, list[re.Match[str]]](list)
         self._directions: dict[str, Embeddings] = {}
@@ -80,7 +83,7 @@ class BlockedPictures:
         for model in self._blocks.keys() & {one.fingerprint for one in vectors}:
             own = [row for row, one in enumerate(vectors) if one.fingerprint == model]
             cosines = self.cosines(model, image_rows([vectors[row] for row in own]))
-            for at, column in np.argwhere(cosines >= MIN_COSINE):
+            for at, column in np.argwhere(cosines >= min_cosine_for(model)):
                 row, block = own[at], self._blocks[model][column]
                 if not found[row] and self._is_copy(block, vectors[row], cosines[at, column]):
                     found[row] = block.string
@@ -102,6 +105,6 @@ class BlockedPictures:
         share, original = different / THUMBNAIL_PLANES, self._originals.get(block.string)
         if is_graphic(pixels_of(picture.thumbnail)):
             return share <= SAME_GRAPHIC
-        if any(cosine >= least and share <= most for least, most in SAME_PHOTO):
+        if share <= (EDITED_PHOTO if cosine >= EDITED_COSINE else SAME_PHOTO):
             return True
         return original is not None and is_same_picture(original, picture)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from pairsift.models.clip.embedder import Embeddings
-from pairsift.models.dedup.match import MIN_COSINE, is_same_picture
+from pairsift.models.dedup.match import is_same_picture, min_cosine_for
 from pairsift.models.signals.base import DerivedSignal
 from pairsift.models.signals.vectors import STORED, Arrays, asset_of
 from pairsift.schemas.records import Vectors
@@ -23,7 +23,7 @@ class Excluded(DerivedSignal):
 
     def derive_with(self, vectors: Sequence[Vectors], images: Embeddings, texts: Embeddings) -> Iterable[float]:
         for own, cosines in zip(vectors, images @ self._images.T, strict=True):
-            near = np.flatnonzero(cosines >= MIN_COSINE)
+            near = np.flatnonzero(cosines >= min_cosine_for(own.fingerprint))
             nearest = near[np.argsort(-cosines[near])[:COMPARED]]
             yield any(is_same_picture(own, _picture(self._pictures, row, own.fingerprint)) for row in nearest)
 

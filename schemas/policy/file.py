@@ -24,7 +24,7 @@ from pairsift.schemas.words import language_code
 SHIPPED_DIR = Path(__file__).parents[1] / "policies"
 SHIPPED = sorted(path.stem for path in SHIPPED_DIR.glob("*.toml"))
 CLASSIC = "classic"  # Every other shipped policy is the default of the model that it is named for.
-MAX_SETTINGS_BYTES, MAX_FILE_BYTES = MIB // 2, 256 * MIB  # The first leaves the assets out.
+MAX_SETTINGS_BYTES, MAX_FILE_BYTES = MIB // 2, 512 * MIB  # The first leaves the assets out.
 MAX_DEPTH = 5  # languages.zh.domains.medical.low
 SEARCHED_CHARS = 2 * MIB  # How much is parsed to find a key's line, before the message does without it.
 

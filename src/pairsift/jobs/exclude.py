@@ -30,7 +30,7 @@ from pairsift.streams.state.live_policy import LivePolicy
 
 log = logging.getLogger(__name__)
 
-MAX_PICTURES = 60_000  # Each takes up to 4 kB of a policy's file, which may have 256 MiB.
+MAX_PICTURES = 60_000  # Each takes about 5 kB of a policy's file, which may have 512 MiB.
 MAX_UNREAD = 0.01  # A large benchmark has a few broken files. More than this share is a wrong path or format.
 
 
