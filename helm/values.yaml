@@ -51,6 +51,14 @@ route:
     requests: {cpu: "1", memory: 1Gi}
     limits: {memory: 2Gi}
 
+dedup:  # One pod works, and any others stand by.
+  replicas: 1
+  storage: {size: 100Gi, className: ""}  # It needs 5 kB for each pair.
+  databaseSecret: {}  # {name: SECRET, key: KEY}, with the URL of a PostgreSQL database with pgvector to use instead.
+  resources:
+    requests: {cpu: "1", memory: 2Gi}
+    limits: {memory: 8Gi}  # The index needs 0.3 kB for each picture.
+
 recaption:
   replicas: 1  # 0 leaves its pairs waiting.
   gpus: 1

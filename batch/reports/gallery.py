@@ -18,6 +18,7 @@ from pairsift.schemas.routing.needs import Needs
 
 ROUTE_PAIRS = 12
 EDGE_PAIRS = 6
+COPY_GROUPS, GROUP_PAIRS = 12, 5
 THUMBNAIL_SIDE = 200
 UNSAFE = "unsafe"  # A picture is shown only after a click if it fails a rule with this word in its name.
 
@@ -53,11 +54,27 @@ class Threshold:
     failing: TopVerdicts = field(default_factory=lambda: TopVerdicts(EDGE_PAIRS))
 
 
+class CopyGroups:
+    """Keeps a sample of the groups of copies: those whose kept pairs have the lowest ids, which are hashes."""
+
+    def __init__(self) -> None:
+        self.copies: dict[str, TopVerdicts] = {}  # By the id of the pair that is kept.
+
+    def offer(self, verdict: Verdict) -> None:
+        # The kept pair of a copy that is good in itself is accepted, so its image is known to be in that topic.
+        if not (kept := verdict.duplicate_of) or verdict.own_route is not Route.ACCEPT:
+            return
+        self.copies.setdefault(kept, TopVerdicts(GROUP_PAIRS)).offer(verdict)
+        if len(self.copies) > COPY_GROUPS:
+            del self.copies[max(self.copies)]
+
+
 class Gallery:
     def __init__(self, policy: Policy | None) -> None:
         self._policy, self._needs = policy, Needs(policy) if policy else None
         self.routes = {route: TopVerdicts(ROUTE_PAIRS) for route in Route}
         self.rescued, self.not_rescued = TopVerdicts(ROUTE_PAIRS), TopVerdicts(EDGE_PAIRS)
+        self.groups = CopyGroups()
         self._rules = _image_rules(policy) | policy.rules if policy else {}
         self.thresholds = {
             name: [
@@ -76,6 +93,7 @@ class Gallery:
     def add(self, verdict: Verdict) -> None:
         if verdict.reason is Reason.BLOCKED:
             return
+        self.groups.offer(verdict)
         if verdict.recaptioned:
             (self.rescued if verdict.route is Route.ACCEPT else self.not_rescued).offer(verdict)
         else:
@@ -87,7 +105,7 @@ class Gallery:
             past = self._add_to_rules(verdict, m, failures) | self._add_to_band(
                 verdict, m, failures, self._needs.policy
             )
-        if failures and failures[0] not in past:
+        if failures and failures[0] not in past and not verdict.duplicate_of:
             self.others[failures[0]].offer(verdict)
 
     def _add_to_rules(self, verdict: Verdict, m: Measurements, failures: tuple[str, ...]) -> set[str]:
@@ -129,14 +147,12 @@ class Gallery:
     def thumbnails(self, fetch: FetchImages) -> dict[str, str]:
         """Returns a data URI for each id on show. Images are re-encoded, so the page never holds a stranger's bytes."""
         groups = [*self.routes.values(), *self.others.values(), self.rescued, self.not_rescued]
+        groups += self.groups.copies.values()
         groups += [side for own in self.thresholds.values() for t in own for side in (t.passing, t.failing)]
         shown = [verdict for group in groups for verdict in group.verdicts if verdict.measurements]
-        return {
-            id_: uri
-            for route in Route
-            for id_, data in fetch(route, {verdict.id for verdict in shown if verdict.route is route})
-            if (uri := thumbnail(data))
-        }
+        wanted = {route: {verdict.id for verdict in shown if verdict.route is route} for route in Route}
+        wanted[Route.ACCEPT] |= self.groups.copies.keys()
+        return {id_: uri for route in Route for id_, data in fetch(route, wanted[route]) if (uri := thumbnail(data))}
 
 
 def breaks_unsafe_rule(m: Measurements, policy: Policy) -> bool:

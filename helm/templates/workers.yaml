@@ -1,11 +1,12 @@
 {{- $name := include "pairsift.name" . }}
-{{- range $role := list "score" "route" "recaption" "stats" }}
+{{- range $role := list "score" "route" "dedup" "recaption" "stats" }}
 {{- $own := index $.Values $role }}
 {{- $hasModel := has $role (list "score" "recaption") }}
+{{- $hasState := has $role (list "route" "dedup") }}
 {{- $hasAssets := and (eq $role "recaption") (or $.Values.assetsClaim $own.characters $own.adapter) }}
 ---
 apiVersion: apps/v1
-kind: {{ eq $role "route" | ternary "StatefulSet" "Deployment" }}
+kind: {{ $hasState | ternary "StatefulSet" "Deployment" }}
 metadata:
   name: {{ $name }}-{{ $role }}
   labels:
@@ -15,7 +16,7 @@ spec:
   {{- if not (and $hasModel $.Values.keda.enabled $own.replicas) }}
   replicas: {{ $own.replicas }}
   {{- end }}
-  {{- if eq $role "route" }}
+  {{- if $hasState }}
   serviceName: {{ $name }}-metrics
   podManagementPolicy: Parallel
   volumeClaimTemplates:
@@ -68,8 +69,14 @@ spec:
             - name: OMP_NUM_THREADS
               valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
             {{- end }}
-            {{- if eq $role "route" }}
+            {{- if $hasState }}
             - {name: PAIRSIFT_STATE_DIR, value: /state}
+            {{- end }}
+            {{- if and (eq $role "route") $.Values.dedup.replicas }}
+            - {name: PAIRSIFT_DEDUP_ELSEWHERE, value: "true"}
+            {{- end }}
+            {{- with $own.databaseSecret }}
+            - {name: PAIRSIFT_DEDUP_DATABASE, valueFrom: {secretKeyRef: {{ toJson . }}}}
             {{- end }}
             {{- if eq $role "recaption" }}
             {{- $usesOwnServer := and $.Values.vllm.enabled (not $own.vlmUrl) }}
@@ -98,7 +105,7 @@ spec:
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
           volumeMounts:
             {{- include "pairsift.mounts" $ | nindent 12 }}
-            {{- if eq $role "route" }}
+            {{- if $hasState }}
             - {name: state, mountPath: /state}
             {{- end }}
             {{- if $hasAssets }}

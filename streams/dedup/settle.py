@@ -1,6 +1,7 @@
 """Marks the copies of a pipeline that no dedup worker is following, such as a run's."""
 
 from contextlib import closing
+from functools import partial
 
 from pairsift.schemas.progress import OnProgress
 from pairsift.streams.dedup.follower import Follower
@@ -24,4 +25,4 @@ def settle_copies(topic_set: TopicSet, reader: Reader, routers: Routers, on_prog
     with closing(EmbeddedDatabase()) as db:
         follower = Follower(topic_set, reader, db, policy)
         while follower.catch_up():
-            routers.wait(lambda done, total: on_progress("Moving copies", done, total))
+            routers.wait(partial(on_progress, "Moving copies"))

@@ -31,6 +31,7 @@ class Request:
     retry_dead: bool = False
     processes: int | None = None
     list_moves: bool = False
+    leave_copies: bool = False  # The caller, or a dedup worker, marks the copies afterwards.
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,7 @@ def replay(
         if result.findings.moved or result.findings.cases[Case.UPDATED]:
             routers.wait(partial(on_progress, "Routing"))
         # Another copy must take the place of one that has left. A dedup worker sees to that by itself.
-        if sole_router or not Group(topic_set.cluster, Role.DEDUP).has_members():
+        if not request.leave_copies and (sole_router or not Group(topic_set.cluster, Role.DEDUP).has_members()):
             settle_copies(topic_set, reader, routers, on_progress)
         return result
 

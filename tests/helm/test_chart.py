@@ -22,6 +22,7 @@ EVERYTHING = {
     "image": {"pullSecrets": ["registry"]},
     "serviceAccount": {"name": "s3"},
     "envFrom": [{"secretRef": {"name": "aws"}}],
+    "dedup": {"databaseSecret": {"name": "postgres", "key": "url"}},
     "route": {"storage": {"className": "fast"}, "env": [{"name": "A", "value": "b"}], "args": ["--skip-expired"]},
 }
 
@@ -33,7 +34,7 @@ def test_the_examples_are_valid_and_every_pod_is_confined(examples, values, tmp_
     validator = Path(sys.executable).with_name("kubernetes-validate")
     result = subprocess.run([validator, "--strict", tmp_path / "all.yaml"], capture_output=True, text=True)
     assert result.returncode == 0 and "ERROR" not in result.stdout, result.stdout
-    assert pods(manifests).keys() >= {"init", "score", "route", "recaption", "stats"}
+    assert pods(manifests).keys() >= {"init", "score", "route", "dedup", "recaption", "stats"}
     for name, pod in pods(manifests).items():
         (container,) = pod["containers"]
         assert pod["securityContext"]["runAsNonRoot"] and container["securityContext"]["readOnlyRootFilesystem"]

@@ -80,7 +80,7 @@ def test_the_dashboard_shows_the_truth_about_the_workers_that_the_chart_starts(s
     values = {"policy": POLICY, "metricsPort": port, "kafka": {"bootstrapServers": address, "partitions": 4}}
     manifests = render("cpu", "strimzi", values=values)
     secrets = {"pairsift": {"password": PASSWORD}, "main-cluster-ca-cert": {"ca.crt": authority}}
-    roles = ["score", "route", "stats", "stats", "recaption"]
+    roles = ["score", "route", "stats", "stats", "recaption", "dedup"]
     targets = [f"127.0.0.{n + 2}:{port}" for n in range(len(roles))]
     scrape = {"job_name": "pairsift", "static_configs": [{"targets": targets}]}
     config = {

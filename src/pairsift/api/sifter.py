@@ -81,7 +81,7 @@ class Sifter(Closable):
         """Yields a verdict for each pair, in order.
 
         Without a policy, the bands are first fitted to all of `pairs`, if it has a length. Otherwise this reads only a
-        few batches ahead, so `pairs` may be endless.
+        few batches ahead, so `pairs` may be endless, and it marks no copies.
         """
         self._require_open()
         with api_errors(), self._loading:
@@ -91,6 +91,8 @@ class Sifter(Closable):
             proposals = self._choice.measurer().stream(pair_records(pairs), self._settings.batch_size, clean=clean)
         if count is None and not self._choice.named_policy:
             log.warning("Using the shipped bands, since an iterator may never end. Pass a list, or name a policy.")
+        if count is None and signals.file.policy.dedup:
+            log.warning("Copies are not marked, since an iterator may never end. Pass a list.")
         return self._iterate(self._verdicts(proposals, signals, can_fit=count is not None))
 
     def score_files(self, inputs: StrPath | Iterable[StrPath], **options: Unpack[FileOptions]) -> Iterator[Verdict]:
@@ -151,7 +153,8 @@ class Sifter(Closable):
         self, proposals: Iterable[Proposal], signals: SignalSet, *, can_fit: bool
     ) -> Generator[Verdict, None, None]:
         fit = can_fit and not self._choice.named_policy
-        with closing(verdicts_on(proposals, signals, fit=fit, on_policy=self._remember)) as verdicts:
+        judged = verdicts_on(proposals, signals, fit=fit, on_policy=self._remember, may_be_endless=not can_fit)
+        with closing(judged) as verdicts:
             yield from map(Verdict._of, verdicts)
 
     def _remember(self, policy: PolicyFile) -> None:

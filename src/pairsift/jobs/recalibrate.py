@@ -60,7 +60,8 @@ def recalibrate(pipeline: Pipeline, control: Control, *, is_asked: bool) -> Reca
                 live.apply_fitted(fitted.file)
     moved = 0
     if live.version > 1:
-        result = replay(pipeline.topic_set, Request(), pipeline.state_dir(), pipeline.worker_name, control.on_progress)
+        request = Request(leave_copies=True)
+        result = replay(pipeline.topic_set, request, pipeline.state_dir(), pipeline.worker_name, control.on_progress)
         moved = result.findings.moved.total()
     if fitted and is_asked:
         return Recalibration(fitted, live.version, moved)

@@ -6,7 +6,7 @@ from pathlib import Path
 from pairsift.jobs.control import Control
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import open_pipeline
-from pairsift.jobs.run_scoring import score_waiting
+from pairsift.jobs.run_scoring import drop_copies, score_waiting
 from pairsift.jobs.wiring import cluster_of
 from pairsift.models.signals.prepare import prepare
 from pairsift.schemas.policy.file import load_policy, shipped_for
@@ -42,6 +42,7 @@ def replay_pairs(
             advance = control.counter("Scoring", waiting)
             score_waiting(pipeline, choice, RequestedPolicy(), control, advance)
         control.check("Interrupted. The same command goes on from here.")
+        drop_copies(pipeline, control)
         return result, False
 
 

@@ -17,7 +17,7 @@ from pairsift.jobs.pipeline import Pipeline, open_run
 from pairsift.jobs.recalibrate import Recalibration, recalibrate
 from pairsift.jobs.run_identity import policy_digest
 from pairsift.jobs.run_recaption import recaption
-from pairsift.jobs.run_scoring import score_waiting
+from pairsift.jobs.run_scoring import drop_copies, score_waiting
 from pairsift.jobs.takedown import take_down
 from pairsift.schemas.errors import Interrupted, PairsiftError
 from pairsift.schemas.policy.file import PolicyFile
@@ -79,6 +79,7 @@ def run(
         _sift(source, out, choice, requested, pipeline, settings, control)
         if recalibration := recalibrate(pipeline, control, is_asked=settings.calibrate):
             on_calibrated(recalibration)
+        drop_copies(pipeline, control)
         with Reader(pipeline.topic_set.cluster) as reader:
             live = LivePolicy(pipeline.topic_set.cluster, reader)
             on_policy(live.with_assets(live.get().file))

@@ -14,6 +14,7 @@ from pairsift.jobs.calibrate import Calibrator
 from pairsift.jobs.control import Control
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.recalibrate import FITTED_BY, describe
+from pairsift.models.dedup.in_process import mark_copies
 from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.chunks import chunked
 from pairsift.schemas.policy.file import PolicyFile
@@ -39,16 +40,23 @@ def measure_inputs(
 
 
 def verdicts_on(
-    proposals: Iterable[Proposal], signals: SignalSet, *, fit: bool, on_policy: Callable[[PolicyFile], None]
+    proposals: Iterable[Proposal],
+    signals: SignalSet,
+    *,
+    fit: bool,
+    on_policy: Callable[[PolicyFile], None],
+    may_be_endless: bool = False,
 ) -> Generator[Verdict, None, None]:
     """Yields a verdict for each proposal, in order, after telling `on_policy` which policy gives them.
 
     With `fit`, the policy of `signals` is first fitted to all the proposals, which wait on disk without their images.
+    Copies are marked only once all have come, and so not among proposals that may be endless.
     """
     measured = signals.measure_stream(proposals)
     if not fit:
         on_policy(signals.file)
-        yield from _judged(measured, signals, DERIVED_AT_ONCE)
+        verdicts = _judged(measured, signals, DERIVED_AT_ONCE)
+        yield from verdicts if may_be_endless else mark_copies(verdicts, signals.file.policy)
         return
     # SQLite's temporary file is gone even after a kill. Any thread may read the verdicts.
     with closing(sqlite3.connect("", check_same_thread=False)) as spool:
@@ -64,7 +72,8 @@ def verdicts_on(
         fitted = signals.file if fitted.policy == signals.file.policy else fitted
         on_policy(fitted)
         rows = spool.execute("SELECT value FROM proposals ORDER BY rowid")
-        yield from _judged((PROPOSAL.decode(value) for (value,) in rows), signals.under(fitted), SPOOLED_AT_ONCE)
+        verdicts = _judged((PROPOSAL.decode(value) for (value,) in rows), signals.under(fitted), SPOOLED_AT_ONCE)
+        yield from mark_copies(verdicts, fitted.policy)
 
 
 def _without_image(proposal: Proposal) -> Proposal:

@@ -207,7 +207,8 @@ class _Watch:
 
     def _replay(self, since: int) -> None:
         # A replay would start a process for each of the node's cores, which a router's pod has no memory for.
-        request = Request(Selection(since=since or None), processes=1 if self._position < RECORDS_PER_PROCESS else 2)
+        processes = 1 if self._position < RECORDS_PER_PROCESS else 2
+        request = Request(Selection(since=since or None), processes=processes, leave_copies=True)
         findings = replay(self._topic_set, request, self._state_dir, on_progress=self._check_stop).findings
         log.info("Replayed %d pairs under the fitted policy, of which %d moved", findings.pairs, findings.moved.total())
 

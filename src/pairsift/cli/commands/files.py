@@ -125,7 +125,8 @@ def score(
 ) -> None:
     """Print a JSON verdict for each pair, without Kafka. They come in input order.
 
-    With --policy they come at once. Without it they come when all pairs are scored, and the bands fitted to them.
+    They come when all pairs are scored, the bands fitted and the copies marked. With a --policy that has no dedup,
+    they come at once.
 
     Example: pairsift score crawl/pairs.jsonl > verdicts.jsonl
     """
