@@ -69,12 +69,12 @@ def caption(number: int) -> str:
     return f"A brown dog called {name.title()} runs along the beach with a red ball"
 
 
-def main() -> None:
+def main(scorer: type[CheapScorer] = CheapScorer) -> None:
     load = ModelChoice.measurer
 
     def measurer(choice: ModelChoice) -> Measurer:
         if choice.name == NAME and choice._measurer is None:
-            choice._measurer = Measurer(CheapScorer())
+            choice._measurer = Measurer(scorer())
         return load(choice)
 
     ModelChoice.measurer = measurer

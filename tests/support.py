@@ -74,9 +74,15 @@ def policy(low, high=1.0, more=""):
     return parse_policy(toml, "policy.toml")
 
 
-def apply(topic_set, file):
+def apply(topic_set, file, automatic=False):
     with Reader(topic_set.cluster) as reader:
-        LivePolicy(topic_set.cluster, reader).apply(file)
+        LivePolicy(topic_set.cluster, reader).apply(file, automatic=automatic)
+
+
+def live_policy(topic_set):
+    with Reader(topic_set.cluster) as reader:
+        live = LivePolicy(topic_set.cluster, reader)
+        return live.with_assets(live.file), live.versions
 
 
 def expire(cluster, topic):

@@ -17,3 +17,5 @@ recaption:
 route:
   replicas: 1
   storage: {size: 10Gi}
+dedup:
+  storage: {size: 20Gi}

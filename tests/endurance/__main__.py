@@ -19,12 +19,13 @@ def weathered(storm, folder):
     print(f"{result.faults.total()} faults: {dict(result.faults)}")
     print(f"{result.sent:,} pairs and {result.repeats:,} repeats; {result.routed_meanwhile:,} were routed meanwhile")
     print(f"places: {dict(result.routes)}; workers that stopped by themselves: {dict(result.exits)}")
+    print(f"{result.copies:,} pairs are dropped as copies, and calibration has published {result.fits} policies")
     print(f"wrong: { {kind: len(keys) for kind, keys in result.wrong.items()} }", *result.tracebacks, sep="\n")
     return not (result.wrong or result.tracebacks)
 
 
 def faults(folder):
-    return weathered(Storm(pairs=100_000, faults=200), folder)
+    return weathered(Storm(pairs=100_000, faults=200, copies=True), folder)
 
 
 def real(folder):

@@ -15,8 +15,9 @@ from confluent_kafka import KafkaException
 from benchmarks.cheap import band
 from pairsift.schemas.errors import PairsiftError
 from pairsift.streams.kafka.cluster import Topic
+from tests.endurance import matching
 from tests.endurance.fleet import KAFKA, SESSION_S
-from tests.support import apply, on, started
+from tests.support import apply, live_policy, on, started
 
 WEIGHTS = {
     "kill_worker": 34,
@@ -89,9 +90,17 @@ class Faults:
             self._brokers.folders[0].parent / "replay",
         ]
         with self._one_replay, suppress(PairsiftError, KafkaException):
-            apply(self._topic_set, band(self._low + rng.choice([-0.02, 0, 0.02]), self._fingerprint))
+            file, _ = live_policy(self._topic_set)
+            if is_automatic := bool(file.policy.dedup):  # The change stops calibration, whose replay would come first.
+                file = matching.edited(file, image={"min_side": rng.choice(matching.MIN_SIDES)})
+            else:
+                file = band(self._low + rng.choice([-0.02, 0, 0.02]), self._fingerprint)
+            apply(self._topic_set, file)
             with started(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as replay:
-                return replay.wait(300) == -signal.SIGKILL
+                was_killed = replay.wait(300) == -signal.SIGKILL
+            if is_automatic:
+                apply(self._topic_set, file, automatic=True)
+            return was_killed
         return False
 
     def fill_disk(self, rng):

@@ -66,6 +66,35 @@ def first_verdicts(servers, prefix, before):
     return sum(verdict["revision"] == 1 and message.timestamp()[1] < before * 1000 for message, verdict in verdicts)
 
 
+def banded(verdict):
+    """The margin of the text that was judged, or its score if it has no margin."""
+    signals = verdict["caption_signals" if verdict["original_text"] else "signals"]
+    if signals and "margin" in signals["values"]:
+        return signals["values"]["margin"]["value"]
+    return (verdict["caption"] if verdict["original_text"] else verdict)["measurements"]["score"]
+
+
+def copies(servers, prefix, low, min_side):
+    """How many pairs are dropped as copies, and all that is wrong. A key ends with the number of its picture."""
+    state = {verdict["id"]: verdict for _, verdict in read(servers, f"{prefix}state", "Verdict")}
+    pictures, wrong = defaultdict(list), defaultdict(set)
+    for verdict in state.values():
+        if verdict["measurements"]:
+            pictures[verdict["key"].split()[-1]].append(verdict)
+    for picture, verdicts in pictures.items():
+        good = [v for v in verdicts if banded(v) >= low and v["measurements"]["image"]["width"] >= min_side]
+        files = {v["measurements"]["image"]["sha256"] for v in verdicts if v["route"] == "accept"}
+        named = [state[v["duplicate_of"]] for v in verdicts if v["duplicate_of"]]
+        checks = {
+            "a good picture has lost all its copies": files or not good,
+            "several copies are kept": len(files) <= 1,
+            "a copy of another picture, or of a copy": all(v in verdicts and not v["duplicate_of"] for v in named),
+        }
+        for name in (name for name, holds in checks.items() if not holds):
+            wrong[name].add(picture)
+    return sum(bool(verdict["duplicate_of"]) for verdict in state.values()), dict(wrong)
+
+
 def findings(servers, prefix, crawler, low):
     """Of a pipeline at rest, whose band starts at `low`: how many pairs are in each place, and all that is wrong."""
     places, wrong = defaultdict(list), defaultdict(set)
@@ -88,14 +117,13 @@ def findings(servers, prefix, crawler, low):
             wrong["in two places" if len(places[key]) > 1 else "lost"].add(key)
             continue
         verdict = state[key]
-        judged = (verdict["caption"] if verdict["original_text"] else verdict)["measurements"]
         checks = {
             "not where its verdict says": places[key] == [(verdict["route"], verdict["revision"])],
             "a revision missing or repeated": history[key] == list(range(1, verdict["revision"] + 1)),
             "duplicates miscounted": verdict["duplicates"] == arrivals - 1,
             "wrongly dead, or wrongly alive": (verdict["route"] == "dead") == key.startswith("broken"),
             "not under the last policy": verdict["reason"] not in ("in_band", "below_band")
-            or (verdict["route"] == "accept") == (judged["score"] >= low),
+            or (verdict["route"] == "accept") == (banded(verdict) >= low),
             "left waiting for a caption": verdict["route"] != "recaption",
         }
         for name in (name for name, holds in checks.items() if not holds):

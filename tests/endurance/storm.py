@@ -1,4 +1,4 @@
-"""A steady feed through two score workers, two routers and a re-captioner, under faults that overlap."""
+"""A steady feed through two score workers, two routers with dedup, and a re-captioner, under faults that overlap."""
 
 import random
 import sys
@@ -17,15 +17,16 @@ from pairsift.streams.kafka.admin import Admin
 from pairsift.streams.kafka.cluster import SOURCES, Cluster
 from pairsift.streams.kafka.groups import Group
 from pairsift.streams.kafka.topics import ensure_topics
-from tests.endurance import outsider
+from tests.endurance import matching, outsider
 from tests.endurance.brokers import Brokers
 from tests.endurance.faults import WEIGHTS, Faults, schedule
 from tests.endurance.fleet import Fleet
-from tests.support import apply, eventually, on, pairsift
+from tests.support import apply, eventually, live_policy, on, pairsift
 from tests.vlms import obedient, serving
 
 REPEATS, BROKEN = 0.1, 0.01
 BACKLOG_SHARES = 10
+LAST_MARGIN = 0.05
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Storm:
     program: str = "benchmarks.cheap"
     low: float = 0.2  # In the midst of the scores, so that a replay has pairs to move.
     seed: int = 0
+    copies: bool = False  # With copies in the feed, dedup and automatic calibration. It brings its own scorer.
 
 
 @dataclass
@@ -52,21 +54,25 @@ class Result:
     wrong: dict
     exits: Counter  # Why workers ended by themselves.
     tracebacks: list
+    copies: int  # Pairs that are dropped as copies in the end.
+    fits: int  # Policy versions that calibration has published.
 
 
 def weather(storm, folder):
     fingerprint = cheap.NAME if storm.model == cheap.NAME else load_policy(storm.model).policy.fingerprint
-    vlm_is_away, last_low = threading.Event(), storm.low + 0.005
+    vlm_is_away, last_low = threading.Event(), LAST_MARGIN if storm.copies else storm.low + 0.005
 
     def vlm(body):
         return None if vlm_is_away.is_set() else obedient(body, cheap.caption(random.randrange(1000)))
 
     with Brokers(folder, storm.brokers) as brokers, serving(vlm) as (url, _):
         topic_set = ensure_topics(cluster := Cluster(brokers.servers), 4)
-        apply(topic_set, cheap.band(storm.low, fingerprint))
+        first = matching.first_policy() if storm.copies else cheap.band(storm.low, fingerprint)
+        apply(topic_set, first, automatic=storm.copies)
+        program = matching.__name__ if storm.copies else storm.program
         scoring = [*on(cluster), "--model", storm.model]
         options = {"score": scoring, "route": on(cluster), "recaption": [*scoring, "--vlm-url", url, "--vlm", "base"]}
-        with Fleet(folder, [sys.executable, "-m", storm.program], options) as fleet:
+        with Fleet(folder, [sys.executable, "-m", program], options) as fleet:
             for role in ("score", "score", "route", "route", "recaption"):
                 fleet.add(role)
             eventually(lambda: all(worker.is_ready for worker in fleet.workers), 240)
@@ -76,13 +82,23 @@ def weather(storm, folder):
             )
             calm_at = time.time()
             Backlog(cluster).wait_until_under(1)
-            apply(topic_set, cheap.band(last_low, fingerprint))
+            last = cheap.band(last_low, fingerprint)
+            if storm.copies:
+                eventually(lambda: live_policy(topic_set)[0].policy.banks, 300)
+                band, image = {"low": last_low, "high": 1.0}, {"min_side": matching.MIN_SIDES[1]}
+                last = matching.edited(live_policy(topic_set)[0], default=band, languages={}, image=image)
+            apply(topic_set, last)
             pairsift("replay", *on(cluster), "--state-dir", folder / "replay")
             Backlog(cluster).wait_until_under(1)
             routes, wrong = outsider.findings(brokers.servers, cluster.prefix, crawler, last_low)
+            copies, wrong_copies = outsider.copies(
+                brokers.servers, cluster.prefix, last_low, last.policy.image.min_side
+            )
+            fits = sum(bool(version.fitted_from) for version in live_policy(topic_set)[1])
         meanwhile = outsider.first_verdicts(brokers.servers, cluster.prefix, before=calm_at)
-    sent = len(crawler.sent)
-    return Result(done, sent, crawler.sent.total() - sent, meanwhile, routes, wrong, fleet.exits, fleet.tracebacks)
+    sent, wrong = len(crawler.sent), wrong | (wrong_copies if storm.copies else {})
+    repeats = crawler.sent.total() - sent
+    return Result(done, sent, repeats, meanwhile, routes, wrong, fleet.exits, fleet.tracebacks, copies, fits)
 
 
 def _rage(storm, faults, crawler, cluster):
@@ -112,9 +128,15 @@ def _rage(storm, faults, crawler, cluster):
 
 
 def _send(storm, crawler, number):
-    image, text = storm.photos[number] if storm.photos else (cheap.picture(number), cheap.caption(number))
+    if storm.copies:
+        picture, image, text = matching.pair(number)
+    else:
+        picture = number
+        image, text = storm.photos[number] if storm.photos else (cheap.picture(number), cheap.caption(number))
     is_broken = number % round(1 / BROKEN) == 7
-    crawler.send(f"{'broken' if is_broken else 'pair'} {number}", image[:200] if is_broken else image, text)
+    crawler.send(
+        f"{'broken' if is_broken else 'pair'} {number} of {picture}", image[:200] if is_broken else image, text
+    )
 
 
 class Backlog:

@@ -7,10 +7,11 @@ pytestmark = pytest.mark.slow
 
 
 def test_no_fault_loses_a_pair_or_gives_it_two_places(tmp_path):
-    result = weather(Storm(pairs=2000, faults=11, gap_s=2), tmp_path)
+    result = weather(Storm(pairs=2000, faults=11, gap_s=2, copies=True), tmp_path)
     assert (result.wrong, result.tracebacks) == ({}, [])
     assert result.faults.keys() == WEIGHTS.keys() and result.repeats > 100
     assert result.routes.total() == 2000 and result.routes["dead"] == 20
+    assert result.copies > 100 and result.fits
     assert all(isinstance(reason, str) for reason in result.exits), "a worker has crashed"
 
 
