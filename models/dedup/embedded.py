@@ -13,7 +13,8 @@ from usearch.index import Index, Matches
 from pairsift.models.dedup.database import BITS, NEAREST, TABLES
 
 CACHE_KIB = 256_000
-BREADTH = 64  # How many candidates a walk through the graph keeps.
+LINKS, BREADTH = 32, 48  # A picture's links in the graph, and how many candidates a walk through it keeps.
+EXACT_UP_TO = 10_000  # With so few pictures, comparing all the codes is as quick as the graph, and misses none.
 SAVE_AFTER = 100_000  # The graph is saved after this many additions. After a crash, the rest are added again.
 CODES = "CREATE TABLE codes (number INTEGER PRIMARY KEY AUTOINCREMENT, sha TEXT UNIQUE, code BLOB)"
 
@@ -65,7 +66,8 @@ class EmbeddedDatabase:
             self._is_ahead = True
 
     def nearest(self, code: bytes, radius: int) -> list[str]:
-        found = self._graph.search(np.frombuffer(code, np.uint8), NEAREST, threads=1)
+        is_exact = len(self._graph) <= EXACT_UP_TO
+        found = self._graph.search(np.frombuffer(code, np.uint8), NEAREST, threads=1, exact=is_exact)
         assert isinstance(found, Matches)
         numbers = found.keys[found.distances <= radius].tolist()
         query = f"SELECT sha FROM codes WHERE number IN ({','.join('?' * len(numbers))})"
@@ -121,4 +123,6 @@ class EmbeddedDatabase:
 
 
 def _new_graph() -> Index:
-    return Index(ndim=BITS, metric="hamming", dtype="b1", expansion_add=BREADTH, expansion_search=BREADTH)
+    return Index(
+        ndim=BITS, metric="hamming", dtype="b1", connectivity=LINKS, expansion_add=BREADTH, expansion_search=BREADTH
+    )

@@ -12,7 +12,7 @@ from pairsift.schemas.errors import PairsiftError
 
 CODES = (
     f"CREATE TABLE codes (sha TEXT PRIMARY KEY, code bit({BITS}))",
-    "CREATE INDEX ON codes USING hnsw (code bit_hamming_ops)",
+    "CREATE INDEX ON codes USING hnsw (code bit_hamming_ops) WITH (m = 32)",
 )
 SESSION = (
     "SET enable_seqscan = off",  # A plan that was made while a table was small would be kept as it grows.

@@ -20,6 +20,7 @@ CAUSES = {
     Reason.JUNK_IMAGE: "the image is blank, or a tracking pixel",
     Reason.SMALL_IMAGE: "the image is under the minimum size",
     Reason.CAPTION_REJECTED: "neither the crawled text nor the generated one passes",
+    Reason.NEAR_DUPLICATE: "a better copy of the picture is kept",
     Reason.BLOCKED: "it was taken down",
     **dict.fromkeys(DEAD_CAUSES, "it cannot be read"),
 }
