@@ -9,12 +9,13 @@ from pairsift.models.signals.base import DerivedSignal, MeasuredSignal, Signal
 from pairsift.models.signals.head import Head
 from pairsift.models.signals.prompts import Prompts
 from pairsift.models.signals.repeated_image import RepeatedImage
+from pairsift.models.signals.text_only import TextOnly
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.rules import BASIC_SIGNALS
 from pairsift.schemas.records import MARGIN, NAME
 
 ENTRY_POINTS = "pairsift.signals"
-BUILT_IN: dict[str, type[Signal]] = {signal.name: signal for signal in (Head, Prompts, RepeatedImage)}
+BUILT_IN: dict[str, type[Signal]] = {signal.name: signal for signal in (Head, Prompts, RepeatedImage, TextOnly)}
 RESERVED = frozenset({MARGIN, *BASIC_SIGNALS, *BUILT_IN})
 
 SignalCode = type[Signal] | Signal  # A class, or an object that its user has already set up.

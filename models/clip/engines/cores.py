@@ -8,7 +8,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -22,16 +22,19 @@ T = TypeVar("T")
 class Cores:
     def __init__(self, count: int) -> None:
         self.count, self._lock = count, threading.Lock()
+        self._callers = 0
         self._threads: ThreadPoolExecutor | None = _start_threads(count)
 
     def map(self, work: Callable[[Sequence[Item]], T], items: Sequence[Item], full: int) -> list[T]:
         """Splits the items into passes of at most `full`, and returns the result of `work` for each.
 
-        If there are too few items to keep every core busy, the passes run in turn, and each uses all cores.
+        If there are too few items to keep every core busy, the passes run in turn, and each uses all cores. But if
+        another caller's passes have the cores, they use one, since they would only be stopped all the time.
         """
         least = max(1, full // SMALLEST_SHARE)
         if self.count == 1 or len(items) < 2 * least * self.count:
-            return [work(items[start : start + full]) for start in range(0, len(items), full)]
+            with one_thread() if self._callers else nullcontext():
+                return [work(items[start : start + full]) for start in range(0, len(items), full)]
         parts, start = [], 0
         while start < len(items):  # The last ones are short, so that the cores finish together.
             size = min(max(math.ceil((len(items) - start) / self.count), least), full)
@@ -39,7 +42,12 @@ class Cores:
         with self._lock:
             self._threads = self._threads or _start_threads(self.count)
             results = self._threads.map(work, parts)
-        return list(results)
+            self._callers += 1
+        try:
+            return list(results)
+        finally:
+            with self._lock:
+                self._callers -= 1
 
     def close(self) -> None:
         """Waits for the passes in progress, and ends the threads. The next `map` starts new ones."""
