@@ -33,7 +33,7 @@ class Cores:
         """
         least = max(1, full // SMALLEST_SHARE)
         if self.count == 1 or len(items) < 2 * least * self.count:
-            with one_thread() if self._callers else nullcontext():
+            with one_thread() if self._is_busy() else nullcontext():
                 return [work(items[start : start + full]) for start in range(0, len(items), full)]
         parts, start = [], 0
         while start < len(items):  # The last ones are short, so that the cores finish together.
@@ -48,6 +48,10 @@ class Cores:
         finally:
             with self._lock:
                 self._callers -= 1
+
+    def _is_busy(self) -> bool:
+        with self._lock:
+            return self._callers > 0
 
     def close(self) -> None:
         """Waits for the passes in progress, and ends the threads. The next `map` starts new ones."""
