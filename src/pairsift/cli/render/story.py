@@ -82,6 +82,7 @@ def _facts(verdict: Verdict, live: LivePolicy) -> Iterator[tuple[str, str | None
         score, margin = caption.measurements.score, caption.measurements.margin
         with_margin = "" if margin is None else f" with a margin of {margin:.4f}"
         yield "Generated", f"{caption.text!r}, by {caption.model!r}, scoring {score:.4f}{with_margin}{use}"
+    yield "Copy of", verdict.duplicate_of
     yield "Now", _decision(verdict, live)
 
 
