@@ -8,11 +8,13 @@ import pytest
 
 from pairsift.batch.reports.tally import Tally
 from pairsift.schemas.records import Route
+from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.stats import windows as windows_module
 from pairsift.streams.stats.collector import WindowCollector
 from pairsift.streams.stats.windows import Windows
 from tests.banks import bank_of, banked, embedded_feed, judged_under
-from tests.support import policy
+from tests.monitors import total as scraped
+from tests.support import PAIRSIFT, compacted, eventually, free_ports, on, policy, propose, route, started
 
 FEED = embedded_feed(60)
 SHIPPED, FITTED = policy(0.3), banked(0.08, '[rules.risky]\nfield = "punsafe"\nmax = 0.75', default=bank_of(FEED))
@@ -70,3 +72,19 @@ def test_margins_and_signals_are_counted_for_the_pairs_that_have_them():
     assert total("source_margin_gsum") == pytest.approx(sum(verdict.measurements.margin for verdict in LATER[20:]))
     assert total("signal_pairs", signal="field.punsafe", kind="number") == 40
     assert total("signal_summed_values", signal="field.punsafe") == pytest.approx(40 * 0.45)
+
+
+def test_a_stream_that_calibrates_itself_reports_the_retention_that_it_ends_with(topic_set, tmp_path):
+    propose(topic_set, embedded_feed(200))
+    route(topic_set, tmp_path, None)
+
+    def accepted_now():
+        return accepted(compacted(topic_set.cluster, Topic.STATE).values())
+
+    def counted(name):
+        return scraped(f"127.0.0.1:{port}", f"pairsift_language_{name}", window="1h", route="accept")
+
+    provisional, (port,) = accepted_now(), free_ports(1)
+    flags = ["--state-dir", tmp_path, "--metrics-port", port, *on(topic_set.cluster)]
+    with started([*PAIRSIFT, "worker", "route", "stats", *flags]):
+        eventually(lambda: counted("pairs") == provisional != counted("latest_pairs") == accepted_now())
