@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -47,14 +47,6 @@ def _header(schema: Schema) -> bytes:
     return MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
-def _cut_before(record: dict[str, Any], name: str) -> dict[str, Any]:
-    """Returns the schema without this field and those after it. The field may be in the record that ends this one."""
-    fields = record["fields"]
-    if name in (names := [field["name"] for field in fields]):
-        return record | {"fields": fields[: names.index(name)]}
-    return record | {"fields": [*fields[:-1], fields[-1] | {"type": _cut_before(fields[-1]["type"], name)}]}
-
-
 def _layouts(schema: Any) -> dict[str, list[tuple[str, str | None, bool]]]:
     """Lists each record's fields as (the field's name, the record that it holds if any, whether it may be null)."""
     records = schema["__named_schemas"]
@@ -71,21 +63,16 @@ def _layouts(schema: Any) -> dict[str, list[tuple[str, str | None, bool]]]:
 class Codec(Generic[T]):
     """Encodes and decodes one kind of record."""
 
-    def __init__(
-        self,
-        record: type[T],
-        translate: Callable[[Any], Any] = lambda fields: fields,
-        ends_before: Collection[str] = (),
-    ) -> None:
+    def __init__(self, record: type[T], translate: Callable[[Any], Any] = lambda fields: fields) -> None:
         """`translate` gets the fields as they were sent, before they are validated.
 
-        Records only ever gain fields at their end. An earlier writer's schema may end before any of `ends_before`.
+        The codec also reads the record's schemas in `avro/earlier/`, which lack some fields at the end.
         """
         self._name, self._translate = f"pairsift.{record.__name__}", translate
         self._schema = cast(dict[str, Any], load_schema(str(AVRO_DIR / f"{self._name}.avsc")))
         self._header = _header(self._schema)
-        shorter = [_cut_before(self._schema, name) for name in ends_before]
-        self._writers = {_header(schema): schema for schema in [*shorter, self._schema]}
+        earlier = [load_schema(str(path)) for path in AVRO_DIR.glob(f"earlier/{self._name}.*.avsc")]
+        self._writers = {_header(schema): schema for schema in [*earlier, self._schema]}
         self._adapter, self._layouts = TypeAdapter(record), _layouts(self._schema)
 
     def wrote(self, data: bytes | None) -> bool:
@@ -139,7 +126,7 @@ class Codec(Generic[T]):
         stream = io.BytesIO(data)
         stream.seek(len(self._header))
         try:
-            # A field that a shorter schema lacks gets the dataclass's default.
+            # A field that an earlier schema lacks gets the dataclass's default.
             record = self._adapter.validate_python(self._translate(fastavro.schemaless_reader(stream, writer, None)))
         except ValidationError as error:
             problem = error.errors()[0]
@@ -176,15 +163,15 @@ def _nest_signals(record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-PAIR = Codec(Pair, _normalise_fault, ends_before=["image_uri"])
-PROPOSAL = Codec(Proposal, _nest_signals, ends_before=["signals"])
-VERDICT = Codec(Verdict, _nest_signals, ends_before=["failed"])
-ROUTED = Codec(Routed, lambda routed: routed | {"verdict": _nest_signals(routed["verdict"])}, ends_before=["failed"])
+PAIR = Codec(Pair, _normalise_fault)
+PROPOSAL = Codec(Proposal, _nest_signals)
+VERDICT = Codec(Verdict, _nest_signals)
+ROUTED = Codec(Routed, lambda routed: routed | {"verdict": _nest_signals(routed["verdict"])})
 SIGNAL_UPDATE = Codec(SignalUpdate)
 VECTORS = Codec(Vectors)
 ASSET_PART = Codec(AssetPart)
 RESENT = Codec(Resent)
-APPLIED_POLICY = Codec(AppliedPolicy, ends_before=["automatic"])
+APPLIED_POLICY = Codec(AppliedPolicy)
 BLOCK = Codec(Block)
 
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.pipelines import shards
-from tests.stored.test_formats import each_version
+from tests.stored.test_formats import each_version_with
 from tests.support import pairsift, policy
 
 pytestmark = pytest.mark.slow
@@ -22,7 +22,7 @@ def verdicts(out):
     return {row["text"]: row for row in pq.read_table(out / "verdicts.parquet").to_pylist()}
 
 
-@each_version
+@each_version_with("run.tar.gz")
 def test_an_interrupted_run_is_resumed_replayed_and_exported(folder, tmp_path):
     with tarfile.open(folder / "run.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
