@@ -1,4 +1,4 @@
-"""A tiny grey version of a picture, and the test of whether two of them show the same thing.
+"""A tiny version of a picture, and the test of whether two of them show the same thing.
 
 Embeddings alone take banners that differ in one word for copies. The pixels tell them apart.
 """
@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-SIDE, QUALITY = 96, 75  # About 2 kB. At 64 pixels, "20% OFF" and "30% OFF" look the same.
+SIDE, QUALITY = 96, 75  # About 3 kB. At 64 pixels, "20% OFF" and "30% OFF" look the same.
 MIN_LIKENESS = 0.7  # Two thumbnails must correlate this well at an eighth of their size, which is quick to check.
+MAX_TINT = 12  # The mean colours of their middles may be this far apart, in levels of chroma.
 CELL = 2  # They are then compared in squares of this many pixels a side.
 # A cell may differ by NOISE grey levels, by a share of its edges' strength, and by a multiple of the median error.
 NOISE, EDGE_SLACK, MEDIAN_SLACK = 13, 0.33, 4.4
@@ -28,7 +29,7 @@ Grey = NDArray[np.float32]
 def thumbnail_of(image: Image.Image) -> bytes:
     out = io.BytesIO()
     small = image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3)
-    small.convert("L").save(out, "JPEG", quality=QUALITY)
+    small.convert("RGB").save(out, "JPEG", quality=QUALITY)
     return out.getvalue()
 
 
@@ -36,25 +37,26 @@ def look_alike(first: bytes, second: bytes) -> bool:
     """Tells whether two thumbnails agree, apart from a light crop, their brightness, and a logo on a photo."""
     if first == second:
         return True
-    if _outline(first) @ _outline(second) < MIN_LIKENESS:
+    (outline, tint), (other_outline, other_tint) = _outline(first), _outline(second)
+    if outline @ other_outline < MIN_LIKENESS or np.abs(tint - other_tint).max() > MAX_TINT:
         return False
     a, b = map(pixels_of, sorted((first, second)))  # Sorted, so that the answer is the same both ways round.
     return _agree(a, b, np.zeros(4)) or _agree(a, b, _align(a, b))
 
 
 @lru_cache(maxsize=1024)
-def _outline(thumbnail: bytes) -> Grey:
-    """Returns a thumbnail at an eighth of its size, as a unit vector with a mean of zero."""
+def _outline(thumbnail: bytes) -> tuple[Grey, Grey]:
+    """Returns a thumbnail's brightness at an eighth of its size, as a unit vector, and the chroma of its middle."""
     image = Image.open(io.BytesIO(thumbnail), formats=["JPEG"])
-    image.draft("L", (SIDE // 8, SIDE // 8))
-    levels = np.asarray(image, np.float32).ravel()
-    levels -= levels.mean()
+    image.draft("YCbCr", (SIDE // 8, SIDE // 8))
+    planes, edge = np.asarray(image.convert("YCbCr"), np.float32), SIDE // 32
+    levels = planes[..., 0].ravel() - planes[..., 0].mean()
     levels /= max(float(np.linalg.norm(levels)), 1)
-    return levels
+    return levels, planes[edge:-edge, edge:-edge, 1:].mean((0, 1))
 
 
 def pixels_of(thumbnail: bytes) -> Grey:
-    return np.asarray(Image.open(io.BytesIO(thumbnail), formats=["JPEG"]), np.float32)
+    return np.asarray(Image.open(io.BytesIO(thumbnail), formats=["JPEG"]).convert("L"), np.float32)
 
 
 def is_graphic(pixels: Grey) -> bool:

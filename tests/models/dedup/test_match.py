@@ -2,6 +2,7 @@ import itertools
 import random
 
 import pytest
+from PIL import Image
 
 from pairsift.models.dedup.match import is_same_picture
 from pairsift.models.image.decode import decode
@@ -20,6 +21,11 @@ def test_banners_that_differ_in_a_word_do_not_look_alike_but_their_copies_do(bac
     files = banners(1, background and photo(background))
     assert not any(look_alike(a, b) for a, b in itertools.combinations(map(thumbnail, files), 2))
     assert all(look_alike(thumbnail(f), thumbnail(resized(decode(f)[0], random.Random(0)))) for f in files)
+
+
+def test_a_picture_in_another_colour_of_the_same_brightness_does_not_look_alike():
+    brightness, blue, red = (cup := photo("coffee.png")).convert("YCbCr").split()
+    assert not look_alike(thumbnail_of(cup), thumbnail_of(Image.merge("YCbCr", (brightness, red, blue)).convert("RGB")))
 
 
 def test_each_edit_is_the_same_picture_as_its_original_and_as_no_other(measurer):
