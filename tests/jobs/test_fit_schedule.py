@@ -21,7 +21,7 @@ def fits(states, mark=None):
     mark, positions = mark or Mark(), []
     for state in states:
         if state.why_fit(mark, max(mark.version, 1), has_banks=bool(mark.pictures)):
-            mark = replace(state.after_fit(mark, mark.version + 1, needs_replay=True), replay_since=None)
+            mark = replace(state.after_fit(mark, max(mark.version, 1), is_new=True), replay_since=None)
             positions.append(state.position)
     return positions, mark
 
@@ -45,10 +45,18 @@ def test_a_large_pipeline_is_fitted_for_a_new_language_and_rarely_for_drift():
 def test_only_a_mature_pipeline_is_replayed_in_part_and_an_owed_replay_is_never_forgotten():
     young, mature = (fits([feed(n)])[1] for n in (1000, 10**6))
     later = feed(10**7)
-    assert later.after_fit(young, 9, needs_replay=True).replay_since == 0
-    assert later.after_fit(mature, 9, needs_replay=True).replay_since == DAY_MS - LEAD_MS
-    for needs_replay in (True, False):
-        assert later.after_fit(replace(mature, replay_since=0), 9, needs_replay=needs_replay).replay_since == 0
+    assert later.after_fit(young, 2, is_new=True).replay_since == 0
+    assert later.after_fit(mature, 2, is_new=True).replay_since == DAY_MS - LEAD_MS
+    for is_new in (True, False):
+        assert later.after_fit(replace(mature, replay_since=0), 2, is_new=is_new).replay_since == 0
+
+
+def test_a_policy_that_is_handed_back_is_fitted_from_50_pictures_again():
+    _, mark = fits([feed(10**6)])
+    after_model_change = replace(feed(10**6, is_idle=True), pairs=0, pictures={})
+    assert after_model_change.why_fit(mark, 7, has_banks=False)
+    mark = after_model_change.after_fit(mark, 7, is_new=False)
+    assert replace(feed(10**6 + 50), pictures={"*": 50}).why_fit(mark, 7, has_banks=False)
 
 
 states = st.builds(
@@ -58,8 +66,8 @@ states = st.builds(
 
 @given(st.lists(states, min_size=1, max_size=5), st.booleans())
 def test_no_feed_is_fitted_twice_in_a_row(history, has_banks):
-    mark = history[-1].after_fit(fits(history[:-1])[1], 7, needs_replay=True)
-    assert history[-1].why_fit(mark, 7, has_banks=has_banks) is None
+    mark = history[-1].after_fit(fits(history[:-1])[1], 7, is_new=True)
+    assert history[-1].why_fit(mark, 8, has_banks=has_banks) is None
     assert len(MARK.dump_json(mark)) < 4096  # This is Kafka's default limit for an offset's metadata.
 
 

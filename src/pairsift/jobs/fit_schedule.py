@@ -70,14 +70,18 @@ class FeedState:
         is_due = new >= (max(YOUNG_SHARE * mark.pairs, MIN_PICTURES) if has_banks else 1)
         return "the feed is idle" if is_due and self.is_idle else None
 
-    def after_fit(self, mark: Mark, version: int, *, needs_replay: bool) -> Mark:
-        """A mature pipeline's earlier pairs were judged by bands that fitted them, so only the window is replayed."""
-        pictures = dict(mark.pictures)
+    def after_fit(self, mark: Mark, version: int, *, is_new: bool) -> Mark:
+        """Returns the mark after a fit of this live version. `is_new` says that the fit is to be the next version.
+
+        A mature pipeline's earlier pairs were judged by bands that fitted them, so only the window is replayed.
+        """
+        is_known = mark.version == version  # Any other may lack the banks that the mark has counted, or their replay.
+        pictures = dict(mark.pictures) if is_known else {}
         for lang, count in self.pictures.items():
             if lang in pictures or len(pictures) < MAX_LANGUAGES:
                 pictures[lang] = max(count, pictures.get(lang, 0))
         since = mark.replay_since
-        if needs_replay:
+        if is_new or (not is_known and version > 1):
             start = max(self.oldest_arrival - LEAD_MS, 0) if mark.is_mature and mark.pictures else 0
             since = start if since is None else min(start, since)
-        return Mark(version, self.position, self.pairs, not self.is_whole, pictures, since)
+        return Mark(version + is_new, self.position, self.pairs, not self.is_whole, pictures, since)

@@ -35,7 +35,7 @@ from pairsift.streams.state.recent import read_window
 log = logging.getLogger(__name__)
 
 RECENT = 2048  # Drift is measured on this many of the latest pairs.
-POLL_S, FINISH_POLL_S = 1.0, 0.2
+POLL_S, MEASURING_POLL_S, FINISH_POLL_S = 1.0, 5.0, 0.2
 CHECK_S = 60  # A busy feed is checked this often, and also whenever it has grown by half.
 IDLE_S, STALLED_S = 1, 30  # The feed is idle after so long with no new verdict, without and with a backlog.
 REST = 10  # An idle feed is checked again no sooner than this many times the duration of the last check.
@@ -90,7 +90,7 @@ class StreamCalibration:
                     self._caught_up.clear()
                     if watch.step(is_caught_up=is_caught_up):
                         self._failures = 0
-                    deadline = time.monotonic() + POLL_S
+                    deadline = time.monotonic() + watch.poll_s
                     while not self._caught_up.wait(0.05) and time.monotonic() < deadline:
                         check_stop()
                     check_stop()
@@ -127,6 +127,11 @@ class _Watch:
         self._checked_position = self._checked_version = 0
         self._was_idle = False
         self._checked_at = self._rested_at = self._warned_at = self._renewed_at = -math.inf
+
+    @property
+    def poll_s(self) -> float:
+        """Each step asks for the end of every partition, and only a fit is urgent."""
+        return POLL_S if self._live.is_automatic or not self._live.versions else MEASURING_POLL_S
 
     def step(self, *, is_caught_up: bool) -> bool:
         """Checks the feed if that is due, and returns whether it was."""
@@ -190,9 +195,8 @@ class _Watch:
         base = live.with_assets((live.get(current.base) if feed.is_whole else current).file)
         fitted = Calibrator(Aim()).fit(seen, base, FITTED_BY)
         is_new = fitted.file.policy != current.policy and not (fitted.too_few and current.file.policy.banks)
-        needs_replay = is_new or (mark.version != current.number and current.number > 1)
         # The mark is written first, so that a kill after publishing cannot lose the replay.
-        self._progress.write(mark := feed.after_fit(mark, current.number + is_new, needs_replay=needs_replay))
+        self._progress.write(mark := feed.after_fit(mark, current.number, is_new=is_new))
         if is_new:
             if not live.apply_fitted(fitted.file):
                 if not live.get(mark.version).fitted_from:

@@ -10,11 +10,13 @@ from pairsift.models.captioning.prompting import Prompts
 from pairsift.models.vlm.served import ServedVlm
 from pairsift.schemas.wire.codec import PROPOSAL, VERDICT
 from pairsift.streams.kafka.cluster import Topic
+from pairsift.streams.kafka.topics import ensure_topics
 from pairsift.streams.ops.audit import audit
 from pairsift.streams.runtime import consumer as consumer
 from pairsift.streams.stages.recaption import RecaptionStage
 from pairsift.streams.stages.requested_policy import RequestedPolicy
 from pairsift.streams.stages.route import RouteStage
+from tests.banks import embedded, embeddings
 from tests.pipelines import replayed, sifted
 from tests.support import (
     B32,
@@ -70,6 +72,17 @@ def test_a_pair_that_has_moved_or_has_its_caption_costs_no_vlm_time(broker, meas
         drain(topic_set, stage(topic_set, url, measurer), RouteStage(topic_set, RequestedPolicy(), tmp_path))
     assert texts(topic_set)["text 1"] == ("accept", f"{SCENE}.")
     assert len([body for body in bodies if not is_probe(body)]) == 1
+
+
+def test_no_caption_is_written_for_a_pair_that_only_the_shipped_bands_turn_away(cluster, tmp_path):
+    topic_set, rows = ensure_topics(cluster, 1), zip(cats(*[0] * 55), *embeddings(55, width=512), strict=True)
+    propose(topic_set, [replace(p, measurements=embedded(p.measurements, image, text)) for p, image, text in rows])
+    with serving() as (url, bodies):
+        flags = ["--model", "clip-b32", "--vlm-url", url, "--vlm", "base", "--state-dir", tmp_path, *on(cluster)]
+        pairsift("worker", "route", "recaption", "--until-idle", *flags)
+    first = [v for record in records(cluster, Topic.VERDICTS) if (v := VERDICT.decode(record.value())).revision == 1]
+    recaptioned = sum(verdict.recaptioned for verdict in compacted(cluster, Topic.STATE).values())
+    assert 0 < recaptioned == sum(not is_probe(body) for body in bodies) < sum(v.route == "recaption" for v in first)
 
 
 def test_a_slow_vlm_keeps_its_group_and_its_late_caption_moves_nothing(broker, measurer, tmp_path, monkeypatch, caplog):

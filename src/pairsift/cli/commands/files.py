@@ -144,7 +144,7 @@ def score(
             with atomic_write(save_policy) as draft:
                 draft.write_text(policy.text, encoding="utf-8")
 
-    with step_bars(hidden=sys.stdout.isatty()) as on_progress:  # A bar would tear the lines of results.
+    with step_bars(hidden=sys.stdout.isatty() and not fit) as on_progress:  # A bar would tear streamed lines.
         proposals = measure_inputs(source, choice, Control(on_progress), scoring.batch_size)
         for verdict in verdicts_on(proposals, signals, fit=fit, on_policy=save):
             sys.stdout.buffer.write(f"{verdict_line(verdict)}\n".encode())
