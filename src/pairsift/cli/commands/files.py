@@ -129,7 +129,8 @@ def score(
 ) -> None:
     """Print a JSON verdict for each pair, without Kafka. They come in input order.
 
-    With --policy they come at once. Without it they come when all pairs are scored, and the bands fitted to them.
+    They come when all pairs are scored, the bands fitted and the copies marked. With a --policy that has no dedup,
+    they come at once.
 
     Example: pairsift score crawl/pairs.jsonl > verdicts.jsonl
     """
@@ -150,7 +151,7 @@ def score(
             with atomic_write(save_policy) as draft:
                 draft.write_text(policy.text, encoding="utf-8")
 
-    with step_bars(hidden=sys.stdout.isatty()) as on_progress:  # A bar would tear the lines of results.
+    with step_bars(hidden=sys.stdout.isatty() and not fit) as on_progress:  # A bar would tear streamed lines.
         signals = excluding(signals, excluded, choice, Control(on_progress))
         proposals = measure_inputs(source, choice, Control(on_progress), scoring.batch_size)
         for verdict in verdicts_on(proposals, signals, fit=fit, on_policy=save):
