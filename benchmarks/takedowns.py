@@ -16,8 +16,8 @@ from pairsift.models.image.thumbnail import thumbnail_of
 from pairsift.models.signals.vectors import pack
 from tests import copies
 
-EDITED = slice(20, 50)  # The bounds were chosen on the pictures before these, and on the banners of lower seeds.
-BANNER_SEEDS = range(10, 16)
+EDITED = slice(50, 66)  # The bounds were chosen on the pictures before these, and on the banners of lower seeds.
+BANNER_SEEDS = range(20, 26)
 DISTINCT = {"flickr8k": 1000, "coco": None, "wiki-en": None, "book-covers": None, "blog-en": None}
 
 

@@ -22,7 +22,7 @@ from pairsift.schemas.blocks import FORMS, Match
 from pairsift.schemas.records import Vectors
 
 EMBEDDING_PLANES, THUMBNAIL_PLANES = 4096, 1024
-SIDE = 48  # A thumbnail is shrunk to this first, since a light crop changes all of its fine detail.
+FINE_SIDE, COARSE_SIDE = 96, 48  # A graphic's words are in the fine detail, all of which a light crop changes.
 SCALE = np.dtype("<f4")
 # The largest share of the thumbnail's bits that may differ. One digit may be all that tells a graphic from another.
 SAME_GRAPHIC = 0.025
@@ -41,9 +41,14 @@ def _signs(bits: bytes) -> Embeddings:
     return np.unpackbits(np.frombuffer(bits, np.uint8)).astype(np.float32) * 2 - 1
 
 
-def _thumbnail_bits(thumbnail: bytes) -> bytes:
-    pixels = np.asarray(Image.fromarray(pixels_of(thumbnail)).resize((SIDE, SIDE), Image.Resampling.BILINEAR)).ravel()
+def _thumbnail_bits(thumbnail: bytes, side: int) -> bytes:
+    pixels = np.asarray(Image.fromarray(pixels_of(thumbnail)).resize((side, side), Image.Resampling.BILINEAR)).ravel()
     return np.packbits(_planes(THUMBNAIL_PLANES, len(pixels)) @ (pixels - pixels.mean()) > 0).tobytes()
+
+
+def _difference(sketched: str, thumbnail: bytes, side: int) -> float:
+    """Returns the share of the bits in which a thumbnail differs from one that was sketched at the same side."""
+    return (int(sketched, 16) ^ int.from_bytes(_thumbnail_bits(thumbnail, side))).bit_count() / THUMBNAIL_PLANES
 
 
 def image_rows(vectors: Sequence[Vectors]) -> Embeddings:
@@ -55,7 +60,7 @@ def copies_block(image_sha256: str, vectors: Vectors) -> str:
     (image,) = image_rows([vectors])
     sides = _planes(EMBEDDING_PLANES, len(image)) @ image
     sketch = np.abs(sides).sum().astype(SCALE).tobytes() + np.packbits(sides > 0).tobytes()
-    bits = _thumbnail_bits(vectors.thumbnail) if vectors.thumbnail else b""
+    bits = b"".join(_thumbnail_bits(vectors.thumbnail, side) for side in (FINE_SIDE, COARSE_SIDE) if vectors.thumbnail)
     return f"copies:{image_sha256}:{vectors.fingerprint}:{sketch.hex()}:{bits.hex()}"
 
 
@@ -99,12 +104,14 @@ class BlockedPictures:
         return images @ known.T
 
     def _is_copy(self, block: re.Match[str], picture: Vectors, cosine: float) -> bool:
-        if not (block["thumbnail"] and picture.thumbnail):
+        if not (block["fine"] and picture.thumbnail):
             return cosine >= MIN_COSINE_UNSEEN
-        different = (int(block["thumbnail"], 16) ^ int.from_bytes(_thumbnail_bits(picture.thumbnail))).bit_count()
-        share, original = different / THUMBNAIL_PLANES, self._originals.get(block.string)
         if is_graphic(pixels_of(picture.thumbnail)):
-            return share <= SAME_GRAPHIC
+            return _difference(block["fine"], picture.thumbnail, FINE_SIDE) <= SAME_GRAPHIC
+        share, original = (
+            _difference(block["coarse"], picture.thumbnail, COARSE_SIDE),
+            self._originals.get(block.string),
+        )
         if share <= (EDITED_PHOTO if cosine >= EDITED_COSINE else SAME_PHOTO):
             return True
         return original is not None and is_same_picture(original, picture)

@@ -25,7 +25,8 @@ FORMS = {
     Match.IMAGE: re.compile("[0-9a-f]{64}"),
     # The SHA-256 of the blocked file, the fingerprint of a model, and sketches of the embedding and the thumbnail.
     Match.COPY: re.compile(
-        r"copies:[0-9a-f]{64}:(?P<model>[^\s#:]+):(?P<embedding>[0-9a-f]{1032}):(?P<thumbnail>[0-9a-f]{256})?"
+        r"copies:[0-9a-f]{64}:(?P<model>[^\s#:]+):(?P<embedding>[0-9a-f]{1032}):"
+        r"(?:(?P<fine>[0-9a-f]{256})(?P<coarse>[0-9a-f]{256}))?"
     ),
     Match.URL: re.compile("url:[0-9a-f]{64}"),
     Match.SOURCE: re.compile("source:[a-z0-9_.~%-]+"),
