@@ -12,6 +12,8 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import torch
+
 from benchmarks.banners import HELD_OUT, banner
 from benchmarks.embeddings import print_table
 from benchmarks.flickr import DATA, flickr_rows, read_rows
@@ -58,6 +60,7 @@ def main() -> None:
     parser.add_argument("--flagged", type=Path, help="a folder for the missed banners and the other flagged pairs")
     arguments = parser.parse_args()
     bound = with_rules(load_policy(arguments.model), RuleSet.STANDARD).policy.rules["text_only"].max
+    torch.set_num_threads(1)  # Threads that wait for each other on a busy machine would count as CPU time.
     scorer, table = Scorer(arguments.model), []
     signal = TextOnly(lambda: scorer)
     with Measurer(scorer) as measurer:
