@@ -22,6 +22,7 @@ EMBEDDINGS, CARD = "embeddings", "README.md"  # Only some exports have these.
 POLICY, BLOCKS, HOME, OPTIONS = "policy.toml", "blocks.txt", "home.json", "export.json"
 OWNER, IDENTITY, FILE_LIST = "owner.json", "pipeline", "files.json"
 RUN = "run"  # The command that owns a run's folder, and the name of its workers.
+STATE = "state"  # This folder in the work folder holds caches, all of which can be built again from the topics.
 EMBEDDED = "embedded"  # The cluster of a run that keeps its topics in its folder.
 
 

@@ -18,6 +18,7 @@ from pairsift.batch.writers.out_dir import (
     OPTIONS,
     OWNER,
     POLICY,
+    RUN,
     SUMMARY,
     VERDICTS,
     WORK_DIR,
@@ -30,6 +31,7 @@ from pairsift.batch.writers.s3_folder import S3Folder
 from pairsift.batch.writers.verdict_table import originals_of
 from pairsift.jobs.pipeline import Pipeline, bind_folder
 from pairsift.models.storage.store import ImageStore
+from pairsift.schemas.blocks import Match, of_kind
 from pairsift.schemas.errors import PairsiftError
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
@@ -162,6 +164,8 @@ def _write(
             raise _ExportedAsBlocked(set(originals))
         if live:
             (draft.work / POLICY).write_text(live.toml, encoding="utf-8")
+        if not ((owner := out.owner()) and owner.command == RUN):  # A sketch tells something about its picture.
+            blocks -= of_kind(Match.COPY, blocks)
         (draft.work / BLOCKS).write_text(format_blocks(blocks))  # The blocks must outlive the topics.
         return writer
 

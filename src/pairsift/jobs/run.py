@@ -5,20 +5,22 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass
 from functools import partial
 
+from pairsift.batch.gold.frames import Frames
 from pairsift.batch.readers.discover import Inputs
 from pairsift.batch.reports.tally import Tally
 from pairsift.batch.writers.options import ExportOptions
 from pairsift.batch.writers.out_dir import EMBEDDED, RUN, OutDir, Owner
 from pairsift.jobs.captioning import CaptionChoice
 from pairsift.jobs.control import Control
+from pairsift.jobs.exclude import exclude_in_run
 from pairsift.jobs.export import AS_BEFORE, export, prepare_export
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.pipeline import Pipeline, open_run
 from pairsift.jobs.recalibrate import Recalibration, recalibrate
 from pairsift.jobs.run_identity import policy_digest
 from pairsift.jobs.run_recaption import recaption
-from pairsift.jobs.run_scoring import score_waiting
-from pairsift.jobs.takedown import take_down
+from pairsift.jobs.run_scoring import drop_copies, score_waiting
+from pairsift.jobs.takedown import take_down, take_down_again
 from pairsift.schemas.errors import Interrupted, PairsiftError
 from pairsift.schemas.policy.file import PolicyFile
 from pairsift.schemas.policy.rule_sets import RuleSet, with_rules
@@ -44,6 +46,7 @@ class RunSettings:
     captioning: CaptionChoice | None = None
     blocks: Set[str] = frozenset()
     export: ExportOptions = AS_BEFORE
+    exclude: Frames | None = None
 
 
 def run(
@@ -79,6 +82,7 @@ def run(
         _sift(source, out, choice, requested, pipeline, settings, control)
         if recalibration := recalibrate(pipeline, control, is_asked=settings.calibrate):
             on_calibrated(recalibration)
+        drop_copies(pipeline, control)
         with Reader(pipeline.topic_set.cluster) as reader:
             live = LivePolicy(pipeline.topic_set.cluster, reader)
             on_policy(live.with_assets(live.get().file))
@@ -90,6 +94,7 @@ def run(
             export(pipeline.topic_set, out)
             kind = Interrupted if isinstance(error, Interrupted) else PairsiftError
             raise kind(f"{error}\nWhat is done is in {out.path}. {RESUME}") from error
+        take_down_again(pipeline, control.on_progress)
         return export(pipeline.topic_set, out).tally
 
 
@@ -128,6 +133,7 @@ def _sift(
         with Reader(topic_set.cluster) as reader:
             done = sum(1 + verdict.duplicates for verdict in Snapshot(topic_set, reader).verdicts())
         log.info("Going on after %s of %s pairs", f"{done:,}", f"{source.count:,}")
+    requested = exclude_in_run(pipeline, requested, settings.exclude, choice, control)
     if settings.blocks:
         take_down(pipeline, settings.blocks, pipeline.state_dir(), control.on_progress)
 
