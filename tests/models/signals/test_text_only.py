@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from pairsift.jobs.score import verdicts_on
 from pairsift.models.image import text_mask
 from pairsift.models.signals.catalog import Catalog
 from pairsift.models.signals.prepare import prepare
 from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.policy.rule_sets import RuleSet
 from pairsift.schemas.records import Pair
+from pairsift.schemas.routing.decide import verdict_on
 from tests.support import B32, encoded, photo
 
 CAT, LORRY = "A close-up of a tabby cat with green eyes", "A red lorry\non a road"
@@ -27,7 +27,12 @@ def lettered(image, text, at=(0.5, 0.5), points=56):
 @pytest.fixture
 def sift(b32, measurer):
     signals = SignalSet(prepare(B32, RuleSet.STANDARD), Catalog(scorer=lambda: b32))
-    return lambda *pairs: list(verdicts_on(measurer.stream(Pair(encoded(i), text) for i, text in pairs), signals))
+
+    def verdicts(*pairs):
+        measured = signals.measure_stream(measurer.stream(Pair(encoded(image), text) for image, text in pairs))
+        return [verdict_on(proposal, signals.file.policy, 0) for proposal in signals.derive_in(list(measured))]
+
+    return verdicts
 
 
 def test_a_banner_is_dropped_and_a_photo_with_words_on_it_is_not(sift):
