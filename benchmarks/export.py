@@ -9,6 +9,7 @@ commands take turns, and are timed whole. CPU time and memory include the conver
 
 import argparse
 import io
+import itertools
 import os
 import shutil
 import statistics
@@ -27,16 +28,17 @@ import psutil
 from PIL import Image
 
 from benchmarks.memory import Meter
-from benchmarks.replay import band, proposals, real_pairs
-from pairsift.schemas.records import Pair, Proposal
+from benchmarks.replay import real_pairs
+from pairsift.models.image.decode import decode
+from pairsift.schemas.records import Decoys, Measurements, Pair, Proposal, id_from
 from pairsift.schemas.wire import codec
 from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
-from pairsift.streams.kafka.cluster import Cluster
+from pairsift.streams.kafka.cluster import Cluster, Topic
 from pairsift.streams.kafka.producer import send
-from pairsift.streams.kafka.topics import ensure_topics
+from pairsift.streams.kafka.topics import TopicSet, ensure_topics
 from pairsift.streams.runtime.loop import Output
 
-PHOTOS = 500
+PHOTOS, FINGERPRINT = 500, "0" * 16
 
 
 def with_other_formats(real: list[Pair]) -> Iterator[Pair]:
@@ -47,21 +49,22 @@ def with_other_formats(real: list[Pair]) -> Iterator[Pair]:
         yield pair
 
 
-def as_released(outputs: Iterator[Output], release: Path) -> Iterator[Output]:
-    """Gives each proposal its image's true format, and the release's schema, which both versions can read."""
+def proposals(topic_set: TopicSet, real: list[Pair], count: int, release: Path) -> Iterator[Output]:
+    """They are in the release's schema, which both versions can read."""
     with mock.patch.object(codec, "AVRO_DIR", release / "schemas/avro"):
         released = codec.Codec(Proposal)
-    for output in outputs:
-        made = codec.PROPOSAL.decode(output.value)
-        assert made.measurements and made.pair.image
-        suffix = {b"\x89P": "png", b"RI": "webp"}.get(made.pair.image[:2], "jpg")
-        measured = replace(made.measurements, image=replace(made.measurements.image, format=suffix))
-        yield replace(output, value=released.encode(replace(made, measurements=measured)))
+    measured = [(pair, decode(pair.image or b"")[1]) for pair in real]
+    decoys = Decoys(0.5, tuple(number / 1000 for number in range(16)), 0.5)
+    for number, (pair, facts) in zip(range(count), itertools.cycle(measured)):
+        pair = replace(pair, text=f"{pair.text} {number}")
+        id_ = id_from(facts.sha256, pair.text)
+        made = Proposal(id_, pair, Measurements(FINGERPRINT, 0.3, "en", None, None, None, facts, decoys))
+        yield Output(Topic.SCORED, topic_set.partition_for(id_), id_, released.encode(made))
 
 
 def fill(cluster: Cluster, real: list[Pair], count: int, release: Path, folder: Path) -> None:
-    send(cluster, as_released(proposals(ensure_topics(cluster), real, count), release))
-    (policy := folder / "policy.toml").write_text(band(0).toml)
+    send(cluster, proposals(ensure_topics(cluster), real, count, release))
+    (policy := folder / "policy.toml").write_text(f'fingerprint = "{FINGERPRINT}"\n[default]\nlow = 0.0\nhigh = 1.0\n')
     flags = ["--policy", policy, "--state-dir", folder / "state", "--bootstrap-servers", cluster.bootstrap_servers]
     route = [sys.executable, "-P", "-m", "cli", "worker", "route", "--until-idle", *map(str, flags)]
     subprocess.run(route, env=os.environ | {"PYTHONPATH": str(release)}, check=True)

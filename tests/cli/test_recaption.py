@@ -38,9 +38,10 @@ def test_a_run_that_is_interrupted_while_captioning_writes_what_is_done_and_goes
                 go_on.set()
         assert results(out)[0]["routes"] == {"accept": 2, "recaption": 3, "drop": 0, "dead": 0}
         assert "5/5" in pairsift(*command, "base").stderr.partition("Re-captioning")[2]
-    summary, _, samples = results(out)
+    summary, verdicts, samples = results(out)
     assert summary["recaptioned"] == {"accept": 5, "drop": 0} and sum(not is_probe(body) for body in bodies) == 6
-    row = json.loads(samples[0]["json"])
+    row = next(row for row in verdicts if row["id"] == samples[0]["__key__"])
+    assert json.loads(samples[0]["json"])["text_origin"] == "generated"
     assert (samples[0]["txt"].decode(), row["original_text"], row["generated_by"]) == (f"{SCENE}.", "<b>.jpg", "base")
     assert json.loads(row["generated_json"])["scene"] == SCENE and "English" in row["generated_prompt"]
     page = (out / "report.html").read_text(encoding="utf-8").partition("<h2>New captions")[2]

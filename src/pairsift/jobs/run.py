@@ -7,7 +7,7 @@ from functools import partial
 
 from pairsift.batch.readers.discover import Inputs
 from pairsift.batch.reports.tally import Tally
-from pairsift.batch.writers.options import ExportOptions
+from pairsift.batch.writers.options import ExportOptions, stored_options
 from pairsift.batch.writers.out_dir import EMBEDDED, RUN, OutDir, Owner
 from pairsift.jobs.captioning import CaptionChoice
 from pairsift.jobs.control import Control
@@ -63,6 +63,7 @@ def run(
     cluster = str(shared.describe().cluster_id) if shared else EMBEDDED
     owner = Owner(RUN, cluster, prefix, choice.fingerprint, policy_digest(policy.policy), source.count)
     out.check(owner)
+    settings.export.over(stored_options(out))  # This refuses options that clash before the model loads.
     if choice.named_policy:
         choice.signals()
     if settings.captioning:
