@@ -73,7 +73,8 @@ class PartitionReplay:
         plan = self._plan
         refresher = None
         if plan.file:
-            refresher = Refresher(self._reader, self._partition, SignalSet(plan.file), wants_embeddings=plan.rescore)
+            signals, since = SignalSet(plan.file), plan.selection.since
+            refresher = Refresher(self._reader, self._partition, signals, since, wants_embeddings=plan.rescore)
         with closing(refresher) if refresher else nullcontext():
             for chunk in chunked(state, REPORT_EVERY):
                 self._checked += len(chunk)

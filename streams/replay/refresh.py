@@ -7,8 +7,9 @@ from dataclasses import replace
 from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.records import Pair, Route, Verdict
 from pairsift.schemas.wire.codec import PAIR
-from pairsift.streams.kafka.cluster import OUTPUT_TOPICS
+from pairsift.streams.kafka.cluster import OUTPUT_TOPICS, Topic
 from pairsift.streams.kafka.reader import Reader
+from pairsift.streams.stages.departures import SKEW_MS
 from pairsift.streams.state.embeddings import StoredEmbeddings
 from pairsift.streams.state.outputs import decode_routed
 
@@ -18,9 +19,13 @@ IN_VERDICT = {"key", "source"}  # A verdict has these fields itself. The others 
 class Refresher:
     """Works on the verdicts of one partition. It reads the embeddings, or the stored pairs, only if it needs them."""
 
-    def __init__(self, reader: Reader, partition: int, signals: SignalSet, *, wants_embeddings: bool) -> None:
+    def __init__(
+        self, reader: Reader, partition: int, signals: SignalSet, since: int | None, *, wants_embeddings: bool
+    ) -> None:
+        """`since` is a time before which none of the pairs arrived, so that earlier embeddings need not be read."""
+        start = reader.offset_at(Topic.EMBEDDINGS, partition, since - SKEW_MS) if since else 0
         self._reader, self._partition, self._signals = reader, partition, signals
-        self._embeddings, self._wants_embeddings = StoredEmbeddings(reader, partition), wants_embeddings
+        self._embeddings, self._wants_embeddings = StoredEmbeddings(reader, partition, start), wants_embeddings
         self._pairs: sqlite3.Connection | None = None
 
     def close(self) -> None:
