@@ -152,7 +152,8 @@ def _fold_keys(table: dict[str, Any], path: tuple[str, ...] = ()) -> dict[str, A
         if meaning in seen:
             raise _RepeatedKey((*path, key))
         seen.add(meaning)
-        nested = isinstance(value, dict) and len(path) < MAX_DEPTH
+        is_keywords = meaning == "options" and len(path) == 2 and path[0].lower() == "signals"  # Case counts in Python.
+        nested = isinstance(value, dict) and len(path) < MAX_DEPTH and not is_keywords
         folded[key.lower()] = _fold_keys(value, (*path, key)) if nested else value
     return folded
 

@@ -14,6 +14,7 @@ from pairsift.schemas.records import (
     Reason,
     Resent,
     Route,
+    Signals,
     SignalUpdate,
     Verdict,
     cause_of_death,
@@ -103,8 +104,8 @@ class Rules:
             return None
         caption = known.caption
         if caption and update.caption_signals:
-            caption = replace(caption, measurements=replace(caption.measurements, signals=update.caption_signals))
-        updated = replace(known, measurements=replace(known.measurements, signals=update.signals), caption=caption)
+            caption = replace(caption, measurements=_with_signals(caption.measurements, update.caption_signals))
+        updated = replace(known, measurements=_with_signals(known.measurements, update.signals), caption=caption)
         if (decision := self.review(updated)) is None:
             return None
         return updated if decision.moves(known) else self._confirmed(updated, decision)
@@ -129,7 +130,16 @@ class Rules:
             return False
         if known.measurements and proposal.fault:  # It has been read before, and dies only if it cannot be judged.
             return arrival or self.review(known) is not None
-        return arrival and known.route in NEVER_EXPIRING and not self._corrected(proposal, known)
+        is_settled = arrival and (known.route in NEVER_EXPIRING or self._breaks_a_field_rule(proposal, known))
+        return is_settled and not self._corrected(proposal, known)
+
+    def _breaks_a_field_rule(self, proposal: Proposal, known: Verdict) -> bool:
+        """Tells whether a later crawl fails a rule that the stored fields pass. It must not be published on those."""
+        if not (self._needs and self._needs.fields and known.measurements and proposal.measurements):
+            return False
+        old, new = known.measurements, self._needs.with_fields(proposal.measurements, proposal.pair)
+        rules = self._needs.policy.rules.values()
+        return any(rule.field and rule.is_broken_by(new) and not rule.is_broken_by(old) for rule in rules)
 
     def _corrected(self, proposal: Proposal, known: Verdict) -> Measurements | None:
         """Returns the new measurements of a pair that was turned away and is back with another language or subject."""
@@ -141,7 +151,8 @@ class Rules:
         before, after = (
             (m.lang, subject(m.domain), m.text_flag, self.policy.band_for(m.lang, m.domain)) for m in (old, new)
         )
-        new = replace(new, score=old.score)
+        assert self._needs
+        new = self._needs.with_fields(replace(new, score=old.score), proposal.pair)
         if known.route is Route.ACCEPT:  # A later crawl never takes a pair out of the set, but may restore its text.
             restores = known.recaptioned and decide(new, self.policy).route is Route.ACCEPT
             return new if before != after and restores else None
@@ -199,6 +210,11 @@ class Rules:
         if renewed == stored and not new.vectors:
             return stored
         return renewed if self.can_judge(renewed) else new  # A margin holds only for the bank of its own language.
+
+
+def _with_signals(measurements: Measurements, signals: Signals) -> Measurements:
+    """The embeddings may have been stored since a replay read the verdict, and a takedown must still remove them."""
+    return replace(measurements, signals=replace(signals, embedded=measurements.signals.embedded))
 
 
 def _without_signals(measurements: Measurements) -> Measurements:

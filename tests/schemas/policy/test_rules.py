@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.diff import differences
 from pairsift.schemas.policy.file import parse_policy
-from pairsift.schemas.records import Pair, TextFlag
+from pairsift.schemas.records import Pair, Proposal, Signals, SignalUpdate, TextFlag
 from pairsift.schemas.routing.transitions import Rules
 from pairsift.schemas.wire.codec import VERDICT
 from tests.banks import bank_of, banked, embedded_feed
-from tests.support import policy, proposal
+from tests.support import caption, policy, proposal
 
 BANKED = banked(0.05, default=bank_of(embedded_feed(20)))
 
@@ -61,6 +61,43 @@ def test_the_reason_is_the_first_rule_that_drops_and_failed_has_them_all():
     assert old != new and differences(old, new) == [
         "~ the order of the rules: redo, zebra, apple -> apple, zebra, redo"
     ]
+
+
+RISKY = "field = 'punsafe'\nmax = 0.5"
+
+
+def crawled(score, punsafe, **changes):
+    made = proposal("a cat", score, **changes)
+    return replace(made, pair=replace(made.pair, metadata=json.dumps({"punsafe": punsafe})))
+
+
+def test_a_later_crawl_is_not_accepted_on_the_fields_of_an_earlier_one():
+    loose = with_rules(risky=RISKY).policy
+    known = Rules(loose.model_copy(update={"recaption_below": -1, "default": policy(0.5).policy.default}), 1).respond(
+        crawled(0.3, 0.1), None
+    )
+    assert known.route == "drop"
+    assert Rules(loose, 2).respond(crawled(0.3, 0.9), known) == replace(known, duplicates=1)
+    assert Rules(loose, 2).respond(crawled(0.3, 0.2), known).route == "accept"
+
+
+def test_a_later_crawl_that_fails_a_rule_leaves_an_accepted_caption_alone():
+    rules, first = Rules(with_rules(risky=RISKY).policy, 1), crawled(0.3, 0.1, text_flag=TextFlag.KEYWORDS)
+    known = rules.respond(Proposal(first.id, first.pair, revision=1, caption=caption()), rules.respond(first, None))
+    assert known.route == "accept" and known.recaptioned
+    assert rules.respond(crawled(0.3, 0.9, lang="de"), known) == replace(known, duplicates=1)
+    assert not rules.respond(crawled(0.3, 0.2, lang="de"), known).recaptioned
+
+
+def test_an_update_does_not_forget_embeddings_that_were_stored_meanwhile():
+    rules = Rules(policy(0.2).policy, 1)
+    known = rules.respond(embedded_feed(1)[0], None)
+    assert rules.update(SignalUpdate(known.id, known.revision, Signals()), known).signals.embedded
+
+
+def test_the_options_of_a_signal_keep_their_letter_case():
+    file = parse_policy(f"{policy(0.2).toml}[Signals.Mine]\nOptions = {{ topK = {{ a = 1, A = 2 }} }}", "policy.toml")
+    assert file.policy.signals["mine"].options == {"topK": {"a": 1, "A": 2}}
 
 
 def test_a_blocked_pair_keeps_no_field():
