@@ -85,6 +85,8 @@ def _fitting(sample: Sequence[Observation], rows: NDArray[np.intp], base: Policy
     Decoys cannot tell, since a blank picture suits an unrelated text better than a photo of something else does.
     """
     measured = [sample[row].measurements for row in rows]
+    # A true caption in a language that the model cannot read scores low too.
+    measured = [m for m in measured if m.lang not in base.policy.unreadable] or measured
     if shipped := shipped_for(base.policy.fingerprint):
         return statistics.fmean(m.score >= shipped.policy.band_for(m.lang).low for m in measured)
     others = np.delete([seen.measurements.score for seen in sample], rows)

@@ -170,6 +170,14 @@ def test_many_captions_for_a_picture_do_not_make_it_a_repeated_one():
     assert not file.policy.rules and in_band(feed, file)[true].mean() > 0.95
 
 
+def test_captions_in_an_unreadable_language_do_not_make_their_picture_a_repeated_one():
+    popular = corpus(100, captions=100, seed=1)
+    unread = changed(swapped(with_pictures(corpus(80, seed=2), popular.image_vectors[[0] * 80], "x"), 0)[0], lang="am")
+    feed = swapped(corpus(100))[0] + swapped(popular, 0)[0][:20] + unread
+    assert fit(feed).file.policy.rules
+    assert not fit(feed, parse_policy(f'unreadable = ["am"]\n{BASE.toml}', "base")).file.policy.rules
+
+
 def test_pictures_as_alike_as_copies_stay_if_their_texts_tell_them_apart():
     source = corpus(200, seed=1)
     similar = unit(corpus(10, seed=2).image_vectors[0] + 0.15 * source.image_vectors)
