@@ -78,4 +78,4 @@ class CalibrationProgress:
     def is_provisional(self) -> bool:
         """Says whether many routes may be about to change, since the first fit or a replay is still to come."""
         mark = self.read()
-        return (mark.replay_since is not None or not (mark.pictures or mark.idle_at)) and self.is_under_way()
+        return (mark.replay_since is not None or not mark.fitted_at) and self.is_under_way()

@@ -31,6 +31,10 @@ def test_a_busy_feed_is_fitted_from_50_pictures_and_as_it_doubles_and_then_no_mo
     assert positions == [50, 100, 200, 400, 520, 1040, 2080, 4160, 8320, 16390] and mark.is_mature
 
 
+def test_a_busy_feed_with_no_usable_text_has_a_first_fit_so_that_captioning_starts():
+    assert fits(replace(feed(n), pictures={}) for n in (100, 600, 700))[0] == [600]
+
+
 def test_an_idle_feed_is_fitted_once_a_tenth_of_it_is_new():
     assert fits(feed(n, is_idle=True) for n in (1000, 1000, 1099, 1100, 1100))[0] == [1000, 1100]
 

@@ -53,7 +53,9 @@ class FeedState:
     def why_fit(self, mark: Mark, version: int, *, has_banks: bool) -> str | None:
         """Returns the reason to fit now, if there is one. No reason outlasts `after_fit`, so fits never loop."""
         if mark.version != version:
-            return "the policy has not been fitted yet" if self.pictures or self.is_idle else None
+            # A busy feed of junk texts or of one picture never has enough, and re-captioning waits for the first fit.
+            is_ready = self.pictures or self.is_idle or self.pairs >= BANK_ROWS
+            return "the policy has not been fitted yet" if is_ready else None
         for lang, count in self.pictures.items():
             if lang not in mark.pictures and len(mark.pictures) < MAX_LANGUAGES:
                 return f"there are enough pictures{'' if lang == ALL_LANGUAGES else f' for {lang}'}"
