@@ -40,6 +40,7 @@ class PolicyChange:
         self.candidate = self._live.with_assets(self._live.get(source).file if isinstance(source, int) else source)
         signals = SignalSet(self.candidate)
         signals.check()  # A mistyped name or option would stop every score worker.
+        self._require_own_banks()
         self.old_version = self._live.version  # A new pipeline has 0.
         self.old = self._live.readable_policy(self.old_version)
         is_same = self.candidate.policy == self.old
@@ -47,6 +48,17 @@ class PolicyChange:
         known = next((version.policy for version in reversed(self._live.versions) if version.policy), None)
         self.changes_model = known is not None and known.fingerprint != self.candidate.policy.fingerprint
         self.why_nothing_passes = None if is_same else why_nothing_passes(signals, topic_set, reader)
+
+    def _require_own_banks(self) -> None:
+        """Another model's bank would give meaningless margins, or stop every router if its width differs."""
+        policy = self.candidate.policy
+        for version in self._live.versions:
+            old = version.policy
+            if old and old.fingerprint != policy.fingerprint and {*old.banks.values()} & {*policy.banks.values()}:
+                raise PairsiftError(
+                    f"{self.candidate.name} has a bank of version {version.number}, which is for another model. Start "
+                    "from the new model's shipped policy or from `pairsift calibrate`, and copy your rules into that."
+                )
 
     def _has_lost_assets(self) -> bool:
         return bool(self._live.with_assets(self._live.get().file).missing_assets)
