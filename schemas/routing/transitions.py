@@ -91,6 +91,8 @@ class Rules:
         if _comparable(verdict) == _comparable(known):
             if facts.measurements is known.measurements and facts.caption is known.caption:
                 return unmoved
+            if arrival and self._needs and known.measurements and self._needs.lacks_fields(known.measurements):
+                return unmoved  # The stored pair keeps its own metadata, so a replay must take the fields from there.
             refreshed = replace(unmoved or known, measurements=facts.measurements, caption=facts.caption)
             return self._confirmed(refreshed, decision)
         return replace(verdict, revision=known.revision + 1, duplicates=known.duplicates + arrival)

@@ -81,6 +81,13 @@ def test_a_later_crawl_is_not_accepted_on_the_fields_of_an_earlier_one():
     assert Rules(loose, 2).respond(crawled(0.3, 0.2), known).route == "accept"
 
 
+def test_a_stored_pair_does_not_get_the_fields_of_a_crawl_that_is_not_stored():
+    small = "signal = 'side'\nmin = 9999"
+    known = Rules(with_rules(small=small).policy, 1).respond(crawled(0.3, 0.9), None)
+    later = Rules(with_rules(small=small, risky=RISKY).policy, 2).respond(crawled(0.3, 0.1), known)
+    assert later == replace(known, duplicates=1)
+
+
 def test_a_later_crawl_that_fails_a_rule_leaves_an_accepted_caption_alone():
     rules, first = Rules(with_rules(risky=RISKY).policy, 1), crawled(0.3, 0.1, text_flag=TextFlag.KEYWORDS)
     known = rules.respond(Proposal(first.id, first.pair, revision=1, caption=caption()), rules.respond(first, None))
