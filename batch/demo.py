@@ -8,6 +8,7 @@ from pathlib import Path
 from PIL import Image, ImageFilter
 
 # A model wrote these. True captions come first, then other photos' captions, then what crawlers find in alt text.
+# Only a picture with no true caption is re-captioned.
 CAPTIONS = {
     "astronaut.png": [
         "An astronaut in an orange suit smiles in front of the American flag",
@@ -35,10 +36,13 @@ CAPTIONS = {
         "Ten easy pasta recipes for busy weeknights",
         "点击放大图片",
     ],
-    "motorcycle_left.png": ["A red motorcycle parked in a garage", "A bride and groom cut their wedding cake", ""],
-    "camera.png": ["A black and white photo of a man with a camera on a tripod", "https://example.com/gallery/17"],
-    "coins.png": ["Rows of ancient coins on a dark background", "A surfer rides a big wave"],
+    "motorcycle_left.png": ["A bride and groom cut their wedding cake", ""],
+    "camera.png": ["https://example.com/gallery/17"],
+    "coins.png": ["A surfer rides a big wave"],
     "hubble_deep_field.jpg": ["Thousands of distant galaxies seen by the Hubble telescope"],
+    "small_astronaut.jpg": ["An astronaut in an orange suit, with a flag and a model of a space shuttle"],
+    "small_chelsea.jpg": ["A tabby cat looks into the camera"],
+    "small_coffee.jpg": ["A cup of espresso on a red saucer"],
     "blurred.jpg": ["Our team at the annual conference"],
     "pixel.gif": ["A visitor counter"],
     "error_page.jpg": ["A lighthouse on a cliff"],
@@ -53,6 +57,9 @@ def build_demo(folder: Path) -> Path:
             shutil.copy(str(photos / name), folder / name)
     with Image.open(folder / "coffee.png") as coffee:
         coffee.filter(ImageFilter.GaussianBlur(14)).save(folder / "blurred.jpg")
+    for name in ("astronaut", "chelsea", "coffee"):
+        with Image.open(folder / f"{name}.png") as photo:
+            photo.resize((photo.width * 2 // 3, photo.height * 2 // 3)).save(folder / f"small_{name}.jpg", quality=90)
     Image.new("RGB", (1, 1), "white").save(folder / "pixel.gif")
     (folder / "error_page.jpg").write_text("<!doctype html><html><h1>404 Not Found</h1></html>")
 

@@ -34,8 +34,9 @@ def test_the_demo_shows_every_route_and_rescues_its_good_pictures(tmp_path):
     assert outcomes["A close-up of a tabby cat with green eyes"] == ("accept", "in_band")
     assert outcomes["木桌上的一杯浓缩咖啡，配红色碟子和勺子"] == ("accept", "in_band")
     rescued = {row["original_text"]: row["text"] for row in verdicts if row["route"] == "accept"}
-    assert "coins" in rescued["A surfer rides a big wave"] and "rocket" in rescued["点击放大图片"]
-    assert summary["routes"]["recaption"] == 0 and summary["recaptioned"]["accept"] >= 10
+    assert "coins" in rescued["A surfer rides a big wave"]
+    assert outcomes["A tabby cat looks into the camera"] == outcomes["点击放大图片"] == ("drop", "near_duplicate")
+    assert summary["routes"]["recaption"] == 0 and summary["recaptioned"]["accept"] >= 2
     assert outcomes["A visitor counter"] == ("drop", "junk_image")
     assert outcomes["A bowl of ripe cherries"] == ("dead", "missing_image")
     assert (summary["submitted"], summary["duplicates"], len(samples)) == (31, 1, summary["routes"]["accept"])
