@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from pairsift.schemas.records import MARGIN, NAME, Measurements, Reason
 
+EXACT_DIGITS = 15  # A longer whole number is an id, which a float would take for its neighbours.
 FIELD_PREFIX = "field."  # A field's value is stored beside the signals, under its name after this.
 
 # Every measured pair has these signals, whatever its policy names.
@@ -37,6 +38,8 @@ def comparable(value: object) -> float | str | None:
     text = (value if isinstance(value, str) else json.dumps(value)).strip().casefold()
     if text in ("", "null", "nan"):
         return None
+    if text.isdecimal() and len(text) > EXACT_DIGITS:
+        return text
     try:
         return number if math.isfinite(number := float(text)) else text
     except ValueError:
@@ -149,6 +152,7 @@ class Rule(Section):
             return needs_value and self.key in m.signals.values
         if value in self.none_of or (self.one_of is not None and value not in self.one_of):
             return True
-        if isinstance(value, str):  # Text is within no bounds.
+        if isinstance(value, str) and not value.isdecimal():  # Text is within no bounds.
             return self.min is not None or self.max is not None
-        return (self.min is not None and value < self.min) or (self.max is not None and value > self.max)
+        number = float(value)
+        return (self.min is not None and number < self.min) or (self.max is not None and number > self.max)

@@ -1,7 +1,7 @@
 """The `embeddings` topic. It is compacted, and holds a pair's vectors in the same partition as its verdict."""
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pairsift.schemas.errors import PairsiftError, Unreadable
@@ -31,11 +31,9 @@ class StoredEmbeddings:
     Read the verdicts first: a router writes both in one transaction, so their vectors are then sure to be there.
     """
 
-    def __init__(
-        self, reader: Reader, partition: int, start: int = 0, is_wanted: Callable[[str], bool] = lambda _: True
-    ) -> None:
-        """Only the records from the offset `start` on are read, and only those of the ids that `is_wanted` takes."""
-        self._reader, self._partition, self._start, self._is_wanted = reader, partition, start, is_wanted
+    def __init__(self, reader: Reader, partition: int, start: int = 0) -> None:
+        """Only the records from the offset `start` on are read."""
+        self._reader, self._partition, self._start = reader, partition, start
         self._db: sqlite3.Connection | None = None
 
     def close(self) -> None:
@@ -71,11 +69,8 @@ class StoredEmbeddings:
         if self._db is None:
             self._db = sqlite3.connect("", check_same_thread=False)
             self._db.executescript("PRAGMA page_size = 32768; CREATE TABLE vectors (key TEXT PRIMARY KEY, value BLOB);")
-            records = (
-                (key_of(r), r.value()) for r in self._reader.read(Topic.EMBEDDINGS, self._partition, self._start)
-            )
-            wanted = (record for record in records if self._is_wanted(record[0].removesuffix(CAPTION_SUFFIX)))
-            self._db.executemany("REPLACE INTO vectors VALUES (?, ?)", wanted)
+            records = self._reader.read(Topic.EMBEDDINGS, self._partition, self._start)
+            self._db.executemany("REPLACE INTO vectors VALUES (?, ?)", ((key_of(r), r.value()) for r in records))
         return self._db
 
 

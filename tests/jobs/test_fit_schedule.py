@@ -51,6 +51,7 @@ def test_only_a_mature_pipeline_is_replayed_in_part_and_an_owed_replay_is_never_
     later = feed(10**7)
     assert later.after_fit(young, 2, is_new=True).replay_since == 0
     assert later.after_fit(mature, 2, is_new=True).replay_since == DAY_MS - LEAD_MS
+    assert later.after_fit(mature, 7, is_new=True).replay_since == 0  # An operator has handed version 7 back.
     for is_new in (True, False):
         assert later.after_fit(replace(mature, replay_since=0), 2, is_new=is_new).replay_since == 0
 

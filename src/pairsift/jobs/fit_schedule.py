@@ -84,6 +84,6 @@ class FeedState:
                 pictures[lang] = max(count, pictures.get(lang, 0))
         since = mark.replay_since
         if is_new or (not is_known and version > 1):
-            start = max(self.oldest_arrival - LEAD_MS, 0) if mark.is_mature and mark.pictures else 0
+            start = max(self.oldest_arrival - LEAD_MS, 0) if is_known and mark.is_mature and mark.pictures else 0
             since = start if since is None else min(start, since)
         return Mark(version + is_new, self.position, self.pairs, not self.is_whole, pictures, since)

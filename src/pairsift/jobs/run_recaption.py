@@ -17,6 +17,7 @@ from pairsift.streams.state.snapshot import Snapshot
 
 def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice, control: Control) -> None:
     from pairsift.streams.stages.recaption import RecaptionStage
+    from pairsift.streams.stages.score import ScoreStage
 
     topic_set, name, stop = pipeline.topic_set, pipeline.worker_name, control.stop
     waiting = done = 0
@@ -35,6 +36,8 @@ def recaption(pipeline: Pipeline, choice: ModelChoice, captioning: CaptionChoice
             advance = control.counter("Re-captioning", done + waiting, done)
             stages = [
                 RecaptionStage(topic_set, captioner, choice.measurer(), advance, catalog=choice.catalog),
+                # A pair that lacks a signal of the live policy goes back to be scored, with its new caption.
+                ScoreStage(topic_set, choice.measurer(), catalog=choice.catalog),
                 RouteStage(topic_set, RequestedPolicy(), pipeline.state_dir()),
             ]
             run_stages(topic_set, stages, LoopSettings(name, stop=stop), until_idle=True, watch=pipeline.watch)

@@ -28,6 +28,7 @@ from pairsift.streams.ops.backlog import has_backlog
 from pairsift.streams.replay.plan import Selection
 from pairsift.streams.replay.run import RECORDS_PER_PROCESS, Request, replay
 from pairsift.streams.runtime.loop import LoopSettings
+from pairsift.streams.stages.route import OWN_SIGNALS
 from pairsift.streams.state.calibration_mark import CalibrationProgress, Mark
 from pairsift.streams.state.live_policy import LivePolicy
 from pairsift.streams.state.recent import read_window
@@ -217,7 +218,8 @@ class _Watch:
 
     def _measure(self, seen: Sequence[Observation]) -> list[DecoysPassing]:
         """Reports the share of decoys that pass each band, and returns the bands that are well off their target."""
-        bands = decoys_passing(seen[-RECENT:], self._live.with_assets(self._live.get().file))
+        signals = self._live.signals(OWN_SIGNALS)  # This reads each version's assets only once.
+        bands = decoys_passing(seen[-RECENT:], signals.file) if signals else []
         metrics.report_decoys({passing.band: (passing.share, target_of(passing)) for passing in bands})
         return list(filter(has_drifted, bands))
 

@@ -31,8 +31,9 @@ def judge(file, made=None, **pair):
     ("rule", "passing", "failing"),
     [
         ("max = 0.5", [0.5, "0.1", " 1e-3 ", None, "", float("nan")], [0.51, "0.9", "high", [0.1], True]),
-        ("min = 1\nmissing = 'Fail'", [1, "200"], [0, None, " "]),
+        ("min = 1\nmissing = 'Fail'", [1, "200", 10**18], [0, None, " "]),
         ("one_of = ['CC0', 4, true]", ["cc0", " CC0", 4.0, "4", True, "TRUE"], ["cc-by", None, 1, False]),
+        ("none_of = [1234567890123456789]", [1234567890123456788], [1234567890123456789, "1234567890123456789"]),
         ("none_of = ['NSFW']", ["unlikely", None, 3], ["nsfw"]),
     ],
 )
