@@ -47,12 +47,11 @@ class Groups:
         leader, code = sha, None
         if rank[0] < Merit.DROPPED and (vectors := self._vectors(sha)):
             code = code_of(vectors.image)
-            for other_rank, other in self._leaders_near(sha, code):
-                if (theirs := self._vectors(other)) and is_same_picture(vectors, theirs, self._min_cosine):
-                    if other_rank < rank:
-                        leader, code = other, None
-                        break
-                    self._db.run("UPDATE files SET due = 1 WHERE sha = ?", other)
+            for other_rank, other in self._leaders_like(sha, vectors, code):
+                if other_rank < rank:
+                    leader, code = other, None
+                    break
+                self._db.run("UPDATE files SET due = 1 WHERE sha = ?", other)
         if old_leader == sha:
             self._db.run("UPDATE files SET due = 1 WHERE leader = ? AND leader <> sha", sha)
             if not code:
@@ -62,9 +61,11 @@ class Groups:
         self._db.run("UPDATE files SET leader = ?, outcome = NULL, due = 0 WHERE sha = ?", leader, sha)
         return sha, leader
 
-    def _leaders_near(self, sha: str, code: bytes) -> list[tuple[bytes, str]]:
-        others = (other for other in self._db.nearest(code, self._radius) if other != sha)
-        return sorted(self._db.run("SELECT rank, sha FROM files WHERE sha = ?", other)[0] for other in others)
+    def _leaders_like(self, sha: str, vectors: Vectors, code: bytes) -> list[tuple[bytes, str]]:
+        """Returns the ranks and hashes of the other leaders that are the same picture, the best first."""
+        near = ((other, self._vectors(other)) for other in self._db.nearest(code, self._radius) if other != sha)
+        same = (other for other, theirs in near if theirs and is_same_picture(vectors, theirs, self._min_cosine))
+        return sorted(self._db.run("SELECT rank, sha FROM files WHERE sha = ?", other)[0] for other in same)
 
     def _vectors(self, sha: str) -> Vectors | None:
         query = "SELECT value FROM pairs JOIN vectors USING (id) WHERE sha = ? ORDER BY merit, score DESC, id LIMIT 1"

@@ -4,9 +4,10 @@ import random
 import pyarrow.parquet as pq
 import pytest
 
-from tests.copies import EDITS, jpeg
+from tests.copies import cropped, jpeg, reencoded, resized
 from tests.support import pairsift, photo, write_jsonl
 
+EDITS = (resized, reencoded, cropped)  # The default rules may drop a logo as a watermark.
 TEXTS = {"chelsea.png": "A tabby cat with green eyes", "coffee.png": "A cup of espresso on a red saucer"}
 
 
