@@ -6,6 +6,7 @@ from importlib.metadata import entry_points
 
 from pairsift.models.clip.embedder import Embedder
 from pairsift.models.signals.base import DerivedSignal, MeasuredSignal, Signal
+from pairsift.models.signals.classifier import Classifier
 from pairsift.models.signals.head import Head
 from pairsift.models.signals.prompts import Prompts
 from pairsift.models.signals.repeated_image import RepeatedImage
@@ -14,7 +15,7 @@ from pairsift.schemas.policy.rules import BASIC_SIGNALS
 from pairsift.schemas.records import MARGIN, NAME
 
 ENTRY_POINTS = "pairsift.signals"
-BUILT_IN: dict[str, type[Signal]] = {signal.name: signal for signal in (Head, Prompts, RepeatedImage)}
+BUILT_IN: dict[str, type[Signal]] = {signal.name: signal for signal in (Classifier, Head, Prompts, RepeatedImage)}
 RESERVED = frozenset({MARGIN, *BASIC_SIGNALS, *BUILT_IN})
 
 SignalCode = type[Signal] | Signal  # A class, or an object that its user has already set up.

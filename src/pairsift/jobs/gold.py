@@ -1,4 +1,4 @@
-"""Chooses the frames of a gold set, and serves the page on which they are labelled."""
+"""Chooses the frames of a gold set, serves the page on which they are labelled, and trains a head on the labels."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING
 
 from pairsift.batch.gold.answers import Answers, open_answers
 from pairsift.batch.gold.label_server import serving
+from pairsift.batch.gold.labels import read_labelled
+from pairsift.jobs.model_choice import LazyScorer
 from pairsift.jobs.wiring import read_options
 from pairsift.models.captioning.cast import load_cast
+from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.progress import OnProgress
-from pairsift.settings import ReadSettings, SampleSettings
+from pairsift.settings import ModelSettings, ReadSettings, SampleSettings
 from pairsift.streams.embedded.jars import cache_dir
 
 if TYPE_CHECKING:
+    from pairsift.batch.gold.head import HeldOut
     from pairsift.batch.gold.sample import Summary
 
 
@@ -40,3 +44,18 @@ def open_labelling(gold: Path, out: Path, characters: Path, encoding: str, port:
     cast = load_cast(characters)
     with open_answers(gold, out, cast.names, encoding) as answers, serving(answers, cast, port) as url:
         yield url, answers
+
+
+def make_head(
+    labels: Path, characters: Path, out: Path, scoring: ModelSettings, encoding: str, on_progress: OnProgress
+) -> list["HeldOut"]:
+    """Writes a linear head with an output for each name of the cast, and returns how well each does."""
+    from pairsift.batch.gold.head import train_head
+
+    if out.suffix != ".safetensors" or out.is_dir() or not out.parent.is_dir():
+        raise PairsiftError(f"--out takes a name that ends in .safetensors, in a folder that exists, and not {out}.")
+    names = load_cast(characters).names
+    rows = read_labelled(labels, names, encoding)
+    head, figures = train_head(rows, names, LazyScorer(scoring.model, scoring.device).get(), on_progress)
+    head.save(out)
+    return figures

@@ -1,4 +1,4 @@
-"""The commands for a gold set, which is a set of frames to be labelled: sample and label."""
+"""The commands for a gold set, which is a set of frames to be labelled: sample, label and train."""
 
 import webbrowser
 from contextlib import ExitStack
@@ -77,3 +77,27 @@ def label(
             webbrowser.open(stack.enter_context(redirect_file(url, out.parent)))
         stop.wait()
     print(f"Labelled {sum(names is not None for names in answers.given()):,} of {len(answers.frames):,} frames.")
+
+
+@app.command()
+@with_settings
+def train(
+    labels: Annotated[Path, typer.Argument(metavar="LABELS", help="From gold label.", exists=True, dir_okay=False)],
+    cast_file: s.CastSettings,
+    out: Annotated[Path, typer.Option(help="The head's file, ending in .safetensors.", metavar="FILE")],
+    scoring: Annotated[s.ModelSettings, Flags(only=["model", "device"])],
+    reading: o.Encoding,
+) -> None:
+    """Train a linear head on labelled pictures, which a policy's rule can then bound.
+
+    Example: pairsift gold train gold.labels.jsonl --characters labels.toml --out head.safetensors
+    """
+    from pairsift.jobs.gold import make_head
+
+    with step_bars("frames") as on_progress:
+        figures = make_head(labels, cast_file.characters, out, scoring, reading.encoding, on_progress)
+    print("On held-out pictures, at a bound of 0.5:")
+    for one in figures:
+        auc = "" if one.auc is None else f", AUC {one.auc:.3f}"
+        print(f"  {one.label}: found {one.found} of {one.positives}, and {one.false_alarms} of {one.negatives} others{auc}")
+    print(f"Head: {out}")

@@ -1,0 +1,1 @@
+"""Makes the heads and the embedded prompts in schemas/rule_sets/."""
