@@ -98,7 +98,9 @@ class Painter(random.Random):
             for x in range(-side, side, self.randint(110, 260)):
                 ImageDraw.Draw(sheet).line([x, 0, x + side, side], colour)
                 ImageDraw.Draw(sheet).line([x + side, 0, x, side], colour)
-        sheet = sheet.rotate(self.choice([0, 0, self.uniform(15, 45), self.uniform(-45, 45)]), Image.Resampling.BILINEAR)
+        sheet = sheet.rotate(
+            self.choice([0, 0, self.uniform(15, 45), self.uniform(-45, 45)]), Image.Resampling.BILINEAR
+        )
         return place(image.copy(), faded(sheet, self.uniform(0.22, 0.75)), 0.5, 0.5)
 
     def cornered(self, image):
@@ -121,7 +123,9 @@ class Painter(random.Random):
         size = self.choice([(SIDE, SIDE), (SIDE, 336), (SIDE, 280), (300, SIDE)])
         ground = self.choice([WHITE, self.grey(190, 250), self.grey(190, 250), self.grey(0, 110), self.colour(170)])
         ground = ground if plain or self.random() < 0.5 else self.colour()
-        ink = self.choice([self.grey(0, 165), self.grey(90, 165), self.colour(0, 160)] if sum(ground) > 420 else [WHITE])
+        ink = self.choice(
+            [self.grey(0, 165), self.grey(90, 165), self.colour(0, 160)] if sum(ground) > 420 else [WHITE]
+        )
         sheet = Image.new("RGB", size, ground)
         if self.random() < 0.2:
             ImageDraw.Draw(sheet).rectangle([6, 6, size[0] - 7, size[1] - 7], outline=ink, width=self.randint(1, 5))
@@ -183,7 +187,9 @@ def faded(mark, opacity):
 def place(image, mark, x, y):
     """Draws a mark on the image. From 0 to 1, `x` and `y` move it from one edge to the other."""
     corner = (round(x * (image.width - mark.width)), round(y * (image.height - mark.height)))
-    image.alpha_composite(mark, corner) if image.mode == "RGBA" and min(corner) >= 0 else image.paste(mark, corner, mark)
+    image.alpha_composite(mark, corner) if image.mode == "RGBA" and min(corner) >= 0 else image.paste(
+        mark, corner, mark
+    )
     return image
 
 

@@ -4,15 +4,15 @@ import hashlib
 import sqlite3
 
 import numpy as np
-from pairsift.models.image.decode import decode
-from pairsift.schemas.chunks import chunked
 
 from benchmarks.heads import material
 from benchmarks.heads.draw import Painter
+from pairsift.models.image.decode import decode
+from pairsift.schemas.chunks import chunked
 
 
 def pictures(share, rounds):
-    """Yields a kind, the number of the source picture, and a file. Each source comes both clean and marked."""
+    """Yields each picture's kind and its file. Each source comes both clean and marked."""
     fonts, photos, things = material.Fonts.under(share), material.photos(share), material.objects(share)
     for n in range(rounds):
         paint, is_product = Painter(fonts, n), n % 3 == 2
@@ -26,7 +26,7 @@ def pictures(share, rounds):
         state = paint.getstate()
         for kind, image in drawn.items():
             paint.setstate(state)  # The size and the quality must not tell the kinds apart.
-            yield kind, source + is_product * len(photos), paint.saved(image)
+            yield kind, paint.saved(image)
 
 
 def embed(scorer, files, cache):

@@ -1,8 +1,8 @@
 """The words that the heads' training pictures carry."""
 
-AGENCIES = "shutterstock, gettyimages, iStock, alamy, dreamstime, 123RF, depositphotos, Adobe Stock, fotolia".split(", ")
-STARTS = "photo stock pix image snap my pro".split()
-ENDINGS = "stock photos pix images shop media foto studio".split()
+AGENCIES = ["shutterstock", "gettyimages", "iStock", "alamy", "dreamstime", "123RF", "depositphotos", "Adobe Stock", "fotolia"]
+STARTS = ["photo", "stock", "pix", "image", "snap", "my", "pro"]
+ENDINGS = ["stock", "photos", "pix", "images", "shop", "media", "foto", "studio"]
 MARKS = [
     *["{name}"] * 8,
     *"""© {name}|© {name}|{name}®|{name}.com|{name}.com|www.{name}.com|www.{name}.net|@{name}|© {person}|{name} images
@@ -18,10 +18,14 @@ Your image here|Image failed to load|Product image unavailable|Image expired|Not
 暂无图片|图片已删除|图片不存在|图片加载失败|此图片无法显示|暂无照片|画像なし|이미지 없음|Нет фото|Нет изображения|Kein Bild vorhanden
 Bild nicht verfügbar|Image non disponible|Pas de photo|Imagen no disponible|Sin imagen|Sem imagem|Foto non disponibile
 Brak zdjęcia|Geen afbeelding|لا توجد صورة""".replace("\n", "|").split("|")
-TITLES = """Summer sale now on|The last winter|Annual report 2018|How to bake bread|Thank you|Open data for everyone
+TITLES = (
+    """Summer sale now on|The last winter|Annual report 2018|How to bake bread|Thank you|Open data for everyone
 A history of the sea|Happy birthday|Join our team|No parking|Welcome to the course|Ten tips for better sleep|Free shipping
 The night garden|Project roadmap|What we learned|Questions and answers|Sign in to your account|Breaking news|Chapter one
 Keep calm and carry on|Photo contest|User research|Made with love|Murder at the lake|Step 2: choose a plan|Save the date
 City council meeting|Do not disturb|A dog runs on the beach|Fresh coffee daily|Image processing basics|No pain no gain
 Available now|Privacy policy|新年快乐|今日特价|产品使用说明|欢迎光临|春天的花园|Guten Morgen|Soldes d'été|Ofertas de hoy|Новости дня
-""".strip().replace("\n", "|").split("|")
+""".strip()
+    .replace("\n", "|")
+    .split("|")
+)

@@ -99,5 +99,7 @@ def train(
     print("On held-out pictures, at a bound of 0.5:")
     for one in figures:
         auc = "" if one.auc is None else f", AUC {one.auc:.3f}"
-        print(f"  {one.label}: found {one.found} of {one.positives}, and {one.false_alarms} of {one.negatives} others{auc}")
+        print(
+            f"  {one.label}: found {one.found} of {one.positives}, and {one.false_alarms} of {one.negatives} others{auc}"
+        )
     print(f"Head: {out}")
