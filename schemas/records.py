@@ -34,6 +34,7 @@ class Reason(StrEnum):
     SMALL_IMAGE = "small_image"
     CAPTION_REJECTED = "caption_rejected"
     BLOCKED = "blocked"
+    NEAR_DUPLICATE = "near_duplicate"
     SUPERSEDED = "superseded"  # In a proposal only: this dead record has been read after all, under another id.
     # The causes of a dead record. They stand last, since DEAD_CAUSES takes all from here on.
     NOT_AVRO = "not_avro"
@@ -196,6 +197,11 @@ class Measurements:
     decoys: Decoys | None = None
     signals: Signals = NO_SIGNALS
     vectors: Vectors | None = field(default=None, compare=False)
+    cleaned_text: str | None = None  # The text that was measured, if cleaning changed the crawled one.
+
+    def text_of(self, pair: Pair) -> str:
+        """Returns the pair's own text as it was measured."""
+        return pair.text if self.cleaned_text is None else self.cleaned_text
 
     @property
     def margin(self) -> float | None:
@@ -223,6 +229,19 @@ class Resent:
     counted: bool
     arrived_at: int
     caption: Caption | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """What dedup has against a pair: it is a copy of `duplicate_of`, or its picture has many unrelated texts."""
+
+    duplicate_of: str | None = None
+    repeated: bool = False
+
+
+UNMARKED = Mark()
+REPEATED_IMAGE = Reason("repeated_image")  # It is not listed, since a policy may have a rule of this name.
+MANY_TEXTS = "found by dedup"  # This detail tells dedup's `repeated_image` from that of the policy's rule.
 
 
 class _Measured:
@@ -265,6 +284,12 @@ class Proposal(_Measured):
     caption: Caption | None = None
     counted: bool = False
     arrived_at: int = 0
+    mark: Mark | None = None  # None leaves the verdict's mark as it is.
+    cleaning: bool = False  # Whether the text went through cleaning before it was measured.
+
+    @property
+    def cleaned_text(self) -> str | None:
+        return self.measurements.cleaned_text if self.measurements else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -299,6 +324,22 @@ class Verdict(_Measured):
     caption: Caption | None = None
     arrived_at: int = 0
     failed: tuple[Reason, ...] = ()
+    duplicate_of: str | None = None
+
+    @property
+    def mark(self) -> Mark:
+        if self.duplicate_of:
+            return Mark(self.duplicate_of)
+        return Mark(repeated=True) if self.detail == MANY_TEXTS and self.route is Route.DROP else UNMARKED
+
+    @property
+    def own_route(self) -> Route:
+        """The route that the pair would take without dedup, which marks only pairs that would not be dropped."""
+        if self.mark == UNMARKED:
+            return self.route
+        return Route.RECAPTION if self.failed[1:] else Route.ACCEPT
+
+    uncleaned_text: str | None = None  # The crawled text, if cleaning changed it.
 
     @property
     def recaptioned(self) -> bool:
@@ -311,8 +352,13 @@ class Verdict(_Measured):
         return self.route is Route.DROP and self.reason is Reason.BLOCKED
 
     @property
-    def crawled_text(self) -> str:
+    def own_text(self) -> str:
+        """The pair's own text as it was scored, which is after cleaning, and never a generated one."""
         return self.text if self.original_text is None else self.original_text
+
+    @property
+    def crawled_text(self) -> str:
+        return self.own_text if self.uncleaned_text is None else self.uncleaned_text
 
     @property
     def lang(self) -> str:

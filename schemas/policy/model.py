@@ -76,6 +76,12 @@ class ImageRules(Section):
     max_blankness: Share = 0.999
 
 
+class TextRules(Section):
+    """What is done to a crawled text before it is scored."""
+
+    clean: Annotated[bool, Field(strict=True)] = False
+
+
 class RecaptionRules(Section):
     """What an image needs in order to be worth a new caption.
 
@@ -86,6 +92,13 @@ class RecaptionRules(Section):
     max_aspect: Annotated[float, Field(ge=1, strict=True)] = 4.0
     min_sharpness: Annotated[float, Field(ge=0, strict=True)] = 15.0
     max_blankness: Share = 0.95
+
+
+class DedupRules(Section):
+    """Which copies of a picture stay."""
+
+    max_captions: Annotated[int, Field(ge=1, le=1000, strict=True)] = 5  # The kept file's different good captions.
+    min_cosine: Annotated[float, Field(ge=0.5, le=1, strict=True)] | None = None  # By default, the model's own.
 
 
 class Policy(Section):
@@ -99,11 +112,13 @@ class Policy(Section):
     unreadable: frozenset[Language] = frozenset()
     placeholders: frozenset[Annotated[str, AfterValidator(_placeholder)]] = frozenset()
     recaption_below: Score | None = None
+    text: TextRules = TextRules()
     image: ImageRules = ImageRules()
     recaption: RecaptionRules = RecaptionRules()
     banks: dict[Annotated[str, AfterValidator(_bank_name)], AssetDigest] = {}
     signals: dict[SignalName, SignalSetup] = {}
     rules: dict[RuleName, Rule] = {}
+    dedup: DedupRules | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -7,8 +7,10 @@ from functools import cached_property
 from pairsift.schemas.policy.model import Policy
 from pairsift.schemas.records import (
     NO_SIGNALS,
+    UNMARKED,
     Caption,
     Fault,
+    Mark,
     Measurements,
     Proposal,
     Reason,
@@ -57,7 +59,7 @@ class Rules:
         if verdict.is_blocked:
             return Decision.of(verdict)
         takedown = self.takedown(verdict.id, verdict.image_sha256)
-        return takedown or self._decide(verdict.measurements, verdict.caption, _fault_of(verdict))
+        return takedown or self._decide(verdict.measurements, verdict.caption, _fault_of(verdict), verdict.mark)
 
     def takedown(self, id_: str, image_sha256: str | None) -> Decision | None:
         if id_ in self.blocks:
@@ -81,7 +83,10 @@ class Rules:
         else:
             if self._needs and facts.measurements:
                 facts = replace(facts, measurements=self._needs.with_fields(facts.measurements, facts.pair))
-            decision = self._decide(facts.measurements, facts.caption, facts.fault)
+            mark = (proposal.mark or known.mark) if known else UNMARKED
+            decision = self._decide(facts.measurements, facts.caption, facts.fault, mark)
+            if self.policy and proposal.measurements and proposal.cleaning != self.policy.text.clean:
+                decision = None
         if decision is None:
             return Resent(not arrival, facts.arrived_at, facts.caption)
         verdict = verdict_from(facts, decision, self.version)
@@ -136,6 +141,8 @@ class Rules:
         old, new = known.measurements, proposal.measurements
         if not (self.policy and old and new and self.has_model_of(old) and self.can_judge(new)):
             return None
+        if old.cleaned_text != new.cleaned_text:  # The stored score is of another text, so it cannot be kept.
+            return None
         if old.text_flag and new.text_flag:  # One logo comes from pages in every language, and is junk in all.
             return None
         before, after = (
@@ -148,7 +155,7 @@ class Rules:
         return new if before != after else None
 
     def _decide(
-        self, measurements: Measurements | None, caption: Caption | None, fault: Fault | None
+        self, measurements: Measurements | None, caption: Caption | None, fault: Fault | None, mark: Mark
     ) -> Decision | None:
         if fault:
             return Decision(Route.DEAD, *cause_of_death(fault.reason, fault.detail))
@@ -157,7 +164,8 @@ class Rules:
             return None
         if caption and not self._can_judge_caption(caption):
             return None
-        return decide_with_caption(measurements, caption, self._needs.policy)
+        decision = decide_with_caption(measurements, caption, self._needs.policy)
+        return decision.marked(mark) if self._needs.policy.dedup else decision
 
     def _can_judge_caption(self, caption: Caption) -> bool:
         m = caption.measurements
@@ -166,7 +174,7 @@ class Rules:
     def _merge(self, proposal: Proposal, known: Verdict) -> Proposal:
         """Combines a proposal with the stored verdict.
 
-        Stored measurements stand for as long as their model does, since a score varies a little from batch to batch.
+        Stored measurements stand for as long as their model and text do, since a score varies between batches.
         """
         old, new = known.caption, proposal.caption
         caption = old or new
@@ -189,7 +197,7 @@ class Rules:
 
     def _renewed(self, stored: Measurements, new: Measurements, proposal: Proposal) -> Measurements:
         """Takes the signals and the embeddings from `new` if they were asked for, or if `stored` lacks any."""
-        if not self.has_model_of(stored):
+        if not self.has_model_of(stored) or stored.cleaned_text != new.cleaned_text:
             return new
         is_whole = stored.signals.embedded and self.can_judge(stored)
         if not self.can_judge(new) or (is_whole and not proposal.counted):
@@ -214,4 +222,4 @@ def _comparable(verdict: Verdict) -> tuple[object, ...]:
     if verdict.route is Route.DEAD:  # The same cause may be worded otherwise each time.
         return verdict.route, verdict.reason
     bare = remeasured(verdict, _without_signals)
-    return bare.route, bare.reason, bare.detail, bare.recaptioned, bare.measurements, bare.caption
+    return bare.route, bare.reason, bare.detail, bare.duplicate_of, bare.recaptioned, bare.measurements, bare.caption

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, Field, SecretStr, ValidationInfo
 
 from pairsift.models.clip.presets import DEFAULT_MODEL, PRESETS
 from pairsift.schemas.policy.rule_sets import RuleSet
@@ -22,7 +22,7 @@ from pairsift.streams.monitoring.health import STUCK_AFTER_S
 UTF8 = "utf-8-sig"
 WINDOW_UNITS = {"s": 1, "m": 60, "h": 3600}
 MAX_WINDOWS, LONGEST_WINDOW_S = 4, 24 * 3600
-OUT_HELP = "The folder for the shards, verdicts, summary and report."
+OUT_HELP = "The folder for the shards, verdicts, summary and report, on a disk or as s3://BUCKET/FOLDER."
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,16 +62,16 @@ def _valid_languages(tags: str) -> str:
     return ",".join(codes)
 
 
-def _valid_thresholds(text: str | None) -> str | None:
-    from pairsift.batch.calibration.sweep import parse_thresholds
+def _valid_thresholds(text: str | None, info: ValidationInfo) -> str | None:
+    from pairsift.batch.calibration.sweep import MAX_THRESHOLDS, parse_bounds, parse_thresholds
 
+    on_band = not info.data.get("signal")
     try:
         if text:
-            parse_thresholds(text)
+            (parse_thresholds if on_band else parse_bounds)(text)
     except ValueError:
-        raise ValueError(
-            "it takes scores from -1 to 1 with up to three decimals, as 0.08,0.1 or 0.05:0.15:0.01."
-        ) from None
+        kind = "numbers from -1 to 1 with up to three decimals" if on_band else f"up to {MAX_THRESHOLDS:,} numbers"
+        raise ValueError(f"it takes {kind}, as 0.08,0.1 or 0.05:0.15:0.01.") from None
     return text
 
 
@@ -189,6 +189,23 @@ class ExportSettings(Settings):
     out: Annotated[Path | None, Help(OUT_HELP, "DIR", default="the folder of --run")] = None
 
 
+class ShardSettings(Settings):
+    """Shapes the shards. One that is not given stays as the folder was last written."""
+
+    images: Annotated[
+        Literal["jpg", "png", "original"] | None,
+        Help("Export the scored picture as JPEG or as lossless PNG, or export the crawled file.", default="jpg"),
+    ] = None
+    max_side: Annotated[
+        int | None, Field(ge=0), Help("Scale exported images down to this many pixels a side. 0 sets no limit.")
+    ] = None
+    shard_size: Annotated[
+        int | None,
+        Field(ge=0),
+        Help("The most pairs in a shard. 0 lets the export choose.", default="up to 10,000, in 8 shards or more"),
+    ] = None
+
+
 class SiftSettings(Settings):
     """Chooses the steps of a run that follow scoring."""
 
@@ -214,6 +231,11 @@ class WorkerSettings(StateSettings):
     windows: Annotated[str, AfterValidator(_valid_windows), Help("The sliding windows of stats.")] = "5m,1h"
     worker_name: Annotated[
         str | None, Help("A name of its own, under which a restarted worker takes over at once.")
+    ] = None
+    dedup_elsewhere: Annotated[bool, Help("Route without dedup, which other workers then run.")] = False
+    dedup_database: Annotated[
+        SecretStr | None,
+        Help("Keep dedup's index in this PostgreSQL database with pgvector.", "URL", default="in --state-dir"),
     ] = None
     skip_expired: Annotated[bool, Help("Go on past records that retention has removed.")] = False
     metrics_host: Annotated[str, Help("The address that serves /metrics, /healthz and /readyz.")] = "127.0.0.1"
@@ -252,10 +274,13 @@ class CalibrationSettings(Settings):
 
 
 class SweepSettings(Settings):
+    signal: Annotated[
+        str | None, Help("The signal, field or rule to try bounds on.", "NAME", default="the band's low edge")
+    ] = None
     thresholds: Annotated[
         str | None,
         AfterValidator(_valid_thresholds),
-        Help("A list (0.08,0.1) or FROM:TO:STEP. Default: where each language's scores lie."),
+        Help("A list (0.08,0.1) or FROM:TO:STEP. Default: where the values lie."),
     ] = None
     format: Annotated[Literal["table", "csv", "json"], Help("The format of what is printed.")] = "table"
     html: Annotated[Path | None, Help("Also write plots and sample pairs here.", "FILE")] = None

@@ -32,7 +32,7 @@ from pairsift.jobs.control import Control
 from pairsift.jobs.feed import open_feed
 from pairsift.jobs.model_choice import ModelChoice
 from pairsift.jobs.score import measure_inputs, verdicts_on
-from pairsift.jobs.wiring import cluster_of_run, read_options
+from pairsift.jobs.wiring import cluster_of_run, export_options, read_options
 from pairsift.models.signals.catalog import Catalog, SignalCode
 
 
@@ -75,7 +75,8 @@ class Sifter(Closable):
         self._require_open()
         with api_errors(), self._loading:
             signals = self._choice.signals()
-            proposals = self._choice.measurer().stream(pair_records(pairs), self._settings.batch_size)
+            clean = signals.file.policy.text.clean
+            proposals = self._choice.measurer().stream(pair_records(pairs), self._settings.batch_size, clean=clean)
         return self._iterate(Verdict._of(verdict) for verdict in verdicts_on(proposals, signals))
 
     def score_files(self, inputs: StrPath | Iterable[StrPath], **options: Unpack[FileOptions]) -> Iterator[Verdict]:
@@ -104,9 +105,12 @@ class Sifter(Closable):
                 options.get("calibrate", False),
                 CaptionChoice(captions, self._settings.device) if options.get("recaption", True) else None,
                 read_blocks(Path(blocks)) if (blocks := options.get("blocks")) else frozenset(),
+                export_options(
+                    settings_from(s.ShardSettings, options), options.get("format"), options.get("embeddings")
+                ),
             )
             tally = run_job.run(_open(inputs, options), OutDir(Path(out)), choice, settings, control)
-        return Summary._of(Path(out), tally)
+        return Summary._of(OutDir(Path(out)).path, tally)
 
     def calibrate(self, inputs: Input, **options: Unpack[CalibrateOptions]) -> Policy:
         """Returns a policy whose banks and bands fit these files or pairs, or those in the folder of a finished run.
