@@ -5,12 +5,16 @@ import random
 
 from PIL import Image, ImageDraw, ImageFont
 
-AGENCIES = ["Bigstock", "Pond5", "VectorMine", "StockVault", "AGEfoto", "picfair", "Westend61", "Stocksy", "CanStockPhoto", "PhotoDune"]
-NOTICES = """Picture taken down|Oops! We could not load this|Photo pending|This media was withdrawn|Artwork to follow
-No illustration yet|Image blocked|该图片已被移除|图片已过期|Foto folgt in Kürze|Visuel indisponible|Foto próximamente
-File not found|Photograph withheld|No visual for this item|Image temporarily unavailable""".replace("\n", "|").split(
-    "|"
-)
+from benchmarks.heads.words import listed
+
+AGENCIES = listed("""
+    Bigstock|Pond5|VectorMine|StockVault|AGEfoto|picfair|Westend61|Stocksy|CanStockPhoto|PhotoDune
+""")
+NOTICES = listed("""
+    Picture taken down|Oops! We could not load this|Photo pending|This media was withdrawn|Artwork to follow
+    No illustration yet|Image blocked|该图片已被移除|图片已过期|Foto folgt in Kürze|Visuel indisponible
+    Foto próximamente|File not found|Photograph withheld|No visual for this item|Image temporarily unavailable
+""")
 
 
 def watermarked(photo, style, fonts, seed):

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from PIL import Image
 
-PACKAGES = ["gcompris-qt-data", "lomiri-wallpapers-16.04", "lomiri-wallpapers-20.04", "mate-backgrounds", "palapeli-data", "tuxpaint-data", "tuxpaint-stamps-default", "fonts-cabin", "fonts-comfortaa", "fonts-dancingscript", "fonts-dejavu-core", "fonts-font-awesome", "fonts-kacst-one", "fonts-kaushanscript", "fonts-league-spartan", "fonts-liberation", "fonts-lobster", "fonts-open-sans", "fonts-urw-base35", "fonts-vollkorn", "fonts-wqy-microhei"]
+from benchmarks.heads.words import listed
+
+PACKAGES = listed("""
+    gcompris-qt-data|lomiri-wallpapers-16.04|lomiri-wallpapers-20.04|mate-backgrounds|palapeli-data|tuxpaint-data
+    tuxpaint-stamps-default|fonts-cabin|fonts-comfortaa|fonts-dancingscript|fonts-dejavu-core|fonts-font-awesome
+    fonts-kacst-one|fonts-kaushanscript|fonts-league-spartan|fonts-liberation|fonts-lobster|fonts-open-sans
+    fonts-urw-base35|fonts-vollkorn|fonts-wqy-microhei
+""")
 HELD_OUT_FONTS = ("dejavu", "cabin", "kaushanscript")  # Only the benchmark draws with these.
 SIDE = 448
 

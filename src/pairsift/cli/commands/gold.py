@@ -100,6 +100,7 @@ def train(
     for one in figures:
         auc = "" if one.auc is None else f", AUC {one.auc:.3f}"
         print(
-            f"  {one.label}: found {one.found} of {one.positives}, and {one.false_alarms} of {one.negatives} others{auc}"
+            f"  {one.label}: found {one.found} of {one.positives},",
+            f"and {one.false_alarms} of {one.negatives} others{auc}",
         )
     print(f"Head: {out}")
