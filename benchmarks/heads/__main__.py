@@ -26,23 +26,20 @@ from pairsift.schemas.policy.rule_sets import RuleSet, numbers_folder, with_rule
 ROUNDS = 330  # Each draws three or four pictures.
 SHRINKAGE = 2  # The covariance gains this many times its mean variance, since real pictures vary in more ways.
 # The shares of ordinary pictures that get a value over 0.5, and over 0.2.
-FALSE_ALARMS = {"watermark": (0.006, 0.02), "placeholder": (0.0015, 0.006)}
+FALSE_ALARMS = {"watermark": (0.007, 0.025), "placeholder": (0.002, 0.01)}
 
 
-def discriminant(images, is_positive, is_negative):
-    """Returns the weights and the bias of Fisher's linear discriminant."""
-    positives, negatives = images[is_positive], images[is_negative]
+def discriminant(positives, negatives):
+    """Returns the weights of Fisher's linear discriminant."""
     spread = (np.cov(positives.T) + np.cov(negatives.T)) / 2
     spread += SHRINKAGE * np.diag(spread).mean() * np.eye(len(spread))
-    weight = np.linalg.solve(spread, positives.mean(0) - negatives.mean(0))
-    return weight, -weight @ (positives.mean(0) + negatives.mean(0)) / 2
+    return np.linalg.solve(spread, positives.mean(0) - negatives.mean(0))
 
 
-def head(name, outputs, ordinary, fingerprint):
-    weight, bias = map(np.array, zip(*outputs.values(), strict=True))
-    strict, loose = np.quantile((ordinary @ weight.T + bias).max(1), 1 - np.array(FALSE_ALARMS[name]))
+def head(name, weight, ordinary, fingerprint):
+    strict, loose = np.quantile(ordinary @ weight, 1 - np.array(FALSE_ALARMS[name]))
     scale = logit(0.2) / (loose - strict)
-    return HeadFile(scale * weight, scale * (bias - strict), fingerprint, list(outputs))
+    return HeadFile(scale * weight[None], np.array([-scale * strict]), fingerprint, [name])
 
 
 def write_prompts(scorer, folder):
@@ -61,11 +58,12 @@ def write_heads(scorer, folder, data, work):
 
     kinds, files = zip(*training_set.pictures(material.unpack(work / "packages"), ROUNDS), strict=True)
     images, kinds = embed(files), np.array(kinds)
-    unmarked = ~np.isin(kinds, ["tiled", "cornered"])
-    marks = {kind: discriminant(images, kinds == kind, unmarked) for kind in ("tiled", "cornered")}
-    notices = {"placeholder": discriminant(images, kinds == "placeholder", kinds != "placeholder")}
-    for name, outputs, ordinary in (("watermark", marks, PHOTOS), ("placeholder", notices, PHOTOS + WEB)):
-        head(name, outputs, real(ordinary), scorer.fingerprint).save(folder / f"{name}.safetensors")
+    for name, is_positive, ordinary in (
+        ("watermark", np.isin(kinds, ["tiled", "cornered"]), PHOTOS),
+        ("placeholder", kinds == "placeholder", PHOTOS + WEB),
+    ):
+        weight = discriminant(images[is_positive], images[~is_positive])
+        head(name, weight, real(ordinary), scorer.fingerprint).save(folder / f"{name}.safetensors")
 
 
 def main():
