@@ -17,7 +17,7 @@ from pairsift.streams.kafka.identity import RECREATABLE
 app = typer.Typer()
 
 FIRST_POLICY_HELP = {
-    "policy": "A new pipeline's policy: a file, or `classic`. Default: the model's own.",
+    "policy": "A new pipeline's policy: a file, or a shipped one. Default: fitted to the feed.",
     "rules": "A new pipeline's rules on content. Default: standard, or with --policy the file's own.",
 }
 
