@@ -47,7 +47,7 @@ def prepare(file: PolicyFile, rules: RuleSet | None = None, scorer: Callable[[],
         section = "rules" if edit.find(document, ("signals", name)) is None else "signals"
         edit.put(document, (section, name, "assets"), tomlkit.value(f'{{ {ROLE} = "{asset_digest(asset)}" }}'))
     assets = {**ruled.assets, **{asset_digest(asset): asset for asset in made.values()}}
-    return parse_policy(tomlkit.dumps(document), file.name).with_assets(assets)
+    return parse_policy(edit.text_of(document), file.name).with_assets(assets)
 
 
 def as_written(policy: Policy) -> Policy:

@@ -1,5 +1,7 @@
 """Edits the text of a policy, and keeps its comments. Keys are matched in any letter case, as when it is read."""
 
+import tomllib
+from contextlib import suppress
 from typing import Any
 
 import tomlkit
@@ -27,6 +29,14 @@ def put(document: tomlkit.TOMLDocument, key: Key, value: Any) -> None:
     table = find(document, key[:-1])
     is_nested = isinstance(table, InlineTable) and isinstance(value, Table)
     table[_spelling(table, key[-1])] = value.unwrap() if is_nested else value
+
+
+def text_of(document: tomlkit.TOMLDocument) -> str:
+    """Returns the edited text. tomlkit garbles a table that is added beside dotted keys, and then the comments go."""
+    with suppress(tomllib.TOMLDecodeError):
+        if tomllib.loads(text := tomlkit.dumps(document)) == document.unwrap():
+            return text
+    return tomlkit.dumps(document.unwrap())
 
 
 def _spelling(table: dict[str, Any], name: str) -> str:

@@ -54,7 +54,7 @@ def with_rules(file: PolicyFile, rules: RuleSet) -> PolicyFile:
     for key, entry in list(wanted.items()):
         head = entry.get("head") if isinstance(entry, dict) else None
         if head and key not in has and not shipped_head(head, policy.fingerprint):
-            log.warning("The rule %s is left out, since no head is shipped for %s.", key[-1], policy.model or file.name)
+            _warn_once(key[-1], policy.model or file.name)
             del wanted[key]
     if all(_meaning(policy, key) == _meaning(_alone(rules), key) for key in unedited) and wanted.keys() <= has:
         return file
@@ -66,7 +66,12 @@ def with_rules(file: PolicyFile, rules: RuleSet) -> PolicyFile:
     for key, entry in wanted.items():
         if key not in has - unedited:
             edit.put(document, key, entry)
-    return parse_policy(tomlkit.dumps(document), file.name).with_assets(file.assets)
+    return parse_policy(edit.text_of(document), file.name).with_assets(file.assets)
+
+
+@cache
+def _warn_once(rule: str, model: str) -> None:
+    log.warning("The rule %s is left out, since no head is shipped for %s.", rule, model)
 
 
 def _entries(rules: RuleSet) -> dict[Key, Any]:

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 
 EVERYTHING = {
     "policy": "[default]",
+    "rules": "t2i",
     "allowImages": ["s3://a/b", "file:///c"],
     "kafka": {
         "settings": {"fetch.max.bytes": 50_000_000},

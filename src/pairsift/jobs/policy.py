@@ -55,7 +55,7 @@ class PolicyChange:
         self.old_version = self._live.version  # A new pipeline has 0.
         self.old = self._live.readable_policy(self.old_version)
         is_same = self.candidate.policy == self.old
-        self.is_empty = is_same and automatic == self.was_automatic and not self._has_lost_assets()
+        self.is_empty = is_same and self.automatic == self.was_automatic and not self._has_lost_assets()
         known = next((version.policy for version in reversed(self._live.versions) if version.policy), None)
         self.changes_model = known is not None and known.fingerprint != self.candidate.policy.fingerprint
         self.why_nothing_passes = None if is_same else why_nothing_passes(signals, topic_set, reader)

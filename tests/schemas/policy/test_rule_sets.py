@@ -38,14 +38,15 @@ def test_a_set_replaces_another_also_once_the_policy_was_written_anew(before, af
         '[Rules.Blurry]\nsignal = "sharpness" # mine\nmin = 3\n[Rules.wide]\nsignal = "width"\nmin = 9',
         'rules = {blurry = {signal = "sharpness", min = 3}, wide = {signal = "width", min = 9}} # mine',
         '[rules]\nblurry = {signal = "sharpness", min = 3} # mine\nwide = {signal = "width", min = 9}',
-        'rules.blurry = {signal = "sharpness", min = 3} # mine\nrules.wide = {signal = "width", min = 9}',
+        'rules.blurry = {signal = "sharpness", min = 3}\nrules.wide = {signal = "width", min = 9}',
         '[rules.blurry]\nsignal = "sharpness" # mine\nmin = 3\n[image]\n[rules.wide]\nsignal = "width"\nmin = 9',
     ],
 )
 def test_a_users_rules_and_comments_stay(own):
     mine = policy(0.2, more=own)
     strict = with_rules(mine, T2I)
-    assert strict.policy.rules == with_rules(B32, T2I).policy.rules | mine.policy.rules and "# mine" in strict.toml
+    assert strict.policy.rules == with_rules(B32, T2I).policy.rules | mine.policy.rules
+    assert strict.toml.count("# mine") == own.count("# mine")
     assert with_rules(strict, MATCH).policy == mine.policy
 
 

@@ -108,7 +108,7 @@ def apply(
             print(f"Difference from version {change.old_version}:", *lines, sep="\n  ")
         elif change.old_version and not change.old:
             print(f"This release cannot read version {change.old_version}, so it shows no difference.")
-        if change.was_automatic and not automatic:
+        if change.was_automatic and not change.automatic:
             print("This ends automatic calibration. To keep it, apply the policy with --automatic.")
         if change.why_nothing_passes:
             print(f"{change.candidate.name} would pass nothing: {change.why_nothing_passes}.", flush=True)
