@@ -44,7 +44,7 @@ def recaptioned(images: list[Path], flags: list[str]) -> list[Row]:
         pairs.write_text("".join(json.dumps(row) + "\n" for row in rows))
         start = time.perf_counter()
         subprocess.run(
-            [sys.executable, "-m", "pairsift", "run", pairs, "--out", out, *flags], check=True, stdout=sys.stderr
+            [sys.executable, "-m", "pairsift", "run", pairs, "--out", out, "--rules", "match", *flags], check=True, stdout=sys.stderr
         )
         print(f"{len(images)} pictures in {time.perf_counter() - start:.0f} s")
         verdicts = {row["key"]: row for row in pq.read_table(out / "verdicts.parquet").to_pylist()}

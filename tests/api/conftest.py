@@ -21,5 +21,5 @@ def loads(b32, monkeypatch):
 
 @pytest.fixture
 def sifter(loads):
-    with pairsift.Sifter("clip-b32", batch_size=4) as sifter:
+    with pairsift.Sifter("clip-b32", rules="match", batch_size=4) as sifter:
         yield sifter

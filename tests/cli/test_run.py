@@ -17,7 +17,7 @@ from tests.support import PAIRSIFT, eventually, jsonl, on, pairsift, photo, read
 
 pytestmark = pytest.mark.slow
 
-FAST = ["--model", "clip-b32"]
+FAST = ["--model", "clip-b32", "--rules", "match"]
 FAST_RUN = [*FAST, "--no-recaption"]
 
 

@@ -163,7 +163,7 @@ def test_routers_that_are_killed_frozen_and_added_route_each_pair_once(topic_set
     rng, cluster, sent, running = random.Random(1), topic_set.cluster, Counter(), {}
 
     def start(name):
-        command = ["worker", "route", "--worker-name", name, "--state-dir", tmp_path, *on(cluster)]
+        command = ["worker", "route", "--rules", "match", "--worker-name", name, "--state-dir", tmp_path, *on(cluster)]
         running[name] = subprocess.Popen([*PAIRSIFT, *command], stderr=subprocess.PIPE)
 
     def feed():
