@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from pairsift.models.clip.embedder import Embedder
 from pairsift.models.signals.base import DerivedSignal, MeasuredSignal, Signal
 from pairsift.models.signals.classifier import Classifier
+from pairsift.models.signals.excluded import Excluded
 from pairsift.models.signals.head import Head
 from pairsift.models.signals.prompts import Prompts
 from pairsift.models.signals.repeated_image import RepeatedImage
@@ -17,7 +18,7 @@ from pairsift.schemas.records import MARGIN, NAME
 
 ENTRY_POINTS = "pairsift.signals"
 BUILT_IN: dict[str, type[Signal]] = {
-    signal.name: signal for signal in (Classifier, Head, Prompts, RepeatedImage, TextOnly)
+    signal.name: signal for signal in (Classifier, Excluded, Head, Prompts, RepeatedImage, TextOnly)
 }
 RESERVED = frozenset({MARGIN, *BASIC_SIGNALS, *BUILT_IN})
 

@@ -101,7 +101,8 @@ class SignalSet:
                 values = {name: value for name, value in m.signals.values.items() if name != MARGIN}
                 result[row] = replace(m, signals=replace(m.signals, values=values, decoy_margins=()))
         for (name, bank), rows in due.items():
-            images, texts = unpack([vectors for row in rows if (vectors := measured[row].vectors)])
+            stored = [vectors for row in rows if (vectors := measured[row].vectors)]
+            images, texts = unpack(stored)
             if bank:
                 with one_blas_thread():
                     margins = self._bank(bank).margins(images, texts)
@@ -111,7 +112,7 @@ class SignalSet:
                 signal = self._signal(name)
                 assert isinstance(signal, DerivedSignal)
                 with one_blas_thread():
-                    self._store(result, rows, name, partial(signal.derive, images, texts))
+                    self._store(result, rows, name, partial(signal.derive_with, stored, images, texts))
         return result
 
     def derive_in(self, records: Sequence[Measured]) -> list[Measured]:

@@ -14,6 +14,7 @@ from pairsift.streams.kafka.cluster import Role, Topic
 from pairsift.streams.kafka.groups import Group
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet
+from pairsift.streams.ops.block_search import settle
 from pairsift.streams.replay.partition import Progress
 from pairsift.streams.replay.plan import Case, Findings, Plan, Selection
 from pairsift.streams.replay.pool import replay_partitions
@@ -31,6 +32,7 @@ class Request:
     retry_dead: bool = False
     processes: int | None = None
     list_moves: bool = False
+    leave_copies: bool = False  # The caller, or a dedup worker, marks the copies afterwards.
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +67,13 @@ def replay(
         routers.wait(partial(on_progress, "Waiting for routers"))
         if live.file is None:  # The first router has only now brought one, if any pair has been scored at all.
             live.refresh()
+        settle(reader, blocks)  # A takedown may have been killed.
         plan = _plan(request, live.file and live.with_assets(live.file), live.version, blocks)
         result = _scan(topic_set, reader, plan, request.processes, on_progress, routers.ensure_running)
         if result.findings.moved or result.findings.cases[Case.UPDATED]:
             routers.wait(partial(on_progress, "Routing"))
         # Another copy must take the place of one that has left. A dedup worker sees to that by itself.
-        if sole_router or not Group(topic_set.cluster, Role.DEDUP).has_members():
+        if not request.leave_copies and (sole_router or not Group(topic_set.cluster, Role.DEDUP).has_members()):
             settle_copies(topic_set, reader, routers, on_progress)
         return result
 

@@ -5,10 +5,11 @@ import hashlib
 import pytest
 
 from pairsift.batch.writers.options import ExportOptions
+from pairsift.jobs.complaint import Complaint
 from pairsift.jobs.export import export_to
 from pairsift.jobs.pipeline import Pipeline
 from pairsift.jobs.takedown import block_pairs, record_blocks
-from pairsift.settings import ClusterSettings, StateSettings
+from pairsift.settings import ClusterSettings, ModelSettings, StateSettings
 from tests.pipelines import decoded, shards, sifted
 from tests.support import B32, encoded, photo, proposal, quiet
 
@@ -28,8 +29,9 @@ def test_the_exported_file_takes_its_pairs_down_at_once(exported, tmp_path):
     (complaint := tmp_path / "complaint.jpg").write_bytes(exported[1])
     cluster = exported[0].topic_set.cluster
     kafka = ClusterSettings(bootstrap_servers=cluster.bootstrap_servers, topic_prefix=cluster.prefix)
-    takedown = block_pairs(set(), [str(complaint)], StateSettings(state_dir=tmp_path), None, kafka, quiet)
-    assert (takedown.findings.moved.total(), takedown.unmatched) == (2, [])
+    work = StateSettings(state_dir=tmp_path)
+    takedown = block_pairs(Complaint(images=[str(complaint)], exact=True), ModelSettings(), work, None, kafka, quiet)
+    assert (len(takedown.taken), takedown.unmatched) == (2, [])
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,8 @@ def no_model():
 def sift(measurer):
     def verdicts(file, images=None):
         pairs = [Pair(encoded(image), "Something to look at") for image in images or map(photo, PHOTOS)]
-        return list(verdicts_on(measurer.stream(pairs), SignalSet(file, Catalog(scorer=lambda: measurer.scorer))))
+        signals = SignalSet(file, Catalog(scorer=lambda: measurer.scorer))
+        return list(verdicts_on(measurer.stream(pairs), signals, fit=False, on_policy=quiet))
 
     return verdicts
 

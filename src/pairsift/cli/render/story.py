@@ -20,6 +20,7 @@ CAUSES = {
     Reason.JUNK_IMAGE: "the image is blank, or a tracking pixel",
     Reason.SMALL_IMAGE: "the image is under the minimum size",
     Reason.CAPTION_REJECTED: "neither the crawled text nor the generated one passes",
+    Reason.NEAR_DUPLICATE: "a better copy of the picture is kept",
     Reason.BLOCKED: "it was taken down",
     **dict.fromkeys(DEAD_CAUSES, "it cannot be read"),
 }
@@ -81,6 +82,7 @@ def _facts(verdict: Verdict, live: LivePolicy) -> Iterator[tuple[str, str | None
         score, margin = caption.measurements.score, caption.measurements.margin
         with_margin = "" if margin is None else f" with a margin of {margin:.4f}"
         yield "Generated", f"{caption.text!r}, by {caption.model!r}, scoring {score:.4f}{with_margin}{use}"
+    yield "Copy of", verdict.duplicate_of
     yield "Now", _decision(verdict, live)
 
 
