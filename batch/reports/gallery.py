@@ -32,7 +32,7 @@ class TopVerdicts:
     _ranked: list[tuple[float, str, Verdict]] = field(default_factory=list)
 
     def offer(self, verdict: Verdict, rank: float = 0) -> None:
-        if len(self._ranked) == self.size and rank > self._ranked[-1][0]:
+        if len(self._ranked) == self.size and (rank, verdict.id) > self._ranked[-1][:2]:
             return
         bisect.insort(self._ranked, (rank, verdict.id, verdict), key=lambda entry: entry[:2])
         del self._ranked[self.size :]

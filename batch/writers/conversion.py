@@ -11,7 +11,7 @@ from pathlib import Path
 from PIL import ExifTags, Image
 from PIL.PngImagePlugin import PngInfo
 
-from pairsift.models.image.decode import decode
+from pairsift.models.image.decode import decode_unmeasured
 from pairsift.models.image.pillow_settings import pillow_settings
 from pairsift.models.image.repair import loadable
 from pairsift.schemas.records import ImageFacts
@@ -33,7 +33,7 @@ class Images(StrEnum):
     ORIGINAL = "original"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # With slots, it would be several times as slow to pickle.
 class ImageFile:
     data: bytes
     suffix: str
@@ -56,11 +56,11 @@ def unconverted(data: bytes, facts: ImageFacts, images: Images, max_side: int) -
 
 def convert(data: bytes, images: Images, max_side: int) -> ImageFile:
     """Saves the scored pixels, with none of the crawled file's tags or colour profile."""
-    image, facts = decode(data)
+    image, _ = decode_unmeasured(data)
     if (size := _fitted(image.size, images, max_side)) != image.size:
         image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
     image.info.clear()
-    file, origin = io.BytesIO(), ORIGIN + facts.sha256
+    file, origin = io.BytesIO(), ORIGIN + hashlib.sha256(data).hexdigest()
     if images is Images.PNG:
         (texts := PngInfo()).add_text("Comment", origin)
         image.save(file, "PNG", pnginfo=texts, compress_level=3)

@@ -2,8 +2,10 @@
 
 import itertools
 import json
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 from pairsift.batch.reports.gallery import FetchImages, Gallery
 from pairsift.batch.reports.report import render_report
@@ -20,7 +22,7 @@ from pairsift.batch.writers.shuffle import Shuffle
 from pairsift.batch.writers.verdict_table import VerdictTable
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.file import PolicyFile
-from pairsift.schemas.records import Routed, Verdict
+from pairsift.schemas.records import Route, Routed, Verdict
 
 
 @dataclass(slots=True)
@@ -87,9 +89,10 @@ class DatasetWriter:
         if earlier and self._earlier_pairs_found != earlier.lasting:
             raise PairsiftError(f"{earlier.path} has pairs or blocks that these topics lack. Are they new?")
         self._samples.finish()
+        thumbnails = self._gallery.thumbnails(partial(self._images, fetch_images))
         self._write_shards()
         self._verdicts.finish(replace(position, options=self._options, base=earlier.sha256 if earlier else None))
-        report = render_report(self.tally, self._gallery, self._gallery.thumbnails(fetch_images), self._policy)
+        report = render_report(self.tally, self._gallery, thumbnails, self._policy)
         (folder / REPORT).write_text(report, encoding="utf-8")
         if self._options.format is Format.PARQUET:
             (folder / CARD).write_text(self._card.render(self.tally), encoding="utf-8")
@@ -99,6 +102,14 @@ class DatasetWriter:
 
     def close(self) -> None:
         self._open.close()
+
+    def _images(self, fetch: FetchImages, route: Route, ids: Collection[str]) -> Iterator[tuple[str, bytes]]:
+        """Takes the report's pictures from the samples where it can, since `fetch` reads through a whole topic."""
+        missing = set(ids)
+        for sample in self._shuffle.find(ids) if route is Route.ACCEPT else ():
+            missing.discard(sample.id)
+            yield sample.id, sample.image.data
+        yield from fetch(route, missing)
 
     def _write_shards(self) -> None:
         prefix, options, samples = unique_prefix() if self._earlier else "", self._options, iter(self._shuffle)

@@ -30,7 +30,7 @@ FIELDS = pa.schema(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # With slots, it would be several times as slow to pickle.
 class Sample:
     id: str
     image: ImageFile

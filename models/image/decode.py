@@ -31,9 +31,18 @@ SURELY_NOT_BLANK = 0.4
 SAME_COLOUR = 8  # Colours within this many levels of 255 count as one, which allows for JPEG's noise on a flat area.
 
 
-@pillow_settings()
 def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     """Returns the first frame, upright and in RGB on white, with its facts. Raises `Unreadable` for a bad file."""
+    shown, suffix = decode_unmeasured(data)
+    small = shrink(shown, QUALITY_SIDE)
+    return shown, ImageFacts(
+        hashlib.sha256(data).hexdigest(), suffix, *shown.size, _sharpness(small), _blankness(small)
+    )
+
+
+@pillow_settings()
+def decode_unmeasured(data: bytes) -> tuple[Image.Image, str]:
+    """Returns the picture that `decode` does, and the suffix of the file's true format."""
     pixels = 0
 
     def load(file: bytes) -> Image.Image:
@@ -63,10 +72,7 @@ def decode(data: bytes) -> tuple[Image.Image, ImageFacts]:
     except Exception as error:  # Pillow's decoders raise nearly every type on damaged files.
         _require_memory(pixels)  # libjpeg reports a lack of memory as damage too.
         raise Unreadable(Reason.BROKEN_IMAGE, f"the image is damaged: {error}") from error
-    small = shrink(shown, QUALITY_SIDE)
-    return shown, ImageFacts(
-        hashlib.sha256(data).hexdigest(), suffix, *shown.size, _sharpness(small), _blankness(small)
-    )
+    return shown, suffix
 
 
 def _load_or_repair(data: bytes, load: Callable[[bytes], Image.Image]) -> Image.Image:

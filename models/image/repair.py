@@ -30,7 +30,8 @@ def loadable(data: bytes) -> bytes:
     A valid file hardly ever has to be decoded to find that out.
     """
     is_png = data.startswith(b"\x89PNG")
-    if not (is_png or (data.startswith(b"\xff\xd8") and data.rfind(_END_MARKER) < data.rfind(bytes([0xFF, _SCAN])))):
+    lacks_end = data.startswith(b"\xff\xd8") and data.find(bytes([0xFF, _SCAN]), data.rfind(_END_MARKER) + 1) >= 0
+    if not (is_png or lacks_end):
         return data
     try:
         with pillow_settings(), Image.open(io.BytesIO(data)) as image:  # This reads a PNG up to its pixels.

@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 
 AVRO_DIR = Path(__file__).parents[1] / "avro"
 MAGIC = b"\xc3\x01"
+HEADER_BYTES = len(MAGIC) + 8
 
 T = TypeVar("T")
 

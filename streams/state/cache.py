@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.records import Verdict
-from pairsift.schemas.wire.codec import VERDICT
+from pairsift.schemas.wire.codec import HEADER_BYTES, VERDICT
 from pairsift.streams.kafka.cluster import Topic
 from pairsift.streams.kafka.reader import Reader, key_of, offset_of
 
@@ -54,6 +54,11 @@ class StateCache:
         """Returns the verdicts of these ids, and leaves out the unknown ones."""
         rows = self._db.execute(f"SELECT id, verdict FROM state WHERE id IN ({','.join('?' * len(ids))})", ids)
         return {id_: self._decode(value) for id_, value in rows if value is not None}
+
+    def is_latest_in(self, id_: str, routed: bytes) -> bool:
+        """Says whether an encoded `Routed` ends with this id's very verdict, which then need not be decoded again."""
+        (value,) = self._db.execute("SELECT verdict FROM state WHERE id = ?", (id_,)).fetchone() or [None]
+        return value is not None and routed.endswith(value[HEADER_BYTES:])
 
     def __iter__(self) -> Iterator[Verdict]:
         rows = self._db.execute("SELECT verdict FROM state WHERE verdict IS NOT NULL ORDER BY rowid")

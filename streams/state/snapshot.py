@@ -111,8 +111,11 @@ class Snapshot:
     def _current(self, partition: int, cache: StateCache, routes: Iterable[Route]) -> Iterator[Routed]:
         """Yields the stored pairs that have not moved since, each with its latest verdict."""
         for route in routes:
-            for routed in map(decode_routed, self._records(route, partition)):
-                if (verdict := cache.get(routed.verdict.id)) and verdict.revision == routed.verdict.revision:
+            for record in self._records(route, partition):
+                routed = decode_routed(record)
+                if cache.is_latest_in(routed.verdict.id, record.value() or b""):
+                    yield routed
+                elif (verdict := cache.get(routed.verdict.id)) and verdict.revision == routed.verdict.revision:
                     yield Routed(routed.pair, verdict)
 
     @contextmanager
