@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from pairsift.batch.writers.dataset import Changes
-from pairsift.batch.writers.embeddings import embeddings_name
+from pairsift.batch.writers.embeddings import embeddings_name, is_embeddings_file
 from pairsift.batch.writers.increment import UNREADABLE, not_an_export, read_position, sha256_of
 from pairsift.batch.writers.out_dir import (
     ACCEPTED,
@@ -90,7 +90,7 @@ def _apply(increment: Path, out: OutDir, draft: Draft) -> Changes:
     if len({Path(name).suffix for name in [*held, *added]}) > 1:
         raise PairsiftError(f"{increment} has another --format than {out.path}. Export it again in that format.")
 
-    own = {*written_files(out), *(file for name in held for file in _files_of(name))}
+    own = {*written_files(out), *(file for name in held for file in _files_of(out.path, name))}
     own |= {Path(name) for name in (VERDICTS, REPORT, SUMMARY, f"{ACCEPTED}/{SIZES}")}
     copied = [Path(VERDICTS), Path(REPORT), Path(CARD), *WORK_FILES]
     list_files(out, sorted(own | {name for name in copied if (increment / name).exists()}))
@@ -101,14 +101,14 @@ def _apply(increment: Path, out: OutDir, draft: Draft) -> Changes:
         return folder[name.parent.name] / name.name
 
     for name, count in held.items():
-        for file in (file for file in _files_of(name) if (out.path / file).exists()):
+        for file in _files_of(out.path, name):
             if not leaving[name]:
                 draft.kept.add(file)
             elif leaving[name] < count:  # Loaders fail on an empty shard, so that is left out.
                 copy_without(out.path / file, drafted(file), withdrawn)
     for name, count in added.items():
         _require_whole(increment, name, count)
-        copied += _files_of(name)
+        copied += _files_of(increment, name)
     for file in copied:
         if (increment / file).exists():
             shutil.copyfile(increment / file, drafted(file))
@@ -145,15 +145,15 @@ def _shards_of(copy: Path, withdrawn: Set[str]) -> tuple[Counter[str], Counter[s
     return held, leaving
 
 
-def _files_of(shard: str) -> list[Path]:
-    """Returns the shard's file and that of its embeddings, which may not exist."""
+def _files_of(folder: Path, shard: str) -> list[Path]:
+    """Returns the shard's file, and that of its embeddings if the export wrote one. A cut one raises an error."""
     if Path(shard).name != shard:
         raise PairsiftError(f"{shard!r} is not the name of a shard. Copy the export again.")
-    return [Path(ACCEPTED, shard), Path(EMBEDDINGS, embeddings_name(shard))]
+    embeddings = Path(EMBEDDINGS, embeddings_name(shard))
+    return [Path(ACCEPTED, shard), *([embeddings] if is_embeddings_file(folder / embeddings) else [])]
 
 
 def _require_whole(increment: Path, name: str, count: int) -> None:
-    shard, embeddings = (increment / file for file in _files_of(name))
-    is_whole = shard.exists() and has_end(shard) and len(ids_in(shard)) == count
-    if not is_whole or (embeddings.exists() and not has_end(embeddings)):
+    shard = increment / _files_of(increment, name)[0]
+    if not (shard.exists() and has_end(shard) and len(ids_in(shard)) == count):
         raise PairsiftError(f"{shard} is missing or cut short. Is it still being copied?")

@@ -69,11 +69,17 @@ def convert(data: bytes, images: Images, max_side: int) -> ImageFile:
     return ImageFile(file.getvalue(), images.value, size, hashlib.sha256(file.getbuffer()).hexdigest())
 
 
-def converted_from(path: Path) -> str | None:
-    """Returns the SHA-256 of the crawled image, if an export made this file from one."""
+def claimed_original(path: Path) -> str | None:
+    """Returns the SHA-256 of the image that a file says it was converted from. A stranger's file may say anything."""
     with path.open("rb") as file:
         found = re.search(ORIGIN.encode() + rb"([0-9a-f]{64})", file.read(ORIGIN_BYTES))
     return found[1].decode() if found else None
+
+
+def is_conversion_of(data: bytes, original: bytes) -> bool:
+    """Says whether an export, with any options, makes exactly these bytes from the original."""
+    image, suffix = decode_unmeasured(data)
+    return suffix in (Images.JPG, Images.PNG) and convert(original, Images(suffix), max(image.size)).data == data
 
 
 def _fitted(size: tuple[int, int], images: Images, max_side: int) -> tuple[int, int]:

@@ -75,8 +75,16 @@ def publishing(out: OutDir) -> Iterator[Draft]:
 
 
 def written_files(out: OutDir) -> list[Path]:
-    """Returns the files of the folder's last export, as paths within the folder."""
-    return list(map(Path, json.loads(out.stored(FILE_LIST) or "[]")))
+    """Returns the files of the folder's last export, as paths within the folder.
+
+    They are about to be deleted, and the list may have come from S3 or with a copy. So it must name nothing else.
+    """
+    names = list(map(Path, json.loads(out.stored(FILE_LIST) or "[]")))
+    if foreign := [name for name in names if name.parent not in FOLDERS or name.name in ("", "..")]:
+        raise PairsiftError(
+            f"{out.work / FILE_LIST} lists {str(foreign[0])!r}, which no export writes. Take it out of that list."
+        )
+    return names
 
 
 def list_files(out: OutDir, names: Iterable[Path | str]) -> None:

@@ -4,7 +4,9 @@ import hashlib
 
 import pytest
 
+from pairsift.batch.writers.conversion import ORIGIN
 from pairsift.batch.writers.options import ExportOptions
+from pairsift.jobs.converted_files import converted_from
 from pairsift.jobs.export import export_to
 from pairsift.jobs.pipeline import Pipeline
 from pairsift.jobs.takedown import block_pairs, record_blocks
@@ -30,6 +32,15 @@ def test_the_exported_file_takes_its_pairs_down_at_once(exported, tmp_path):
     kafka = ClusterSettings(bootstrap_servers=cluster.bootstrap_servers, topic_prefix=cluster.prefix)
     takedown = block_pairs(set(), [str(complaint)], StateSettings(state_dir=tmp_path), None, kafka, quiet)
     assert (takedown.findings.moved.total(), takedown.unmatched) == (2, [])
+
+
+def test_a_file_that_only_says_it_was_converted_leads_to_no_other_image(exported, tmp_path, caplog):
+    (pipeline, file), victim = exported, TWINS[0].measurements.image.sha256
+    (genuine := tmp_path / "genuine.jpg").write_bytes(file)
+    assert converted_from(pipeline.topic_set, genuine) == victim
+    for named, words in ((victim, "gives another file"), ("1" * 64, "do not hold that image")):
+        (forged := tmp_path / "forged.jpg").write_bytes(encoded(photo().rotate(90), "JPEG", comment=ORIGIN + named))
+        assert converted_from(pipeline.topic_set, forged) is None and words in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -60,13 +60,13 @@ def block_pairs(
 
 def _originals(pipeline: Pipeline, images: Sequence[str], digests: Set[str]) -> dict[str, str]:
     """A complaint may come with a file that an export converted. This maps the crawled file's hash to that file's."""
-    from pairsift.batch.writers.conversion import converted_from
     from pairsift.batch.writers.verdict_table import originals_of
+    from pairsift.jobs.converted_files import converted_from
 
     originals = originals_of(pipeline.folder.path / VERDICTS, digests) if pipeline.folder else {}
     for name in images:
-        if Path(name).is_file() and (crawled := converted_from(Path(name))):
-            log.info("%s says that an export made it from the image %s, which is blocked too", name, crawled)
+        if Path(name).is_file() and (crawled := converted_from(pipeline.topic_set, Path(name))):
+            log.info("An export made %s from the image %s, which is blocked too", name, crawled)
             originals[crawled] = image_hash(pipeline.topic_set, name)
     return originals
 

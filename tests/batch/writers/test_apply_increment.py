@@ -1,16 +1,19 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from pairsift.batch.writers.apply_increment import apply_increment
 from pairsift.batch.writers.shards import ids_in, shards_in
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.records import Vectors
 from tests.batch.writers.folders import publish
 from tests.batch.writers.test_publishing import contents
-from tests.support import BELOW_BAND, proposal
+from tests.support import B32, BELOW_BAND, proposal
 
 
 def pairs(accepted, count=30):
@@ -41,6 +44,23 @@ def test_a_copy_follows_every_increment(tmp_path, format_, has_work_folder):
         rows = pq.read_table(copy / "verdicts.parquet").to_pylist()
         assert held(copy) == {row["id"]: row["shard"] for row in rows if row["shard"]}
     assert (copy / "accepted/notes.txt").exists() and "added" not in (copy / "summary.json").read_text()
+
+
+def test_only_the_embeddings_that_an_export_wrote_follow_the_shards(tmp_path):
+    vectors = Vectors(B32.policy.fingerprint, bytes(8), bytes(8))
+    first, later = (
+        [replace(one, measurements=replace(one.measurements, vectors=vectors)) for one in pairs(accepted)]
+        for accepted in (range(20), range(10, 30))
+    )
+    publish(copy := tmp_path / "copy", first, embeddings=True)
+    publish(tmp_path / "next", later, copy, embeddings=True)
+    shutil.rmtree(copy / ".pairsift")
+    ids = ids_in(mine := copy / "embeddings/00000.parquet")
+    pq.write_table(pa.table({"id": [one.id for one in first]}), mine)
+    before = mine.read_bytes()
+    assert apply_increment(tmp_path / "next", copy) and mine.read_bytes() == before
+    mine.unlink()
+    assert sorted(pq.read_table(copy / "embeddings")["id"].to_pylist()) == sorted(held(copy).keys() - ids)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from pairsift.batch.writers.conversion import convert, converted_from, unconverted
+from pairsift.batch.writers.conversion import claimed_original, convert, is_conversion_of, unconverted
 from pairsift.batch.writers.options import ExportOptions
 from pairsift.models.image.decode import decode
 from pairsift.schemas.errors import PairsiftError
@@ -51,7 +51,7 @@ def test_any_other_file_is_converted_and_names_its_original(file, tmp_path):
         with Image.open(path) as image:
             assert (image.format, image.mode, image.size, dict(image.getexif())) == (kind, "RGB", scored.size, {})
             assert kind == "JPEG" or image.tobytes() == scored.tobytes()
-        assert converted_from(path) == facts.sha256
+        assert claimed_original(path) == facts.sha256 and is_conversion_of(path.read_bytes(), file)
     assert exported(file, images="original").data == file
 
 
@@ -59,6 +59,12 @@ def test_any_other_file_is_converted_and_names_its_original(file, tmp_path):
 def test_an_image_is_scaled_down_to_the_largest_side_and_never_up(width, height, side):
     file = exported(encoded(Image.new("RGB", (width, height)), "JPEG"), max_side=side)
     assert Image.open(io.BytesIO(file.data)).size == file.size and max(file.size) == min(side, max(width, height))
+
+
+@given(st.integers(1, 70), st.sampled_from(["jpg", "png"]))
+def test_a_scaled_file_is_known_as_a_conversion_of_its_original_alone(side, images):
+    file = exported(original := encoded(SMALL), images=images, max_side=side).data
+    assert is_conversion_of(file, original) and not is_conversion_of(file, encoded(SMALL.rotate(180)))
 
 
 @pytest.mark.parametrize(("size", "fitted"), [((6000, 4200), (5976, 4183)), ((70_000, 2), (65_500, 1))])

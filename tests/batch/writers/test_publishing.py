@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pairsift.batch.writers.out_dir import OutDir, Owner
-from pairsift.batch.writers.publishing import list_version_1_files, publishing
+from pairsift.batch.writers.publishing import list_files, list_version_1_files, publishing
 from pairsift.schemas.errors import PairsiftError
 
 OWNER = Owner("export", "cluster", "prefix.")
@@ -48,6 +48,16 @@ def test_files_that_it_did_not_write_stay(tmp_path, caplog):
     with pytest.raises(PairsiftError, match=r"00007\.tar was not written by this export"):
         publish(tmp_path, "newer", 8)
     assert contents(tmp_path) == export_of("new", 1) | mine
+
+
+def test_a_list_of_files_cannot_reach_outside_the_folder(tmp_path):
+    publish(out := tmp_path / "out", "old", 1)
+    (mine := tmp_path / "mine.txt").write_text("mine")
+    for name in ("../mine.txt", mine, "accepted/../../mine.txt", ".."):
+        list_files(OutDir(out), [name])
+        with pytest.raises(PairsiftError, match="which no export writes"):
+            publish(out, "new", 1)
+    assert mine.exists() and contents(out) == export_of("old", 1)
 
 
 def test_an_export_of_format_version_1_loses_only_its_own_shards(tmp_path):
