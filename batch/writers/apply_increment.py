@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from pairsift.batch.writers.dataset import Changes
-from pairsift.batch.writers.embeddings import embeddings_name, is_embeddings_file
+from pairsift.batch.writers.embeddings import embeddings_name, model_of
 from pairsift.batch.writers.increment import UNREADABLE, not_an_export, read_position, sha256_of
 from pairsift.batch.writers.out_dir import (
     ACCEPTED,
@@ -115,6 +115,13 @@ def _apply(increment: Path, out: OutDir, draft: Draft) -> Changes:
         elif file in WORK_FILES and (out.path / file).exists():
             draft.kept.add(file)
 
+    kept = (out.path / file for file in draft.kept if file.parent.name == EMBEDDINGS)
+    if len(set(map(model_of, [*kept, *draft.embeddings.glob("*")]))) > 1:
+        raise PairsiftError(
+            f"The embeddings in {increment} are from another model than those in {out.path}, so they cannot be "
+            "compared. Replace the copy with a whole export."
+        )
+
     sizes = dict(held - leaving) | added
     (draft.shards / SIZES).write_text(json.dumps(sizes, indent=2) + "\n")
     summary = json.loads((increment / SUMMARY).read_bytes())
@@ -150,7 +157,7 @@ def _files_of(folder: Path, shard: str) -> list[Path]:
     if Path(shard).name != shard:
         raise PairsiftError(f"{shard!r} is not the name of a shard. Copy the export again.")
     embeddings = Path(EMBEDDINGS, embeddings_name(shard))
-    return [Path(ACCEPTED, shard), *([embeddings] if is_embeddings_file(folder / embeddings) else [])]
+    return [Path(ACCEPTED, shard), *([embeddings] if model_of(folder / embeddings) else [])]
 
 
 def _require_whole(increment: Path, name: str, count: int) -> None:

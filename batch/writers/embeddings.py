@@ -11,16 +11,16 @@ from pairsift.models.signals.vectors import STORED
 from pairsift.schemas.records import Vectors
 
 GROUP_ROWS = 2_000
-MARK = {b"pairsift": b"embeddings"}
+MODEL_KEY = b"pairsift.fingerprint"  # It is in the file's metadata.
 
 
 def embeddings_name(shard: str) -> str:
     return f"{Path(shard).stem}.parquet"
 
 
-def is_embeddings_file(path: Path) -> bool:
-    """Tells an export's file from one that another tool has written under the same name."""
-    return path.exists() and pq.read_schema(path).metadata == MARK
+def model_of(path: Path) -> bytes | None:
+    """Returns the fingerprint of a file's model, or None if no export has written such a file. Other tools may have."""
+    return (pq.read_schema(path).metadata or {}).get(MODEL_KEY) if path.exists() else None
 
 
 class EmbeddingsFile:
@@ -36,7 +36,7 @@ class EmbeddingsFile:
         if self._rows is None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             types = dict.fromkeys(row, pa.list_(pa.float16(), len(image))) | {"id": pa.string()}
-            self._rows = RowWriter(self._path, pa.schema(types, MARK), GROUP_ROWS)
+            self._rows = RowWriter(self._path, pa.schema(types, {MODEL_KEY: vectors.fingerprint}), GROUP_ROWS)
         self._rows.add(row)
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ import pytest
 from pairsift.batch.writers.apply_increment import apply_increment
 from pairsift.batch.writers.shards import ids_in, shards_in
 from pairsift.schemas.errors import PairsiftError
+from pairsift.schemas.policy.file import parse_policy
 from pairsift.schemas.records import Vectors
 from tests.batch.writers.folders import publish
 from tests.batch.writers.test_publishing import contents
@@ -18,6 +19,11 @@ from tests.support import B32, BELOW_BAND, proposal
 
 def pairs(accepted, count=30):
     return [proposal(f"pair {n}") if n in accepted else proposal(f"pair {n}", BELOW_BAND) for n in range(count)]
+
+
+def embedded_pairs(accepted, fingerprint=B32.policy.fingerprint):
+    vectors = Vectors(fingerprint, bytes(8), bytes(8))
+    return [replace(one, measurements=replace(one.measurements, vectors=vectors)) for one in pairs(accepted)]
 
 
 def held(copy):
@@ -47,13 +53,8 @@ def test_a_copy_follows_every_increment(tmp_path, format_, has_work_folder):
 
 
 def test_only_the_embeddings_that_an_export_wrote_follow_the_shards(tmp_path):
-    vectors = Vectors(B32.policy.fingerprint, bytes(8), bytes(8))
-    first, later = (
-        [replace(one, measurements=replace(one.measurements, vectors=vectors)) for one in pairs(accepted)]
-        for accepted in (range(20), range(10, 30))
-    )
-    publish(copy := tmp_path / "copy", first, embeddings=True)
-    publish(tmp_path / "next", later, copy, embeddings=True)
+    publish(copy := tmp_path / "copy", first := embedded_pairs(range(20)), embeddings=True)
+    publish(tmp_path / "next", embedded_pairs(range(10, 30)), copy, embeddings=True)
     shutil.rmtree(copy / ".pairsift")
     ids = ids_in(mine := copy / "embeddings/00000.parquet")
     pq.write_table(pa.table({"id": [one.id for one in first]}), mine)
@@ -61,6 +62,15 @@ def test_only_the_embeddings_that_an_export_wrote_follow_the_shards(tmp_path):
     assert apply_increment(tmp_path / "next", copy) and mine.read_bytes() == before
     mine.unlink()
     assert sorted(pq.read_table(copy / "embeddings")["id"].to_pylist()) == sorted(held(copy).keys() - ids)
+
+
+def test_the_embeddings_of_two_models_are_not_mixed(tmp_path):
+    other = parse_policy(f'fingerprint = "{"0" * 16}"\n[default]\nlow = 0.2\nhigh = 1.0\n', "policy.toml")
+    publish(copy := tmp_path / "copy", embedded_pairs(range(20)), embeddings=True)
+    publish(tmp_path / "next", embedded_pairs(range(30), "0" * 16), copy, other, embeddings=True)
+    with pytest.raises(PairsiftError, match="another model"):
+        apply_increment(tmp_path / "next", copy)
+    assert len(held(copy)) == 20
 
 
 @pytest.fixture
