@@ -5,11 +5,13 @@ A folder after the first holds only the kinds of file whose format has changed.
 
 import io
 import json
+import shutil
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from fastavro import schemaless_reader
 from fastavro.schema import load_schema
@@ -18,9 +20,13 @@ from pairsift.batch.calibration.observations import from_folder
 from pairsift.batch.gold.labels import read_labels
 from pairsift.batch.readers.discover import open_inputs
 from pairsift.batch.readers.tables.rows import ReadOptions
+from pairsift.batch.writers.apply_increment import apply_increment
+from pairsift.batch.writers.dataset import Changes
 from pairsift.batch.writers.increment import EarlierExport
+from pairsift.batch.writers.options import ExportOptions, stored_options
 from pairsift.batch.writers.out_dir import OutDir
 from pairsift.models.captioning.adapter import load_adapter
+from pairsift.models.image.decode import decode
 from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.policy.file import load_policy
 from pairsift.schemas.routing.transitions import Rules
@@ -108,7 +114,7 @@ def test_a_gold_set_and_its_labels_open(folder):
 def test_an_export_opens_to_be_continued_calibrated_on_and_read_as_input(folder):
     out = folder / "export"
     assert OutDir(out).owner().command == "export"
-    assert OutDir(out).policy().policy == load_policy(str(folder / "policy.toml")).policy
+    assert OutDir(out).policy().policy == load_policy(str(VERSIONS[0] / "policy.toml")).policy
     seen = list(from_folder(out))
     assert [(s.text, s.measurements.score, s.measurements.decoys.rank) for s in seen] == [
         ("A red square", 0.33, 0.25),
@@ -116,9 +122,23 @@ def test_an_export_opens_to_be_continued_calibrated_on_and_read_as_input(folder)
     ]
     with closing(EarlierExport(out)) as earlier:
         assert (earlier.lasting, earlier.revision(seen[0].id)) == (2, 1) and earlier.position.offsets["accept"][0] >= 2
-    pairs = list(open_inputs([out / "accepted"], ReadOptions()).pairs())
-    assert [pair.text for pair in pairs] == ["A red square", "A blue square"]
-    assert pairs[0].image == (folder / "gold/frames/red.png").read_bytes()
+    pairs = sorted(open_inputs([out / "accepted"], ReadOptions()).pairs(), key=lambda pair: pair.text)
+    assert [pair.text for pair in pairs] == ["A blue square", "A red square"]
+    red = (VERSIONS[0] / "gold/frames/red.png").read_bytes()
+    if folder == VERSIONS[0]:
+        assert pairs[1].image == red
+    else:
+        assert np.abs(np.asarray(decode(pairs[1].image)[0], int) - np.asarray(decode(red)[0])).max() <= 2
+
+
+@each_version_with("increment")
+def test_an_increment_applies_to_its_export_with_the_embeddings(folder, tmp_path):
+    copy = shutil.copytree(folder / "export", tmp_path / "copy")
+    assert stored_options(OutDir(copy)) == ExportOptions(embeddings=True, shard_size=2)
+    assert apply_increment(folder / "increment", copy) == Changes(added=1, withdrawn=1)
+    pairs = open_inputs([copy / "accepted"], ReadOptions()).pairs()
+    assert sorted(pair.text for pair in pairs) == ["A blue square", "A small blue square"]
+    assert sorted(pq.read_table(copy / "embeddings")["text_embedding"].to_pylist()) == [[0, 0, 0, 1], [0, 1, 0, 0]]
 
 
 @each_version_with("adapter")
