@@ -11,7 +11,7 @@ from pathlib import Path
 from PIL import ExifTags, Image
 from PIL.PngImagePlugin import PngInfo
 
-from pairsift.models.image.decode import decode
+from pairsift.models.image.decode import decode_unmeasured
 from pairsift.models.image.pillow_settings import pillow_settings
 from pairsift.models.image.repair import loadable
 from pairsift.schemas.records import ImageFacts
@@ -33,7 +33,7 @@ class Images(StrEnum):
     ORIGINAL = "original"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # With slots, it would be several times as slow to pickle.
 class ImageFile:
     data: bytes
     suffix: str
@@ -56,11 +56,11 @@ def unconverted(data: bytes, facts: ImageFacts, images: Images, max_side: int) -
 
 def convert(data: bytes, images: Images, max_side: int) -> ImageFile:
     """Saves the scored pixels, with none of the crawled file's tags or colour profile."""
-    image, facts = decode(data)
+    image, _ = decode_unmeasured(data)
     if (size := _fitted(image.size, images, max_side)) != image.size:
         image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
     image.info.clear()
-    file, origin = io.BytesIO(), ORIGIN + facts.sha256
+    file, origin = io.BytesIO(), ORIGIN + hashlib.sha256(data).hexdigest()
     if images is Images.PNG:
         (texts := PngInfo()).add_text("Comment", origin)
         image.save(file, "PNG", pnginfo=texts, compress_level=3)
@@ -69,11 +69,17 @@ def convert(data: bytes, images: Images, max_side: int) -> ImageFile:
     return ImageFile(file.getvalue(), images.value, size, hashlib.sha256(file.getbuffer()).hexdigest())
 
 
-def converted_from(path: Path) -> str | None:
-    """Returns the SHA-256 of the crawled image, if an export made this file from one."""
+def claimed_original(path: Path) -> str | None:
+    """Returns the SHA-256 of the image that a file says it was converted from. A stranger's file may say anything."""
     with path.open("rb") as file:
         found = re.search(ORIGIN.encode() + rb"([0-9a-f]{64})", file.read(ORIGIN_BYTES))
     return found[1].decode() if found else None
+
+
+def is_conversion_of(data: bytes, original: bytes) -> bool:
+    """Says whether an export, with any options, makes exactly these bytes from the original."""
+    image, suffix = decode_unmeasured(data)
+    return suffix in (Images.JPG, Images.PNG) and convert(original, Images(suffix), max(image.size)).data == data
 
 
 def _fitted(size: tuple[int, int], images: Images, max_side: int) -> tuple[int, int]:

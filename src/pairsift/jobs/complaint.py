@@ -88,13 +88,13 @@ def _image_hash(topic_set: TopicSet, reader: Reader, name: str) -> str:
 
 def _originals(pipeline: Pipeline, files: Mapping[str, Path], digests: Set[str]) -> Implied:
     """A complaint may come with a file that an export converted. This maps the crawled file's hash to that file's."""
-    from pairsift.batch.writers.conversion import converted_from
     from pairsift.batch.writers.verdict_table import originals_of
+    from pairsift.jobs.converted_files import converted_from
 
     originals = originals_of(pipeline.folder.path / VERDICTS, digests) if pipeline.folder else {}
     for digest, path in files.items():
-        if crawled := converted_from(path):
-            log.info("%s says that an export made it from the image %s, which is blocked too", path, crawled)
+        if crawled := converted_from(pipeline.topic_set, path):
+            log.info("An export made %s from the image %s, which is blocked too", path, crawled)
             originals[crawled] = digest
     return originals
 
