@@ -53,11 +53,11 @@ route:
 
 dedup:  # One pod works, and any others stand by.
   replicas: 1
-  storage: {size: 100Gi, className: ""}  # It needs 5 kB for each pair.
+  storage: {size: 100Gi, className: ""}  # It needs 7 kB for each pair.
   databaseSecret: {}  # {name: SECRET, key: KEY}, with the URL of a PostgreSQL database with pgvector to use instead.
   resources:
     requests: {cpu: "1", memory: 2Gi}
-    limits: {memory: 8Gi}  # The index needs 0.3 kB for each picture.
+    limits: {memory: 8Gi}  # The index needs up to 0.7 kB for each picture.
 
 recaption:
   replicas: 1  # 0 leaves its pairs waiting.
