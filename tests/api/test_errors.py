@@ -76,7 +76,10 @@ def test_ctrl_c_stays_a_keyboard_interrupt():
 
 
 def test_every_flag_that_a_message_may_name_is_a_keyword():
-    commands, own = typer.main.get_command(app).commands, {"inputs", "out", "model", "policy", "device", "config"}
+    commands, own = (
+        typer.main.get_command(app).commands,
+        {"inputs", "out", "model", "policy", "rules", "device", "config"},
+    )
     flags = {name: {parameter.name for parameter in commands[name].params} - own for name in ("run", "calibrate")}
     assert flags["run"] - RunOptions.__annotations__.keys() == {"batch_size", "no_recaption"}
     assert flags["calibrate"] - CalibrateOptions.__annotations__.keys() == {

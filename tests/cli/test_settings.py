@@ -35,6 +35,7 @@ SPECIAL = {
     "unreadable": ["de", "fr,ko", "ja"],
     "windows": ["1m", "2m,3h", "30s"],
     "thresholds": ["0.1", "0.1,0.2", "0:0.5:0.1"],
+    "rules": ["match", "standard", "t2i"],
     "stuck_after": [1.5, 2.5, 3.5],
 }
 # The flags that borrow a setting's name for something else.
@@ -47,6 +48,8 @@ BORROWED = {
     ("gold label", "out"),
     ("gold label", "port"),
     ("gold sample", "out"),
+    ("gold train", "out"),
+    ("policy apply", "rules"),
     ("replay", "policy"),
     ("run", "format"),
 }
