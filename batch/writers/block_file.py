@@ -30,7 +30,7 @@ def read_blocks(path: Path) -> set[str]:
             if (digest and not kind_of(digest)) or len(line) == LINE_CHARS:
                 raise PairsiftError(
                     f"{path}, line {number} is neither an id (32 hex digits), a SHA-256 (64), a URL nor a line of "
-                    f"`block --list`, in UTF-8: {line.strip()[:80]!r}. Nothing was blocked."
+                    f"`pairsift block --list`, in UTF-8: {line.strip()[:80]!r}. Nothing was blocked."
                 )
             digests.add(digest)
     return digests - {""}

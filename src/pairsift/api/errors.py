@@ -14,7 +14,7 @@ from pairsift.setting_sources import key_of
 from pairsift.settings import GROUPS
 
 # Only our own flags count, so that a user's key or path, such as `a cat --ar 16:9` or `--old.csv`, stays as it is.
-_PLAIN_FLAGS = ("after", "blocks", "change-model", "exclude", "image", "keep-seen", "labels", "run", "yes")
+_PLAIN_FLAGS = ("after", "blocks", "change-model", "exact", "exclude", "image", "keep-seen", "labels", "run", "yes")
 _NAMES = "|".join({*_PLAIN_FLAGS, *(key_of(name) for group in GROUPS for name in group.model_fields)})
 _FLAG = rf"(?<![^\s'(])--(?P<flag>{_NAMES})(?![\w/-]|\.\w)"
 _FLAG_WITH_VALUE = re.compile(rf"(?<=pass ){_FLAG} (?P<value>(?!or\b|to\b)\S+?)(?=[,.]?(?:\s|$))")
