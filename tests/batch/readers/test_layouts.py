@@ -369,4 +369,4 @@ def test_score_reads_stdin(tmp_path):
     save(tmp_path / "cat.jpg", encoded(photo(), "JPEG")[:-2])
     line = json.dumps({"images": ["cat.jpg"], "captions": ["A close-up of a tabby cat", "A red tractor in a field"]})
     printed = pairsift("score", "-", "--model", "clip-b32", input=line, cwd=tmp_path).stdout
-    assert [json.loads(line)["reason"] for line in printed.splitlines()] == ["in_band", "below_band"]
+    assert [json.loads(line)["failed"] for line in printed.splitlines()] == [[], ["near_duplicate", "below_band"]]
