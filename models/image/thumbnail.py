@@ -29,7 +29,7 @@ Grey = NDArray[np.float32]
 def thumbnail_of(image: Image.Image) -> bytes:
     out = io.BytesIO()
     small = image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3)
-    small.convert("RGB").save(out, "JPEG", quality=QUALITY)
+    small.convert("RGB").save(out, "JPEG", quality=QUALITY, comment=b"")  # Pillow would copy the file's comment.
     return out.getvalue()
 
 

@@ -1,3 +1,4 @@
+import io
 import itertools
 import random
 
@@ -36,3 +37,11 @@ def test_each_edit_is_the_same_picture_as_its_original_and_as_no_other(measurer)
         expected = [n == number for n, _ in files]
         assert [is_same_picture(original, other) for other in vectors] == expected
         assert [is_same_picture(other, original) for other in vectors] == expected
+
+
+def test_a_comment_in_the_file_stays_out_of_the_thumbnail():
+    """Pillow would copy it, and refuses one that is too long for a JPEG."""
+    plain, commented = io.BytesIO(), io.BytesIO()
+    (image := photo().resize((40, 40))).save(plain, "GIF")
+    image.save(commented, "GIF", comment=b"x" * 70_000)
+    assert thumbnail(commented.getvalue()) == thumbnail(plain.getvalue())
