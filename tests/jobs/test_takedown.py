@@ -15,7 +15,7 @@ from pairsift.batch.writers.out_dir import EMBEDDED, RUN, OutDir, Owner
 from pairsift.jobs.complaint import Complaint
 from pairsift.jobs.export import export, export_to
 from pairsift.jobs.pipeline import Pipeline, open_pipeline, open_run
-from pairsift.jobs.takedown import block_pairs, list_blocks, record_blocks
+from pairsift.jobs.takedown import block_pairs, list_blocks, record_blocks, take_down
 from pairsift.models.blocked_pictures import BlockedPictures, copies_block
 from pairsift.models.measure import Measurer
 from pairsift.schemas.blocks import Match, kind_of, source_block, url_block
@@ -29,7 +29,7 @@ from pairsift.streams.ops.submit import ResumableSubmit
 from pairsift.streams.replay.plan import Case
 from pairsift.streams.stages.score import ScoreStage
 from tests import copies
-from tests.banks import bank_of, banked
+from tests.banks import bank_of, banked, embedded_feed
 from tests.pipelines import replayed, shards, sifted
 from tests.support import apply, compacted, drain, on, pairsift, photo, policy, propose, quiet, route
 
@@ -184,3 +184,14 @@ def test_a_killed_takedown_is_erased_by_the_next_command_and_the_run_goes_on(sco
         export(topic_set, out)
     assert {text for text, _ in shards(out.path).values()} == {pair.text for pair in (*pairs[4:], waiting[1])}
     assert json.loads((out.path / "summary.json").read_text())["submitted"] == len(pairs + waiting)
+
+
+def test_a_copy_takes_the_place_of_a_blocked_pair_whose_picture_the_bank_held(broker, tmp_path):
+    """A run has no score worker, so the copy's margin with the new bank must come from its stored embeddings."""
+    large, small, *others = pairs = [copies.made_up(1, 600), copies.made_up(1, 300), *embedded_feed(40)]
+    topic_set = sifted(broker, banked(-1.0, "[dedup]", default=bank_of([large, *others])), pairs, tmp_path)
+    replayed(topic_set, tmp_path)
+    assert compacted(topic_set.cluster, Topic.STATE)[small.id].duplicate_of == large.id
+    (out := OutDir(tmp_path / "out")).work.mkdir(parents=True)
+    assert take_down(Pipeline(topic_set, out), {large.id}, tmp_path, quiet).new_version
+    assert compacted(topic_set.cluster, Topic.STATE)[small.id].reason is Reason.IN_BAND

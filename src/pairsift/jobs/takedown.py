@@ -137,6 +137,8 @@ def take_down(
         if live.version != version:
             takedown.new_version = live.version
         raw_end = propose_waiting(topic_set, reader, blocks.digests) if folder and folder.kafka.exists() else 0
+        if folder and assets:  # A copy can take a pair's place only with a margin from the new bank.
+            moving |= {v.id for v in Snapshot(topic_set, reader).stored_verdicts() if v.duplicate_of}
         replay(topic_set, Request(Selection(digests=digests | moving)), state_dir, pipeline.worker_name, on_progress)
         if folder:
             ids = _blocked_ids(topic_set, reader)
