@@ -67,14 +67,14 @@ def banners(seed, background=None):
     return files
 
 
-def made_up(picture, width, text="a caption", score=IN_BAND, turn=0):
+def made_up(picture, width, text="a caption", score=IN_BAND, turn=0, **changes):
     """A proposal for a file of this `picture` and `width`, whose embedding is turned by `turn` degrees.
 
     It has no thumbnail, so two files of one picture are copies if they are turned less than 18 degrees apart.
     """
     axes = np.linalg.qr(np.random.default_rng(picture).normal(size=(256, 2)))[0]
     vector, file = axes @ [np.cos(np.radians(turn)), np.sin(np.radians(turn))], f"{picture} {width} {turn}".encode()
-    made = proposal(text, score, image=file, signals=Signals(embedded=True))
+    made = proposal(text, score, image=file, signals=Signals(embedded=True), **changes)
     facts = replace(PHOTO, sha256=hashlib.sha256(file).hexdigest(), width=width)
     vectors = pack(made.measurements.fingerprint, vector, vector)
     return replace(made, measurements=replace(made.measurements, image=facts, vectors=vectors))

@@ -16,7 +16,7 @@ from pairsift.models.dedup.merit import MOVABLE, Merit, merit_of
 from pairsift.models.signals.repeated_image import MANY, MIN_FITTING
 from pairsift.schemas.policy.file import shipped_for
 from pairsift.schemas.policy.model import Policy
-from pairsift.schemas.records import Mark, Route, Vectors, Verdict
+from pairsift.schemas.records import Mark, Reason, Route, Vectors, Verdict
 
 STEP = 2_000  # The most pairs or files in one step.
 SAMPLED = 4 * MANY  # So many of a group's pairs show whether it is a repeated image.
@@ -69,7 +69,9 @@ class CopyFinder:
                 continue
             merit = merit_of(v, self._fingerprint)
             fits = m.score >= self._shipped.policy.band_for(m.lang).low if self._shipped else merit is Merit.ACCEPTED
-            text = None if m.text_flag or merit is Merit.ABSENT else _text_key(v.crawled_text)
+            # A true caption in a language that the model cannot read scores low too, so it tells nothing.
+            is_unusable = m.text_flag or Reason.UNREADABLE_LANGUAGE in v.failed or merit is Merit.ABSENT
+            text = None if is_unusable else _text_key(v.own_text)
             pair = v.id, m.image.sha256, m.image.width * m.image.height, int(merit), m.score, text, int(fits)
             rows.append((*pair, v.revision, v.route.value, v.arrived_at, routed_at, _stored(v.mark)))
         self._db.run_many(

@@ -174,3 +174,14 @@ def test_the_index_comes_back_whatever_became_of_its_saved_graph(tmp_path, harm)
     with closing(EmbeddedDatabase(tmp_path)) as db:
         state = Pipeline(db, deduping()).settle(*(made_up(picture, 300) for picture in range(4)))
     assert [verdict.duplicate_of for verdict in state.values()] == [pair.id for pair in pairs]
+
+
+def test_captions_that_the_model_cannot_read_do_not_make_their_picture_a_repeated_one():
+    unread = [made_up(1, 300, f"text {n}", 0.1, lang="zh") for n in range(60)]
+    verdicts = marked([*unread, good := made_up(1, 300)], policy(0.2, more='unreadable = ["zh"]\n[dedup]'))
+    assert accepted(verdicts) == {good.id}
+
+
+def test_texts_that_are_the_same_after_cleaning_are_one_caption():
+    pairs = [made_up(1, 300, f"A dog http://example.com/{n}", cleaned_text="A dog") for n in range(3)]
+    assert len(accepted(marked(pairs, deduping()))) == 1
