@@ -23,18 +23,19 @@ def mark_copies(verdicts: Iterable[Verdict], policy: Policy) -> Iterator[Verdict
         return
     from pairsift.models.dedup.embedded import EmbeddedDatabase
 
-    with closing(EmbeddedDatabase()) as db, tempfile.TemporaryFile() as spool:
-        finder, chunks = CopyFinder(db, policy), 0
-        for chunk in chunked(verdicts, CHUNK):
-            finder.see_verdicts((verdict, 0) for verdict in chunk)
-            finder.see_vectors([(verdict.id, verdict.vectors) for verdict in chunk])
-            pickle.dump(chunk, spool)
-            chunks += 1
-        while finder.regroup():
-            pass
-        marks = dict[str, Mark]()
-        while (moves := finder.moves()) is not None:
-            marks.update((move.id, move.mark) for move in moves)
+    with tempfile.TemporaryFile() as spool:
+        with closing(EmbeddedDatabase()) as db:  # It is closed before any yield, since it belongs to this thread.
+            finder, chunks = CopyFinder(db, policy), 0
+            for chunk in chunked(verdicts, CHUNK):
+                finder.see_verdicts((verdict, 0) for verdict in chunk)
+                finder.see_vectors([(verdict.id, verdict.vectors) for verdict in chunk])
+                pickle.dump(chunk, spool)
+                chunks += 1
+            while finder.regroup():
+                pass
+            marks = dict[str, Mark]()
+            while (moves := finder.moves()) is not None:
+                marks.update((move.id, move.mark) for move in moves)
         spool.seek(0)
         for verdict in (verdict for _ in range(chunks) for verdict in pickle.load(spool)):
             if mark := marks.get(verdict.id):

@@ -1,4 +1,5 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -6,11 +7,13 @@ import pytest
 
 from pairsift.models.dedup.embedded import EmbeddedDatabase
 from pairsift.models.dedup.finder import CopyFinder
+from pairsift.models.dedup.in_process import mark_copies
 from pairsift.models.dedup.match import is_same_picture
 from pairsift.models.dedup.postgres import PostgresDatabase
 from pairsift.models.noise.counts import crawled_route
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.records import Proposal, Reason, Route, SignalUpdate
+from pairsift.schemas.routing.decide import verdict_on
 from pairsift.schemas.routing.transitions import Rules
 from tests.copies import deduping, made_up, marked, tangle
 from tests.support import BELOW_BAND, caption, policy
@@ -185,3 +188,11 @@ def test_captions_that_the_model_cannot_read_do_not_make_their_picture_a_repeate
 def test_texts_that_are_the_same_after_cleaning_are_one_caption():
     pairs = [made_up(1, 300, f"A dog http://example.com/{n}", cleaned_text="A dog") for n in range(3)]
     assert len(accepted(marked(pairs, deduping()))) == 1
+
+
+def test_another_thread_may_read_the_rest_of_the_marked_verdicts():
+    file = deduping().policy
+    verdicts = mark_copies((verdict_on(made_up(n, 300), file, 0) for n in range(3)), file)
+    next(verdicts)
+    with ThreadPoolExecutor() as pool:
+        assert len(pool.submit(list, verdicts).result()) == 2
