@@ -102,5 +102,5 @@ def exported(topic_set):
     with tempfile.TemporaryDirectory() as folder:
         export_to(Pipeline(topic_set), out := Path(folder), None)
         rows = pq.read_table(out / "verdicts.parquet").to_pylist()
-        columns = ("route", "reason", "detail", "text", "original_text", "score", "key")
+        columns = ("route", "reason", "failed", "detail", "text", "original_text", "score", "key")
         return {row["id"]: tuple(row[name] for name in columns) for row in rows}, shards(out)

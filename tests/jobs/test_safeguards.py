@@ -15,6 +15,7 @@ from pairsift.batch.writers.out_dir import OutDir, Owner
 from pairsift.jobs.export import export_to
 from pairsift.jobs.pipeline import Pipeline
 from pairsift.jobs.takedown import list_blocks, record_blocks
+from pairsift.models.signals.signal_set import SignalSet
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.policy.file import parse_policy
 from pairsift.schemas.records import Fault, Pair, Proposal, Reason
@@ -204,7 +205,7 @@ def test_an_export_says_how_many_pairs_still_wait(topic_set, tmp_path, monkeypat
 def test_a_policy_that_passes_nothing_needs_a_yes(topic_set, tmp_path):
     def passes_nothing(file):
         with Reader(topic_set.cluster) as reader:
-            return bool(why_nothing_passes(file.policy, topic_set, reader))
+            return bool(why_nothing_passes(SignalSet(file), topic_set, reader))
 
     one_language = policy(0.9, more="languages.en = {low = 0.3, high = 1.0}")
     tiny_only = parse_policy(f"{policy(0.3).toml}[image]\nmin_side = 3200", "p")

@@ -19,7 +19,7 @@ def test_new_topics_let_nothing_expire(topic_set):
     for topic in Topic:
         (answer,) = admin.describe_configs([ConfigResource("topic", topic_set.cluster.name(topic))]).values()
         settings = {name: entry.value for name, entry in answer.result().items()}
-        compacted = topic in ("accepted", "recaption", "dropped", "dead", "state")
+        compacted = topic in ("accepted", "recaption", "dropped", "dead", "state", "embeddings")
         assert (settings["cleanup.policy"], settings["retention.ms"]) == ("compact" if compacted else "delete", "-1")
     assert ensure_topics(topic_set.cluster, 7) == topic_set
 

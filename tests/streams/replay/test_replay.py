@@ -86,7 +86,9 @@ def test_a_replay_ends_where_a_fresh_run_would(broker, tmp_path, rng):
         before, foreseen = compacted(topic_set.cluster, Topic.STATE), dry_run(topic_set, Request()).findings
         found = replayed(topic_set, tmp_path)
         after = compacted(topic_set.cluster, Topic.STATE)
-        touched = [(old, after[id_]) for id_, old in before.items() if after[id_] != old]
+        touched = [(old, after[id_]) for id_, old in before.items() if after[id_].revision != old.revision]
+        for id_ in before.keys() - {old.id for old, _ in touched}:  # These may only fail other rules than before.
+            assert after[id_] == before[id_] or after[id_].failed != before[id_].failed
         assert found.moved == foreseen.moved == Counter((old.lang, old.route, new.route) for old, new in touched)
         assert all((o.route, o.reason, o.detail, o.text) != (n.route, n.reason, n.detail, n.text) for o, n in touched)
         captioned += recaption(topic_set, tmp_path)
