@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pairsift.cli.main import main as pairsift
-from pairsift.jobs.model_choice import ModelChoice
+from pairsift.jobs.model_choice import LazyScorer
 from pairsift.models.clip.embedder import Embeddings
 from pairsift.models.image.preprocess import Preprocess
-from pairsift.models.measure import Measurer
 from pairsift.schemas.policy.file import PolicyFile, parse_policy
 
 NAME = "cheap"
@@ -70,14 +69,8 @@ def caption(number: int) -> str:
 
 
 def main(scorer: type[CheapScorer] = CheapScorer) -> None:
-    load = ModelChoice.measurer
-
-    def measurer(choice: ModelChoice) -> Measurer:
-        if choice.name == NAME and choice._measurer is None:
-            choice._measurer = Measurer(scorer())
-        return load(choice)
-
-    ModelChoice.measurer = measurer
+    load, cheap = LazyScorer.get, scorer()
+    LazyScorer.get = lambda lazy: cheap if lazy._model == NAME else load(lazy)
     pairsift()
 
 

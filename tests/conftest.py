@@ -14,7 +14,7 @@ from tests.support import jsonl
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Two tests run at once, and spinning threads starve the other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Tests run side by side, and spinning threads starve the others.
 
 DATA = Path(__file__).parents[2] / "shared/data"
 SLOW_FIXTURES = {"data", "broker", "b32", "extractor", "seaweed", "postgres"}

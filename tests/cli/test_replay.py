@@ -70,7 +70,7 @@ def test_a_threshold_is_tried_applied_replayed_explained_and_taken_back(broker, 
     assert re.search(r"Version 3 \(live\).*\n ~ default.low: 0.3 -> 0.2", say("policy", "list"))
     assert re.fullmatch(r"# Version 2, .*\nfingerprint[^#]*low = 0.3[^#]*", say("policy", "show", "--version", 2))
     assert "not an id" in say("block", "cat.jpg", status=2)
-    assert "Taken down: 1, of which accepted: 0" in say("block", cat.id)
+    assert "Taken down: 1 (1 by id), of which accepted: 0" in say("block", cat.id)
 
 
 def test_a_run_calibrates_itself_and_its_folder_can_be_replayed_and_blocked(data, tmp_path):

@@ -123,9 +123,9 @@ def test_a_workers_memory_is_flat(narrow, tmp_path):
 
 def test_a_deep_backlog_of_large_images_is_taken_a_few_at_a_time(narrow, tmp_path):
     class Weighing(Measurer):
-        def start(self, pairs, on_decoded):
+        def start(self, pairs, on_decoded, **options):
             weights.append(sum(len(pair.image) for pair in pairs))
-            return super().start(pairs, on_decoded)
+            return super().start(pairs, on_decoded, **options)
 
     weights = []
     submit(narrow.cluster, large_pairs(10, cheap.picture(0).ljust(16 * MIB, b"\0")))

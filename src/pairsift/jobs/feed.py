@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from pairsift.batch.calibration.calibrate import OPEN
 from pairsift.batch.calibration.observations import (
     Observation,
     from_folder,
@@ -21,7 +20,7 @@ from pairsift.batch.readers.discover import Inputs, open_inputs
 from pairsift.batch.readers.tables.rows import ReadOptions
 from pairsift.batch.writers.out_dir import VERDICTS, OutDir
 from pairsift.jobs.control import Control
-from pairsift.jobs.model_choice import ModelChoice
+from pairsift.jobs.model_choice import ModelChoice, open_policy
 from pairsift.jobs.pipeline import open_run
 from pairsift.jobs.score import measure_inputs
 from pairsift.models.signals.signal_set import SignalSet
@@ -102,8 +101,7 @@ def open_feed(
             raise PairsiftError(f"These pairs were scored by another model than {model}. Leave out --model.")
         if choice.named_policy:
             choice.named_policy.require(fingerprint, model or "the model that scored these pairs")
-        base = choice.named_policy or used or shipped_for(fingerprint)
-        base = base or PolicyFile("no policy", "", Policy(fingerprint=fingerprint, model=model, default=OPEN))
+        base = choice.named_policy or used or shipped_for(fingerprint) or open_policy(fingerprint, model)
         base = base.with_assets(assets)
         if not choice.named_policy and (choice.rules or not used):
             base = choice.with_default_rules(base)

@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+def open_policy(fingerprint: str, model: str | None) -> PolicyFile:
+    """Returns a policy that accepts every score. A model with no shipped policy is calibrated from it."""
+    table = {"fingerprint": fingerprint, "default": {"low": -1.0, "high": 1.0}}
+    return parse_policy(tomlkit.dumps(({"model": model} if model else {}) | table), "the provisional policy")
+
+
 class LazyScorer:
     """Loads a model's weights once, when they are first needed, so that a refusal comes before a download."""
 
@@ -112,8 +118,7 @@ class ModelChoice:
                 f"No policy is shipped for {self.name}, and {pairs} pairs are too few to fit one: that takes "
                 f"{MIN_PICTURES} different pictures. Give it more pairs, or pass a --policy for this model."
             )
-        table = {"model": self.name, "fingerprint": self.fingerprint, "default": {"low": -1.0, "high": 1.0}}
-        return self.with_default_rules(parse_policy(tomlkit.dumps(table), "the provisional policy"))
+        return self.with_default_rules(open_policy(self.fingerprint, self.name))
 
     def measurer(self) -> "Measurer":
         if self._measurer is None:

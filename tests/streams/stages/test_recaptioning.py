@@ -79,7 +79,7 @@ def test_no_caption_is_written_for_a_pair_that_only_the_shipped_bands_turn_away(
     propose(topic_set, [replace(p, measurements=embedded(p.measurements, image, text)) for p, image, text in rows])
     with serving() as (url, bodies):
         flags = ["--model", "clip-b32", "--vlm-url", url, "--vlm", "base", "--state-dir", tmp_path, *on(cluster)]
-        pairsift("worker", "route", "recaption", "--until-idle", *flags)
+        pairsift("worker", "route", "recaption", "--until-idle", "--rules", "match", *flags)
     first = [v for record in records(cluster, Topic.VERDICTS) if (v := VERDICT.decode(record.value())).revision == 1]
     recaptioned = sum(verdict.recaptioned for verdict in compacted(cluster, Topic.STATE).values())
     assert 0 < recaptioned == sum(not is_probe(body) for body in bodies) < sum(v.route == "recaption" for v in first)
