@@ -39,7 +39,7 @@ OWN_SIGNALS = Catalog(installed=False)
 class RouteStage(Stage):
     role = Role.ROUTE
     source = Topic.SCORED
-    batch_size = 500
+    batch_size = 2_000  # The router waits during each commit, which shows when a replay sends many small records.
 
     def __init__(
         self,

@@ -52,7 +52,7 @@ def test_the_producer_in_the_docs_works_without_pairsift(topic_set, tmp_path):
     )
 
     pairsift("worker", "score", "route", *FAST, "--until-idle", "--state-dir", tmp_path, *on(cluster))
-    pairsift("export", "--out", tmp_path / "out", *on(cluster))
+    pairsift("export", "--images", "original", "--out", tmp_path / "out", *on(cluster))
     (sample,) = results(tmp_path / "out")[2]
     assert (sample["png"], sample["txt"].decode()) == ((tmp_path / "chelsea.png").read_bytes(), caption)
     assert json.loads(sample["json"])["source"] == "my-crawler"
