@@ -66,7 +66,7 @@ def rule_order(policy: Policy | None) -> list[str]:
     order += [Reason.UNREADABLE_LANGUAGE, *own[Action.RECAPTION], Reason.BELOW_BAND, Reason.ABOVE_BAND]
     order += [name for name in (REPEATED_IMAGE,) if policy and policy.dedup and name not in order]
     order += [reason for reason in Reason if reason not in (*order, *DEAD_CAUSES, Reason.IN_BAND, Reason.SUPERSEDED)]
-    return [*map(str, order), EARLIER]
+    return [*dict.fromkeys(map(str, order)), EARLIER]  # A policy's rule may share a built-in reason.
 
 
 def crawled_failures(verdict: Verdict, policy: Policy | None) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from pairsift.batch.reports.histograms import signal_histogram
 from pairsift.batch.reports.report import render_report
 from pairsift.batch.reports.tally import Tally
 from pairsift.cli.render.terminal import print_tally
-from pairsift.models.signals.funnel import EARLIER, rule_order
+from pairsift.models.signals.funnel import EARLIER, Funnel, rule_order
 from pairsift.schemas.records import Decoys, Reason, Route, TextFlag
 from pairsift.schemas.routing.decide import verdict_on
 from tests.banks import bank_of, banked, embedded_feed, judged_under
@@ -149,3 +149,9 @@ def test_a_histogram_holds_every_value_whatever_its_range(numbers):
     plot = signal_histogram("field.punsafe", values, FILE.policy)
     assert sum(bar.count for bar in plot.bars) == len(numbers)
     assert 2 <= len(plot.ticks) <= 13 and plot.ticks == sorted(set(plot.ticks))
+
+
+def test_a_rule_that_shares_a_built_in_reason_removes_its_pairs_once():
+    funnel, live = Funnel(), policy(0.2, more="rules.small_image = {signal = 'side', min = 112}").policy
+    funnel.add(("small_image",), accepted=False)
+    assert [(step.rule, step.left) for step in funnel.steps(live) if step.removed] == [("small_image", 0)]
