@@ -17,7 +17,7 @@ ALL = "all"
 NOTES = {
     Case.OTHER_MODEL: "Left alone, as their scores are another model's: {count:,}. Pass --rescore.",
     Case.RESCORED: "{sent} to the score workers, for the new model: {count:,}.",
-    Case.UPDATED: "With signals brought up to date, whether they move or not: {count:,}.",
+    Case.UPDATED: "With new signals or other failed rules, whether they move or not: {count:,}.",
     Case.FOR_SIGNALS: "{sent} to the score workers, for signals, embeddings or a change in text cleaning: {count:,}.",
     Case.RETRIED: "{sent} to the score workers, from dead: {count:,}.",
     Case.UNDER_WAY: "Sent earlier, and still waiting for a score worker: {count:,}.",
