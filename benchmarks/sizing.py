@@ -15,7 +15,7 @@ from pathlib import Path
 
 import requests
 
-from benchmarks.replay import band, proposals, real_pairs
+from benchmarks.replay import banked, proposals, real_pairs
 from pairsift.streams.embedded.broker import NO_FLUSH, embedded_broker
 from pairsift.streams.kafka.cluster import OUTPUT_TOPICS, Cluster, Topic
 from pairsift.streams.kafka.producer import send
@@ -43,7 +43,7 @@ def main() -> None:
         send(cluster, proposals(topic_set, real, PAIRS))
         started = time.perf_counter()
         run_stages(
-            topic_set, [RouteStage(topic_set, RequestedPolicy(band(0.08)), folder / "state")], LoopSettings(), True
+            topic_set, [RouteStage(topic_set, RequestedPolicy(banked(0.04, 1)), folder / "state")], LoopSettings(), True
         )
         print(f"router: {PAIRS / (time.perf_counter() - started):,.0f} pairs/s, at {image:,.0f} bytes an image")
 
@@ -54,6 +54,7 @@ def main() -> None:
         print(f"bytes a pair in scored, less its image: {size(logs(Topic.SCORED)) - image:,.0f}")
         print(f"in its place, less its image: {size(*map(logs, OUTPUT_TOPICS.values())) - image:,.0f}")
         print(f"in state, and again in verdicts: {size(logs(Topic.STATE)):,.0f}")
+        print(f"in embeddings, without a thumbnail: {size(logs(Topic.EMBEDDINGS)):,.0f}")
         print(f"on a router's disk: {size('state/**/*.sqlite*'):,.0f}")
 
         options = ["--bootstrap-servers", broker.address, "--metrics-port", str(PORT)]
