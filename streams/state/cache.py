@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
+from pairsift.schemas.chunks import chunked
 from pairsift.schemas.errors import PairsiftError, Unreadable
 from pairsift.schemas.records import Verdict
 from pairsift.schemas.wire.codec import HEADER_BYTES, VERDICT
@@ -98,7 +99,7 @@ class StateCache:
                 self.discard("its last record is not in the topic")
                 offset = -1
         with closing(reader.read(Topic.STATE, self._partition, offset + 1)) as messages:
-            while chunk := list(itertools.islice(messages, CHUNK)):
+            for chunk in chunked(messages, CHUNK):
                 self.apply([(key_of(record), record.value()) for record in chunk], offset_of(chunk[-1]))
                 if len(chunk) == CHUNK and time.monotonic() > deadline:
                     return False

@@ -15,11 +15,12 @@ from pairsift.api.errors import api_errors
 from pairsift.api.lifetime import Closable
 from pairsift.api.options import settings_from
 from pairsift.api.policy import Policy
-from pairsift.api.records import LABELS, Pair, StrPath, Verdict, pair_records
+from pairsift.api.records import Pair, StrPath, Verdict, pair_records
 from pairsift.jobs.submit import submit_pairs
 from pairsift.jobs.wiring import cluster_of, image_store
 from pairsift.schemas.errors import PairsiftError, Stopped
 from pairsift.schemas.records import Routed
+from pairsift.schemas.routing.needs import LABELS
 from pairsift.streams.kafka.reader import Reader
 from pairsift.streams.kafka.topics import TopicSet, ensure_topics
 from pairsift.streams.ops.backlog import backlog, has_backlog

@@ -19,11 +19,11 @@ from pairsift.schemas import records
 from pairsift.schemas.errors import PairsiftError
 from pairsift.schemas.limits import IMAGE_BYTES
 from pairsift.schemas.records import Fault, Reason, Route
+from pairsift.schemas.routing.needs import LABELS
 from pairsift.schemas.wire.codec import id_of
 
 StrPath = str | os.PathLike[str]
 
-LABELS = ("key", "url", "source", "lang", "domain")
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 
 
